@@ -32,7 +32,8 @@ FIFTY = {
     "environment": 10,
     "rollout": 10,
     "hang": 4,
-    "trainer": 3,
+    "trainer": 2,
+    "notice": 1,  # a training node is told that it will be taken, as a spot machine is
     "node": 4,
     "driver": 3,
     "storage": 2,
@@ -110,6 +111,12 @@ class Storm:
             for place in lost:
                 self.nodes[place] = self.cluster.add_node()
             wait_until(lambda: len(self.cluster.nodes()) == 3)
+        elif kind == "notice":
+            worker = self.rng.choice(wait_until(lambda: self.cluster.named("ray::RayTrainWorker")))
+            (place,) = (i for i, node in enumerate(self.nodes) if node.pid in [p.pid for p in worker.parents()])
+            self.nodes[place].terminate()
+            self.nodes[place].wait(120)
+            self.nodes[place] = self.cluster.add_node()
         elif kind == "storage":
             self.s3.stop()
             time.sleep(20)
@@ -168,7 +175,9 @@ def weather(faults, *, real=False, seed=0, outage=180, tasks=240, rounds=2):
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         s3 = stack.enter_context(S3())
-        cluster = stack.enter_context(LocalCluster(head_cpus=4, SCRIPT_DELAY="0.2"))
+        cluster = stack.enter_context(
+            LocalCluster(head_cpus=4, SCRIPT_DELAY="0.2", RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S="1")
+        )
         storm = Storm(folder, cluster, s3, real, seed, outage)
         stack.enter_context(storm.drivers)
         job = storm.job(tasks, rounds)
@@ -180,7 +189,8 @@ def weather(faults, *, real=False, seed=0, outage=180, tasks=240, rounds=2):
             LocalRun(job).go()
         undisturbed = Store(job["output"])
 
-        sampling = [kind for kind, count in faults.items() if kind not in ("trainer", "disk") for _ in range(count)]
+        training = ["trainer"] * faults["trainer"] + ["notice"] * faults["notice"]
+        sampling = [kind for kind in Counter(faults).elements() if kind not in (*training, "disk")]
         storm.rng.shuffle(sampling)
         storm.pace.touch()
         storm.start(path, f"output={s3.uri('storm')}")
@@ -192,9 +202,9 @@ def weather(faults, *, real=False, seed=0, outage=180, tasks=240, rounds=2):
                 storm.advance(f"episodes/round-{number:03d}/attempt")
                 storm.strike(kind)
             storm.pace.unlink()
-            for _ in range(number - 1, faults["trainer"], rounds):
+            for kind in training[number - 1 :: rounds]:
                 storm.advance(f"{number} train-generator")
-                storm.strike("trainer")
+                storm.strike(kind)
         storm.finish()
         print(compare(job, rows(storm.store, "episodes"), rows(undisturbed, "episodes"), real))
         assert real or rows(storm.store, "examples") == rows(undisturbed, "examples")

@@ -78,7 +78,9 @@ def plan_resources(job: Job, roles: Iterable[str], available_gpus: int) -> Resou
         if (settings := job.role(role)).model or settings.engine
     }
     spare = gpus - sum(need.most * need.gpus for need in own.values())
-    shared = pool("engine", job.engine, int(spare / job.engine.gpus + 1e-9))
+    each = job.engine.gpus  # a fraction cannot straddle two GPUs
+    fitting = spare // each if each >= 1 else int(spare) * int(1 / each + 1e-9) + int(spare % 1 / each + 1e-9)
+    shared = pool("engine", job.engine, int(fitting))
     workers = job.train.workers or max(1, gpus)
     accelerator = (job.train.accelerator or job.engine.accelerator) if gpus else None
     environments = job.env_workers.replicas or max(1, 4 * gpus, job.env_workers.min_replicas)

@@ -71,28 +71,31 @@ class RayBackend:
     async def train(self, order: TrainOrder, report: Callable[[TrainProgress], None]) -> TrainResult:
         plan = self._connect()
         engines = [pool for pool in self._pools.values() if pool.spec.need.gpus]
-        asleep = await self._make_way(plan, engines) if plan.take_turns else []
-        result = await self._training.train(order, report)
+
+        async def clear_gpus() -> None:
+            if plan.take_turns:  # no chunk is running, so the engines are drained
+                await asyncio.gather(*(pool.stop() for pool in engines))
+                self._training.gpus = plan.trainer.gpus
+
+        # Only with an engine on every GPU of the cluster does what is left of each hold exactly one worker.
+        ready = sum(replica.ready for pool in engines for replica in pool.replicas)
+        covered = not self._cluster.autoscales and ready == self._cluster.refreshed().total("gpus")
+        if plan.take_turns and self._job.engine.sleep and covered and await self._tell(engines, "sleep"):
+            self._training.gpus = round(1 - SLEEPER_GPUS, 2)
+        else:
+            await clear_gpus()
+        result = await self._training.train(order, report, before_retry=clear_gpus)
         if plan.take_turns:
             await self._training.close(wait=True)  # its processes end, so their memory is free
-            await asyncio.gather(*(self._tell(pool, "wake") for pool in asleep))
+            if not await self._tell(engines, "wake"):
+                await clear_gpus()
         return result
 
-    async def _make_way(self, plan: Resources, engines: list[Pool]) -> list[Pool]:
-        """Stop the engines, or put them to sleep. No chunk is running, so they are drained."""
-        # With an engine on every GPU, what is left of each holds exactly one training worker.
-        if self._job.engine.sleep and sum(r.ready for pool in engines for r in pool.replicas) == plan.gpus:
-            await asyncio.gather(*(self._tell(pool, "sleep") for pool in engines))
-            self._training.gpus = round(1 - SLEEPER_GPUS, 2)
-            return engines
-        await asyncio.gather(*(pool.stop() for pool in engines))
-        self._training.gpus = plan.trainer.gpus
-        return []
-
-    async def _tell(self, pool: Pool, method: str) -> None:
-        calls = [actors.call(getattr(replica.actor, method).remote()) for replica in pool.replicas]
-        if any(await asyncio.gather(*calls, return_exceptions=True)):
-            await pool.stop()
+    async def _tell(self, pools: list[Pool], method: str) -> bool:
+        """Whether every replica did it in time."""
+        calls = [actors.call(getattr(replica.actor, method).remote()) for pool in pools for replica in pool.replicas]
+        timed = [asyncio.wait_for(call, self._job.limits.stall_seconds) for call in calls]
+        return not any(await asyncio.gather(*timed, return_exceptions=True))
 
     def _plan_for(self, available_gpus: int) -> Resources:
         plan = resources.plan_resources(self._job, self._prepared.models, available_gpus)

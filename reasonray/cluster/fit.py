@@ -73,6 +73,20 @@ def read_examples(store: Store, files: list[str], cpus: float) -> Any:
     return names.map_batches(read, batch_format="pyarrow", batch_size=None, num_cpus=cpus).materialize()
 
 
+def _in_background(work: Callable[[], Any]) -> asyncio.Future[Any]:
+    """Unlike `asyncio.to_thread`, work that waits for nodes for ever does not keep the process from ending."""
+    result: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(result)
+
+
 class Fit:
     """One `TorchTrainer.fit()`, running in the background."""
 
@@ -81,46 +95,50 @@ class Fit:
         name = f"trainer-{uuid.uuid4().hex[:6]}"
         self._mailbox = Mailbox.options(name=f"{name}-mailbox", scheduling_strategy=here).remote(spec.need.most)  # type: ignore[attr-defined]
         self.workers, self.nodes = spec.need.most, list[str]()
-        ended: concurrent.futures.Future[BaseException | None] = concurrent.futures.Future()
-        self._ended = asyncio.wrap_future(ended)
 
-        def fit() -> None:
+        def fit() -> BaseException | None:
             try:
                 from reasonray.cluster.fit_worker import torch_trainer
 
                 torch_trainer(name, spec, self._mailbox).fit()
             except BaseException as error:
-                ended.set_result(error)
-            else:
-                ended.set_result(None)
+                return error
+            return None
 
-        threading.Thread(target=fit, name=name, daemon=True).start()
+        self.ended = _in_background(fit)
 
     @property
     def alive(self) -> bool:
-        return not self._ended.done()
+        return not self.ended.done()
 
     async def train(
         self,
         order: TrainOrder,
-        dataset: Any,
+        read: Callable[[], Any],
         report: Callable[[TrainProgress], None],
         waiting: Callable[[float], None],
     ) -> TrainResult:
-        await self._mailbox.order.remote((order, dataset.to_arrow_refs()))
+        """`read` makes the order's Ray Dataset. `waiting` hears how long that, or the workers, are overdue."""
         started = time.monotonic()
+
+        async def outcome(future: asyncio.Future[Any], may_wait: bool) -> Any:
+            while not (await asyncio.wait([future, self.ended], timeout=1, return_when=asyncio.FIRST_COMPLETED))[0]:
+                if may_wait:
+                    waiting(time.monotonic() - started - START_SECONDS)
+            if future.done():
+                return future.result()
+            error = self.ended.result() or RuntimeError("the trainer ended before its order")
+            raise next(iter(getattr(error, "worker_failures", {}).values()), error)
+
+        dataset = await outcome(_in_background(read), may_wait=True)
+        await self._mailbox.order.remote((order, dataset.to_arrow_refs()))
         while True:
             event = asyncio.ensure_future(self._mailbox.next_event.remote())
             try:
-                while not (await asyncio.wait([event, self._ended], timeout=1, return_when=asyncio.FIRST_COMPLETED))[0]:
-                    if not self.nodes:
-                        waiting(time.monotonic() - started - START_SECONDS)
+                news = await outcome(event, may_wait=not self.nodes)
             finally:
-                silent = event.cancel()
-            if silent:
-                error = self._ended.result() or RuntimeError("the trainer ended before its order")
-                raise next(iter(getattr(error, "worker_failures", {}).values()), error)
-            match event.result():
+                event.cancel()
+            match news:
                 case TrainResult() as result:
                     return result
                 case TrainProgress() as progress:
@@ -135,5 +153,5 @@ class Fit:
         if wait and self.alive:
             with contextlib.suppress(ray.exceptions.RayError):
                 await self._mailbox.order.remote(None)
-            await asyncio.wait([self._ended], timeout=CLOSE_SECONDS)
+            await asyncio.wait([self.ended], timeout=CLOSE_SECONDS)
         ray.kill(self._mailbox)

@@ -2,6 +2,7 @@
 
 import socket
 from dataclasses import asdict, dataclass
+from datetime import timedelta
 from typing import Any
 
 import pyarrow as pa
@@ -53,6 +54,11 @@ def torch_trainer(name: str, spec: FitSpec, mailbox: Any) -> Any:
             storage_filesystem=store.fs,
             storage_path=store.path(SCRATCH),
             worker_runtime_env=None if need.gpus else KEEP_MEMORY,
+            # Workers that Ray Train restarted would wait for an order that is gone, so `Training` starts a new
+            # fit instead. It also resizes one that cannot be placed, if fewer workers would do.
+            failure_config=ray.train.FailureConfig(
+                max_preemption_failures=0, controller_failure_limit=1 if need.most > need.least else -1
+            ),
         ),
     )
 
@@ -76,7 +82,8 @@ def _serve(spec: FitSpec, mailbox: Any) -> None:
     share_cores(context.get_local_world_size())
     if context.get_world_size() > 1:
         device = device if device.type == "cuda" else torch.device("cpu")  # MPS has no collectives
-        _join(rank, context.get_world_size(), device)
+        # The others wait in a collective while one downloads weights, stores a checkpoint or sits out an outage.
+        _join(rank, context.get_world_size(), device, timedelta(minutes=30, seconds=store.patience))
     trainer = Trainer(store, device)
     if spec.preload:
         trainer.preload(spec.preload)
@@ -96,14 +103,17 @@ def _serve(spec: FitSpec, mailbox: Any) -> None:
         dist.destroy_process_group()
 
 
-def _join(rank: int, workers: int, device: torch.device) -> None:
+def _join(rank: int, workers: int, device: torch.device, timeout: timedelta) -> None:
     if rank == 0:
         host = ray.util.get_node_ip_address()
         listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         port = listener.getsockname()[1]
-        store = dist.TCPStore(host, port, workers, True, wait_for_workers=False, master_listen_fd=listener.detach())
+        store = dist.TCPStore(
+            host, port, workers, True, timeout, wait_for_workers=False, master_listen_fd=listener.detach()
+        )
         broadcast_from_rank_zero((host, port))
     else:
         host, port = broadcast_from_rank_zero(None)
-        store = dist.TCPStore(host, port, workers)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=workers)
+        store = dist.TCPStore(host, port, workers, False, timeout)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    dist.init_process_group(backend, store=store, rank=rank, world_size=workers, timeout=timeout)

@@ -117,7 +117,9 @@ def _ping() -> None:
 
 
 async def node_is_lost(node: str) -> bool:
-    """Ask the node itself: Ray's own table lags behind a sudden loss."""
+    """Ask the node itself: Ray's own table lags behind a sudden loss. One that has been given notice counts."""
+    if node in ray._private.state.state.get_draining_nodes():
+        return True
     try:
         await asyncio.wait_for(
             _ping.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote(), 120

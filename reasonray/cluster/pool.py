@@ -122,15 +122,16 @@ class Pool:
         return min(ready, key=lambda replica: replica.load, default=None)
 
     async def _live(self, replica: Replica) -> None:
+        tries = self._failed_starts  # replicas that start together and fail together count once
         try:
             replica.node = await call(replica.actor.node.remote())
-            await call(replica.actor.start.remote(*self.spec.start_args))
+            await asyncio.wait_for(call(replica.actor.start.remote(*self.spec.start_args)), self._limits.wait_seconds)
         except Exception as error:
             log.exception("%s did not start", replica.name)
             if isinstance(error, UserError | RunError):
                 self._failure = error
             elif replica.node and not await nodes.node_is_lost(replica.node):
-                self._failed_starts += 1
+                self._failed_starts = max(self._failed_starts, tries + 1)
                 if self._failed_starts > self._limits.retries:
                     self._failure = RunError(f"{replica.name} did not start: {type(error).__name__}: {error}")
             await self._drop(replica)

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import ray
@@ -42,12 +43,14 @@ class Training:
         self.gpus = spec.need.gpus  # for each worker; less beside a sleeping engine
         self._on_retry, self._on_wait = on_retry, on_wait
         self._fit: Fit | None = None
-        self._wanted: dict[Any, asyncio.Future[Any]] = {}  # placement groups, which are also the autoscaler's cue
+        self._wanted: list[Any] = []  # placement groups, which are also the autoscaler's cue
 
     def start_early(self) -> None:
         self._fit = Fit(self._spec)
 
-    async def train(self, order: TrainOrder, report: Callable[[TrainProgress], None]) -> TrainResult:
+    async def train(
+        self, order: TrainOrder, report: Callable[[TrainProgress], None], before_retry: Callable[[], Awaitable[None]]
+    ) -> TrainResult:
         failures = 0
 
         def watch(progress: TrainProgress) -> None:
@@ -66,6 +69,10 @@ class Training:
                     return await self._attempt(order, watch)
                 except _MoreGpus:
                     log.info("more GPUs have arrived; restarting from the checkpoint")
+                    assert self._fit
+                    await self._fit.close(wait=False)
+                    # Its workers hold their GPUs for one more step, and the next fit must count those too.
+                    await asyncio.wait([self._fit.ended], timeout=self._limits.stall_seconds)
                 except Failed as failure:
                     log.warning("training failed (%s)", failure.cause, exc_info=failure.__cause__)
                     self._on_retry(failure.cause)
@@ -73,6 +80,7 @@ class Training:
                     if failures > self._limits.retries:
                         raise give_up("training", failure, "train.micro_batch_tokens") from None
                 await self.close(wait=False)
+                await before_retry()
         finally:
             self._withdraw()
 
@@ -90,25 +98,22 @@ class Training:
             )
         before = nodes.live_nodes()
         try:
-            dataset = await asyncio.to_thread(read_examples, self._spec.shared.store, order.files, self._data_cpus)
-            return await self._fit.train(order, dataset, report, lambda seconds: self._on_wait(self._need, seconds))
+            read = partial(read_examples, self._spec.shared.store, order.files, self._data_cpus)
+            return await self._fit.train(order, read, report, partial(self._on_wait, self._need))
         except (UserError, RunError, _MoreGpus):
             raise
         except Exception as error:
-            await asyncio.to_thread(
-                self._spec.shared.store.exists, ""
-            )  # if storage is down, wait here until it is back
+            await asyncio.to_thread(self._spec.shared.store.exists, "")  # returns once storage is back
             lost = await asyncio.gather(*map(nodes.node_is_lost, self._fit.nodes or before))
             raise Failed("node" if any(lost) else "crash", error) from error
 
     @property
     def _placed(self) -> list[Any]:
-        return [group for group, ready in self._wanted.items() if ready.done()]
+        return [group for group in self._wanted if ray.util.placement_group_table(group)["state"] == "CREATED"]
 
     def _ask_for(self, workers: int) -> None:
         while len(self._wanted) < workers:
-            group = ray.util.placement_group([nodes.bundle(self._need, self.gpus)])
-            self._wanted[group] = asyncio.ensure_future(group.ready())
+            self._wanted.append(ray.util.placement_group([nodes.bundle(self._need, self.gpus)]))
 
     async def _secure_gpus(self) -> int:
         """How many workers can start now."""
@@ -116,18 +121,15 @@ class Training:
             return self._need.most
         self._ask_for(self._need.most)
         started, enough = time.monotonic(), None
-        while len(self._placed) < self._need.most:
-            if len(self._placed) < self._need.least:
+        while (placed := len(self._placed)) < self._need.most:
+            if placed < self._need.least:
                 self._on_wait(self._need, time.monotonic() - started)
             elif time.monotonic() - (enough := enough or time.monotonic()) > GRACE_SECONDS:
                 break
             await asyncio.sleep(0.2)
-        placed = len(self._placed)
         self._withdraw()
         return placed
 
     def _withdraw(self) -> None:
         while self._wanted:
-            group, ready = self._wanted.popitem()
-            ready.cancel()
-            ray.util.remove_placement_group(group)
+            ray.util.remove_placement_group(self._wanted.pop())

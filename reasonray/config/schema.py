@@ -231,5 +231,11 @@ class Job(Section):
         inherited = self.sampling.model_dump(include={"max_tokens", "stop"})
         return Sampling(**inherited | self.evaluation.model_dump(exclude_none=True))
 
+    def without_secrets(self) -> Self:
+        """The job as files and trackers get it. Only keys that may change on resume are masked."""
+        pip = [re.sub(r"(https?://)[^/\s]+@", r"\1***@", line) for line in self.pip]
+        vllm_args = {name: value for name, value in self.engine.vllm_args.items() if name != "hf_token"}
+        return self.model_copy(update={"pip": pip, "engine": self.engine.model_copy(update={"vllm_args": vllm_args})})
+
     def role(self, name: str) -> Role:
         return self.roles.get(name, Role())

@@ -5,7 +5,8 @@ import json
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from reasonray.engines.base import MAX_ADAPTERS, Completion, Engine, Request
@@ -19,20 +20,15 @@ class Server:
         self._loaded: list[str] = []
         self._in_use: Counter[str | None] = Counter()
         self._loading = asyncio.Lock()
-        self._generating, self._steps, self._moved = 0, 0, time.monotonic()
+        self._working, self._steps, self._moved = 0, 0, time.monotonic()
 
     async def generate(self, request: Request, seeds: list[int]) -> list[Completion]:
         self._in_use[request.adapter] += 1
         try:
             if request.adapter and request.adapter not in self._loaded:
                 await self._load(request.adapter)
-            if not self._generating:
-                self._moved = time.monotonic()
-            self._generating += 1
-            try:
+            with self._at_work():
                 return await self._engine.generate(request, seeds)
-            finally:
-                self._generating -= 1
         finally:
             self._in_use[request.adapter] -= 1
 
@@ -40,7 +36,7 @@ class Server:
         """Raise if the engine is dead, or has had work for so long without a step."""
         if (steps := self._engine.steps()) != self._steps:
             self._steps, self._moved = steps, time.monotonic()
-        if self._generating and time.monotonic() - self._moved > stall_seconds:
+        if self._working and time.monotonic() - self._moved > stall_seconds:
             raise TimeoutError(f"the engine has made no progress for {stall_seconds:g} s")
 
     async def unload_all(self) -> None:
@@ -52,18 +48,29 @@ class Server:
         async with self._loading:
             if adapter in self._loaded:
                 return
+            folder = await asyncio.to_thread(self._fetch, adapter)  # a storage outage is no stall
             idle = [name for name in self._loaded if not self._in_use[name]]
-            if len(self._loaded) >= MAX_ADAPTERS and idle:
-                self._loaded.remove(idle[0])
-                await self._engine.unload(idle[0])
-            folder = await asyncio.to_thread(self._fetch, adapter)
-            await self._engine.load(adapter, folder)
-            try:
-                await check_probe(self._engine, adapter, Probe(**json.loads((folder / PROBE_FILE).read_bytes())))
-            except RunError:
-                await self._engine.unload(adapter)
-                raise
+            with self._at_work():
+                if len(self._loaded) >= MAX_ADAPTERS and idle:
+                    self._loaded.remove(idle[0])
+                    await self._engine.unload(idle[0])
+                await self._engine.load(adapter, folder)
+                try:
+                    await check_probe(self._engine, adapter, Probe(**json.loads((folder / PROBE_FILE).read_bytes())))
+                except RunError:
+                    await self._engine.unload(adapter)
+                    raise
             self._loaded.append(adapter)
+
+    @contextmanager
+    def _at_work(self) -> Iterator[None]:
+        if not self._working:
+            self._moved = time.monotonic()
+        self._working += 1
+        try:
+            yield
+        finally:
+            self._working -= 1
 
 
 async def check_probe(engine: Engine, adapter: str, probe: Probe) -> None:

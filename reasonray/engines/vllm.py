@@ -1,6 +1,7 @@
 """vLLM's async engine: continuous batching, prefix caching and several adapters at once."""
 
 import asyncio
+import fcntl
 import itertools
 import math
 import os
@@ -19,7 +20,8 @@ class VllmEngine:
         os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "2")  # GiB; the CPU build otherwise takes most memory
         # Engines that start together must not share a compile cache, and a restarted one finds its own again.
         cache = Path(os.environ.get("VLLM_CACHE_ROOT") or Path.home() / ".cache/vllm")
-        os.environ["VLLM_CACHE_ROOT"] = str(cache / f"gpu-{os.environ.get('CUDA_VISIBLE_DEVICES', '')}")
+        (cache := cache / f"gpu-{os.environ.get('CUDA_VISIBLE_DEVICES', '')}").mkdir(parents=True, exist_ok=True)
+        os.environ["VLLM_CACHE_ROOT"] = str(cache)
         from vllm import AsyncEngineArgs
         from vllm.v1.engine.async_llm import AsyncLLM
         from vllm.v1.metrics.loggers import StatLoggerBase
@@ -34,7 +36,10 @@ class VllmEngine:
             def record(self, *_: Any, **__: Any) -> None:
                 steps[0] += 1
 
-        self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**engine_args(spec)), stat_loggers=[StepCounter])
+        with (cache / "start.lock").open("w") as lock:
+            # One at a time on a GPU: vLLM takes whatever memory goes during its start to be its own.
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**engine_args(spec)), stat_loggers=[StepCounter])
         self._adapters: dict[str | None, Any] = {None: None}
         self._ids = itertools.count(1)
 

@@ -63,7 +63,7 @@ def check_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
 
 def open_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
     """Make the folder this job's. Returns whether there is work to resume."""
-    resumed = check_folder(store, job, fingerprints)
+    resumed, job = check_folder(store, job, fingerprints), job.without_secrets()
     run = {"format": FORMAT, "job": job.model_dump(mode="json"), "fingerprints": fingerprints}
     for leftover in [SCRATCH] if resumed else [SCRATCH, "allocations", SUMMARY_FILE]:
         store.delete(leftover)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -61,14 +62,38 @@ def test_work_that_keeps_raising_stops_the_run():
         play(2, lambda tasks: "exception")
 
 
-def test_a_pool_grows_with_its_backlog_within_bounds_and_shrinks_when_idle(monkeypatch):
-    class Actor:
-        def __getattr__(self, method):
-            return SimpleNamespace(remote=lambda *_: asyncio.sleep(0, "node"))
+class Actor:
+    def __getattr__(self, method):
+        return SimpleNamespace(remote=lambda *_: asyncio.sleep(0, "node"))
 
-    options = lambda **_: SimpleNamespace(remote=Actor)  # noqa: E731
-    monkeypatch.setattr(pool, "ray", SimpleNamespace(remote=lambda _: SimpleNamespace(options=options), kill=id))
 
+@pytest.fixture
+def no_ray(monkeypatch):
+    def remote(actor):
+        return SimpleNamespace(options=lambda **_: SimpleNamespace(remote=actor))
+
+    monkeypatch.setattr(pool, "ray", SimpleNamespace(remote=remote, kill=id))
+    monkeypatch.setattr(pool.nodes, "node_is_lost", lambda _: asyncio.sleep(0, False))
+
+
+@pytest.mark.parametrize("failing_waves", [2, 3])
+def test_replicas_that_fail_to_start_together_use_one_retry(no_ray, failing_waves):
+    starts = iter(range(8 * failing_waves))
+
+    async def start():
+        if next(starts, None) is not None:
+            raise OSError("busy")
+
+    async def borrow():
+        flaky = type("Flaky", (Actor,), {"start": SimpleNamespace(remote=start)})
+        async with pool.Pool(pool.PoolSpec(Need("p", 8, 8), flaky, (), {}, 1, 1, False), Limits()).lend(1) as replica:
+            assert replica.ready
+
+    with pytest.raises(RunError, match="did not start: OSError: busy") if failing_waves == 3 else nullcontext():
+        asyncio.run(borrow())
+
+
+def test_a_pool_grows_with_its_backlog_within_bounds_and_shrinks_when_idle(no_ray):
     async def sizes():
         spec = pool.PoolSpec(Need("p", most=4, least=1), Actor, (), {}, capacity=20, target=10, shrinks=True)
         ours, done, seen = pool.Pool(spec, Limits(idle_seconds=1e-9)), asyncio.Event(), []
@@ -97,6 +122,7 @@ def test_a_pool_grows_with_its_backlog_within_bounds_and_shrinks_when_idle(monke
         ("gpus=4", None),
         ("gpus=4 engine.gpus=2 engine.accelerator=L4", None),
         ("gpus=2 engine.gpus=0.5", None),
+        ("gpus=4 engine.gpus=0.4", None),
         ("gpus=5", "asks for 5 GPUs"),
         ("gpus=4 engine.gpus=4", "engine: 1 x 4 GPU"),  # enough in total, but on no one node
         ("gpus=1 engine.accelerator=A100", "engine: 1 x 1 A100 GPU"),
@@ -119,14 +145,17 @@ def test_a_worker_that_cannot_see_the_drivers_marker_refuses_to_start(tmp_path, 
         asyncio.run(actors.Engine().start(actors.Shared(Store(str(tmp_path)), "marker"), None, None, 1, 1))
 
 
-def test_an_engine_has_stalled_only_if_it_has_work_and_takes_no_step():
-    engine = SimpleNamespace(steps=lambda: steps, generate=lambda *_: asyncio.Future())
-    steps, server = 0, Server(engine, None)
+@pytest.mark.parametrize("adapter", [None, "one whose loading hangs"])
+def test_an_engine_has_stalled_only_if_it_has_work_and_takes_no_step(adapter):
+    engine = SimpleNamespace(
+        steps=lambda: steps, generate=lambda *_: asyncio.Future(), load=lambda *_: asyncio.Future()
+    )
+    steps, server = 0, Server(engine, str)
 
     async def scenario():
         nonlocal steps
         server.check(-1)
-        work = asyncio.create_task(server.generate(Request((1,), 1), [0]))
+        work = asyncio.create_task(server.generate(Request((1,), 1, adapter=adapter), [0]))
         await asyncio.sleep(0.2)
         with pytest.raises(TimeoutError):
             server.check(0.1)

@@ -19,3 +19,10 @@ def test_episodes_round_trip_and_writing_twice_doubles_nothing(job):
     store, name, before = Store(job["output"]), run.backend.chunks[0], run.rows("episodes")
     tables.write_episodes(store, name, tables.read_episodes(store, name), tables.read_tally(store, name))
     assert run.rows("episodes") == before
+
+
+def test_secrets_in_a_job_reach_no_run_file(job):
+    job |= {"pip": ["grader @ git+https://me:SECRET@example.org/g@v1"], "engine": {"vllm_args": {"hf_token": "SECRET"}}}
+    folder = LocalRun(job, "rounds=0").go().folder
+    assert not [file for file in folder.rglob("*.*") if file.is_file() and b"SECRET" in file.read_bytes()]
+    assert "git+https://***@example.org/g@v1" in (folder / "job.yaml").read_text()
