@@ -4,8 +4,11 @@ A pack is one row of tokens from many sequences. The model sees only their posit
 pack supplies the attention. That is right for any model whose tokens meet nowhere but in attention.
 """
 
+import contextlib
+import inspect
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,7 +35,27 @@ def load_model(weights: Weights, device: torch.device, *, master: bool = False) 
     """bfloat16 on a CUDA GPU and float32 elsewhere. `master` weights get updates, so are float32."""
     dtype = torch.bfloat16 if device.type == "cuda" and not master else torch.float32
     model = AutoModelForCausalLM.from_pretrained(weights.name, revision=weights.revision, dtype=dtype)
-    return model.to(device).eval()
+    model = model.to(device).eval()
+    if device.type == "cuda":
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a kernel for each new length
+        _fuse_norms(model)
+    return model
+
+
+@torch.no_grad()
+def _fuse_norms(model: Any) -> None:
+    """One kernel in place of eight, for each RMS norm that on a trial gives the same result."""
+    for norm in model.modules():
+        if type(norm).__name__.endswith("RMSNorm") and hasattr(norm, "variance_epsilon"):
+            with contextlib.suppress(AttributeError, RuntimeError, TypeError):  # it has other weights or inputs
+                x = torch.linspace(-1, 3, len(norm.weight)).to(norm.weight)[None]
+                if same_logits(_rms_norm(norm, x), norm(x)) and len(inspect.signature(norm.forward).parameters) == 1:
+                    norm.forward = partial(_rms_norm, norm)
+
+
+def _rms_norm(norm: Any, x: Tensor) -> Tensor:
+    with torch.autocast(x.device.type, enabled=False):
+        return F.rms_norm(x, norm.weight.shape, norm.weight.to(x.dtype), norm.variance_epsilon)
 
 
 def linear_layers(weights: Weights) -> list[str]:
@@ -43,7 +66,7 @@ def linear_layers(weights: Weights) -> list[str]:
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None) -> Tensor:
-    """Causal attention for one sequence whose queries are its last tokens."""
+    """Causal attention for sequences whose queries are their last tokens."""
     queries, keys = query.shape[2], key.shape[2]
     query, key = query.to(value.dtype), key.to(value.dtype)  # under autocast, rotation leaves them in float32
     mask: Any = None
@@ -52,10 +75,11 @@ def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None, windo
         mask = ones.tril(keys - queries).triu(keys - queries - window + 1)
     elif queries < keys:
         mask = causal_lower_right(queries, keys)
-    if query.is_cuda:  # its fused kernels take a mask only with as many key heads as query heads
+    if query.is_cuda and mask is not None:  # its fused kernels take a mask only with a key head for each query head
         key, value = (t.repeat_interleave(query.shape[1] // t.shape[1], dim=1) for t in (key, value))
+    grouped = key.shape[1] < query.shape[1]
     return F.scaled_dot_product_attention(
-        query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=not query.is_cuda
+        query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=grouped
     )
 
 

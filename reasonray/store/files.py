@@ -82,8 +82,12 @@ class Store:
     @_patient
     def read(self, name: str, parse: Callable[[Any], Any] | None = None) -> Any:
         """A file's bytes, or what `parse` makes of the open file."""
-        with self.fs.open_input_file(self.path(name)) as file:
-            return parse(file) if parse else file.read()
+        while True:
+            with self.fs.open_input_file(self.path(name)) as file:
+                content = parse(file) if parse else file.read()
+                # An object store gives the size and then the bytes, and a file may be rewritten in between.
+                if self.local or self.fs.get_file_info(self.path(name)).size == file.size():
+                    return content
 
     @_patient
     def write(self, name: str, data: bytes | pa.Buffer) -> None:

@@ -11,7 +11,8 @@ from reasonray.records import Example
 from reasonray.training import plan
 from reasonray.training.logprobs import Scorer
 
-_FILLER = [plan.Tree(0, [Example("", "", "", 0, "", 0, [0, 0], [False, True], 1)])]
+_FILLER = plan.bare_pack([0, 0])
+TRIAL_TOKENS = 256
 
 
 class Gradients:
@@ -31,6 +32,20 @@ class Gradients:
         self.flat = torch.zeros(sum(sizes), device=self._device)
         for parameter, view in zip(replicated, self.flat.split(sizes), strict=True):
             parameter.grad = view.view_as(parameter)
+
+    def fit_memory(self, longest: int) -> None:
+        """On a GPU, recompute each layer in the backward pass, unless a trial shows room for all activations."""
+        model = self._scorer.model
+        model.gradient_checkpointing_disable()
+        if not self._in_step and not model.get_input_embeddings().weight.requires_grad:
+            before = torch.cuda.memory_allocated()
+            with autocast(self._device):
+                trial = self._scorer.logprobs(plan.bare_pack([0] * min(longest, TRIAL_TOKENS)))
+            needed = (torch.cuda.memory_allocated() - before) * max(longest, self._budget) / len(trial)
+            # Half, since attention also keeps each example's copy of a shared prefix.
+            if needed < (torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - before) / 2:
+                return
+        model.gradient_checkpointing_enable({"use_reentrant": False})
 
     def compute(self, examples: list[Example]) -> tuple[float, int]:
         """Set the gradients from this worker's part of a step. Returns the step's loss and tokens."""

@@ -7,8 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from reasonray.modeling import attend, enable_packing, run_packed, same_logits
+from reasonray.modeling import enable_packing, run_packed, same_logits
 from reasonray.records import Example
+from reasonray.training.attention import TreeAttention
+from reasonray.training.fused import FrozenHead
 from reasonray.training.plan import Tree
 
 LOGIT_CHUNK = 512  # positions whose logits exist at one time
@@ -28,41 +30,33 @@ class Scorer:
 
         ids: list[int] = []
         positions: list[int] = []
-        sizes: list[int] = []  # for each tree: its shared prefix, then each example's rest
+        sequences: list[list[int]] = []
         places: list[int] = []
         targets: list[int] = []
         for tree in pack:
+            prefix = range(len(ids), len(ids) + tree.shared)
             ids += tree.examples[0].input_ids[: tree.shared]
             positions += range(tree.shared)
-            sizes.append(tree.shared)
             for example in tree.examples:
                 rest = range(tree.shared, len(example.input_ids) - 1)
                 trained = [position for position in rest if example.loss_mask[position + 1]]
                 places += [len(ids) + position - tree.shared for position in trained]
                 targets += [example.input_ids[position + 1] for position in trained]
+                sequences.append([*prefix, *range(len(ids), len(ids) + len(rest))])
                 ids += example.input_ids[tree.shared : -1]
                 positions += rest
-                sizes.append(len(rest))
 
-        def attention(_: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None) -> Tensor:
-            spans = zip(q.split(sizes, dim=2), k.split(sizes, dim=2), v.split(sizes, dim=2), strict=True)
-            outputs = []
-            for tree in pack:
-                prefix_q, prefix_k, prefix_v = next(spans)
-                if tree.shared:
-                    outputs.append(attend(prefix_q, prefix_k, prefix_v, scale, window))
-                for _example in tree.examples:
-                    own_q, own_k, own_v = next(spans)
-                    keys, values = torch.cat([prefix_k, own_k], dim=2), torch.cat([prefix_v, own_v], dim=2)
-                    outputs.append(attend(own_q, keys, values, scale, window))
-            return torch.cat(outputs, dim=2)
-
-        hidden = run_packed(self.model.get_decoder(), ids, positions, attention).last_hidden_state[0, places]
-        wanted = torch.tensor(targets, device=hidden.device)
-        *early, last = zip(hidden.split(LOGIT_CHUNK), wanted.split(LOGIT_CHUNK), strict=True)
+        # Before the forward pass: a copy to a GPU waits for all the work that is queued there.
+        picked, wanted = torch.tensor([places, targets], dtype=torch.long, device=self.model.device)
+        attention = TreeAttention(sequences, self.model.device)
+        hidden = run_packed(self.model.get_decoder(), ids, positions, attention).last_hidden_state[0, picked]
+        chunks = list(zip(hidden.split(LOGIT_CHUNK), wanted.split(LOGIT_CHUNK), strict=True))
+        head = self.model.get_output_embeddings()
+        if type(head) is torch.nn.Linear and not head.weight.requires_grad:
+            return torch.cat([FrozenHead.apply(states, head, tokens) for states, tokens in chunks])
         # Logits outweigh a small model, so all but the last chunk's are recomputed in the backward pass.
-        chunks = [checkpoint(self._project, *chunk, use_reentrant=False) for chunk in early]
-        return torch.cat([*chunks, self._project(*last)])
+        early = [checkpoint(self._project, *chunk, use_reentrant=False) for chunk in chunks[:-1]]
+        return torch.cat([*early, self._project(*chunks[-1])])
 
     def _project(self, hidden: Tensor, targets: Tensor) -> Tensor:
         return -F.cross_entropy(self.model.get_output_embeddings()(hidden).float(), targets, reduction="none")

@@ -91,3 +91,8 @@ def pack(examples: list[Example], budget: int) -> list[list[Tree]]:
         packs[place].append(tree)
         room[place] -= tree.tokens
     return packs
+
+
+def bare_pack(ids: list[int]) -> list[Tree]:
+    """A forward pass of one sequence, with every token after the first under the loss."""
+    return [Tree(0, [Example("", "", "", 0, "", 0, ids, [False] + [True] * (len(ids) - 1), 1)])]

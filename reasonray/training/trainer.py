@@ -22,6 +22,7 @@ from reasonray.models import Weights, load_tokenizer
 from reasonray.records import PROBE_FILE, Example, Policy, Probe, TrainResult
 from reasonray.store.files import Store
 from reasonray.training import checkpoint, plan
+from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients, all_sum, autocast
 from reasonray.training.logprobs import Scorer
 from reasonray.training.orders import TrainOrder, TrainProgress
@@ -61,6 +62,8 @@ class Trainer:
         losses, tokens = checkpoint.restore(saved, scorer.model, optimizer) if saved else ([], 0)
         del saved
         scorer.model.train()
+        if self._device.type == "cuda":
+            gradients.fit_memory(max(lengths))
         due = time.monotonic() + settings.checkpoint_seconds
         for number in range(len(losses), len(steps)):
             rows = [row for group in plan.share(steps[number], lengths, self._rank, self._workers) for row in group]
@@ -95,8 +98,6 @@ class Trainer:
             scorer = Scorer(load_model(weights, torch.device("cpu") if sharded else self._device, master=settings.full))
         else:
             scorer = self.preload(weights)
-        if self._device.type == "cuda":
-            scorer.model.gradient_checkpointing_enable({"use_reentrant": False})
         torch.manual_seed(order.seed)  # every worker draws the same new adapter
         if settings.full:
             model = scorer.model
@@ -106,6 +107,7 @@ class Trainer:
             )
         else:
             model = peft.get_peft_model(scorer.model, lora_config(settings, weights.revision))
+        fuse_lora(scorer.model)
         if sharded:
             shard_layers(scorer.model, self._device, replicate_trainable=not settings.full)
         return scorer, model
@@ -151,7 +153,7 @@ def _example(table: pa.Table, row: int) -> Example:
 @torch.no_grad()
 def _probe(model: Any, scorer: Scorer, example: Example) -> Probe:
     ids = example.input_ids[-PROBE_TOKENS:]
-    pack = [plan.Tree(0, [Example("", "", "", 0, "", 0, ids, [False] + [True] * (len(ids) - 1), 1)])]
+    pack = plan.bare_pack(ids)
     with autocast(scorer.model.device):
         tuned = scorer.logprobs(pack).tolist()
         with model.disable_adapter():

@@ -7,6 +7,7 @@ from reasonray.store import claim
 from reasonray.store.claim import Claim, Position
 from reasonray.store.files import Store
 from tests.support.cluster import S3
+from tests.support.cluster import S3
 from tests.support.local import LocalRun
 
 
@@ -36,3 +37,16 @@ def test_a_data_folder_is_downloaded_once_for_a_node(tmp_path, monkeypatch):
         assert (folder / "games/one.txt").read_text() == "1" and (local_folder(s3.uri("data")) / "seen").exists()
         Store(s3.uri("data")).write("games/one.txt", b"22")
         assert (local_folder(s3.uri("data")) / "games/one.txt").read_text() == "22"
+
+
+def test_a_remote_file_that_is_rewritten_during_a_read_is_read_whole():
+    with S3() as s3:
+        store, rewrites = Store(s3.uri("run")), [b"a longer one", b"short"]
+        store.write("status.json", b"the first")
+
+        def read_late(file):
+            if rewrites:
+                store.write("status.json", rewrites.pop())
+            return file.read()
+
+        assert store.read("status.json", read_late) == b"a longer one"

@@ -21,7 +21,7 @@ from reasonray.rollout.worker import RolloutWorker
 from reasonray.rounds import run_rounds
 from reasonray.store.files import Store
 from reasonray.store.identity import open_folder
-from tests.support.scripted import sums
+from tests.support.plugins import sums
 
 PLUGINS = Path(__file__).with_name("plugins.py")
 

@@ -11,6 +11,13 @@ from reasonray.envs import Environment, OneAnswer
 from reasonray.methods.rest import accepted, attempt
 
 
+def sums(prompt, adapter, rng):
+    """Adds the last two numbers of the prompt, and is right more often with an adapter."""
+    a, b = map(int, re.findall(r"\d+", prompt)[-2:])
+    right = rng.random() < (0.9 if adapter else 0.5) * float(os.environ.get("SCRIPT_SKILL", 1))
+    return f"{rng.choice(['', 'It is ', 'So '])}{a + b + (not right)}"
+
+
 def verdict(right):
     return Verdict(float(right), Outcome.CORRECT if right else Outcome.WRONG)
 

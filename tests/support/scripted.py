@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import random
-import re
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -13,13 +12,7 @@ from reasonray import stages
 from reasonray.cli import main
 from reasonray.cluster import actors, backend
 from reasonray.engines.base import Completion
-
-
-def sums(prompt, adapter, rng):
-    """Adds the last two numbers of the prompt, and is right more often with an adapter."""
-    a, b = map(int, re.findall(r"\d+", prompt)[-2:])
-    right = rng.random() < (0.9 if adapter else 0.5) * float(os.environ.get("SCRIPT_SKILL", 1))
-    return f"{rng.choice(['', 'It is ', 'So '])}{a + b + (not right)}"
+from tests.support.plugins import sums
 
 
 class Script:

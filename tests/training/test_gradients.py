@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM
 
 from reasonray.config.schema import Train
 from reasonray.training import logprobs
+from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients
 from reasonray.training.trainer import lora_config
 from tests.support import models
@@ -52,7 +53,7 @@ def test_lora_gradients_do_not_depend_on_the_micro_batch(tiny, micro_batch_token
     scorer = logprobs.Scorer(AutoModelForCausalLM.from_pretrained(tiny))
     if checkpointing:
         scorer.model.gradient_checkpointing_enable({"use_reentrant": False})
-    adapted(scorer.model).train()
+    fuse_lora(adapted(scorer.model).train())
     gradients = Gradients(scorer, micro_batch_tokens)
     assert gradients.compute(examples)[0] == pytest.approx(loss, rel=1e-5)
     torch.testing.assert_close(gradients.flat, expected, atol=1e-5, rtol=1e-4)
@@ -63,6 +64,7 @@ def test_the_gpu_precisions_stay_close_to_float32(tiny, full, monkeypatch):
     def load(dtype):
         scorer = logprobs.Scorer(AutoModelForCausalLM.from_pretrained(tiny, dtype=dtype))
         assert scorer.packs and (full or adapted(scorer.model))
+        fuse_lora(scorer.model)
         return Gradients(scorer, 4096)
 
     exact, mixed = load(torch.float32), load(torch.float32 if full else torch.bfloat16)

@@ -1,0 +1,55 @@
+"""What the speed benchmarks share: paired runs, and the limit that matrix products set."""
+
+import statistics
+import time
+
+import torch
+
+from reasonray.memory import Shape
+
+
+def now():
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def matmul_limit(device="cpu"):
+    """FLOP/s of a large matrix product, at its best."""
+    size, dtype = (8192, torch.bfloat16) if device == "cuda" else (2048, torch.float32)
+    a, best = torch.randn(size, size, device=device, dtype=dtype), 0
+    for _ in range(10):
+        started = now()
+        a @ a
+        best = max(best, 2 * size**3 / (now() - started))
+    return best
+
+
+def flops(config, tokens, targets, passes):
+    """Of the weights' products alone. Sampling makes one pass, and training an adapter two."""
+    shape = Shape.of(config.to_dict())
+    return 2 * passes * ((shape.parameters - shape.embeddings) * tokens + shape.vocabulary * shape.hidden * targets)
+
+
+def paired(title, sides, runs):
+    """Runs the sides in turn, and prints medians. Each returns its figures; the first figure is a rate."""
+    results = {name: [] for name in sides}
+    for number in range(runs):
+        for name in sorted(sides, reverse=bool(number % 2)):
+            results[name].append(sides[name]())
+            print(f"  run {number + 1}, {name}: {show(results[name][-1])}", flush=True)
+    print(title)
+    for name, figures in results.items():
+        print(f"  {name}: {show({key: statistics.median(run[key] for run in figures) for key in figures[0]})}")
+    ours, *peers = sides
+    for peer in peers:
+        rates = ([next(iter(run.values())) for run in results[name]] for name in (ours, peer))
+        ratios = [a / b for a, b in zip(*rates, strict=True)]
+        each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
+        print(f"  {ours} / {peer}: {statistics.median(ratios):.2f} ({each})", flush=True)
+
+
+def show(figures):
+    return ", ".join(
+        f"{value:,.{0 if value >= 100 else 3 if value < 10 else 1}f} {key}" for key, value in figures.items()
+    )
