@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster test-vllm lint docs
+.PHONY: demo test test-cluster test-vllm bench lint docs
 
 demo: .venv/ready
 	$(BIN)/reasonray run jobs/quickstart.yaml $(ARGS)
@@ -14,6 +14,10 @@ test-cluster: .venv/ready
 
 test-vllm: .venv-vllm/ready
 	.venv-vllm/bin/pytest -m vllm $(ARGS)
+
+bench: .venv/ready .venv-vllm/ready
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -20,7 +20,9 @@ from tests.support.local import PLUGINS, sum_rows, write_jsonl
 SAMPLES = 8
 
 
-def measure(episodes):
+@contextlib.contextmanager
+def scripted_run(episodes, rounds=1):
+    """Yields the finished run's folder, its seconds, and the driver's peak memory."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         job = {
@@ -28,7 +30,7 @@ def measure(episodes):
             "env": f"{PLUGINS}:LastNumber",
             "tasks": {"train": str(write_jsonl(folder / "train.jsonl", sum_rows(0, episodes // SAMPLES)))},
             "sampling": {"samples": SAMPLES, "max_tokens": 32},
-            "rounds": 1,
+            "rounds": rounds,
             "gpus": 0,
             "output": str(folder / "run"),
         }
@@ -40,8 +42,12 @@ def measure(episodes):
                     peak = max(peak, run.process.memory_info().rss)
                 time.sleep(0.2)
             assert run.process.returncode == 0, run.output
-        seconds = time.monotonic() - started
-        stages = json.loads((folder / "run/summary.json").read_text())["rounds"][1]["stages"]
+        yield folder / "run", time.monotonic() - started, peak
+
+
+def measure(episodes):
+    with scripted_run(episodes) as (folder, seconds, peak):
+        stages = json.loads((folder / "summary.json").read_text())["rounds"][1]["stages"]
         assert sum(stages[0]["outcomes"].values()) == episodes
         each = ", ".join(f"{stage['name']} {stage['seconds']:.0f} s" for stage in stages)
         print(

@@ -80,6 +80,9 @@ class Sampling(Section):
     top_p: float = key(1.0, "Nucleus sampling.", gt=0, le=1)
     top_k: int | None = key(None, "Sample among the likeliest tokens only.", ge=1)
     stop: list[Annotated[str, Field(min_length=1)]] = key([], "Strings that end a turn.")
+    enough: int | None = key(
+        None, "Stop on a task at this many accepted answers, and give its other samples to tasks with fewer.", ge=1
+    )
 
 
 class Evaluation(Section):

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -13,8 +14,9 @@ class Batcher(Generic[K, In, Out]):
     So a method plays its episodes one by one, and an engine still gets a prompt once for all its samples.
     """
 
-    def __init__(self, send: Callable[[K, list[In]], Awaitable[list[Out]]]) -> None:
-        self._send = send
+    def __init__(self, send: Callable[[K, list[In]], Awaitable[list[Out]]], *, one_at_a_time: bool = False) -> None:
+        """With `one_at_a_time`, calls also gather for as long as an earlier batch is out."""
+        self._send, self._turn = send, asyncio.Lock() if one_at_a_time else contextlib.nullcontext()
         self._open: dict[K, tuple[list[In], asyncio.Task[list[Out]]]] = {}
 
     async def __call__(self, key: K, item: In) -> Out:
@@ -26,4 +28,5 @@ class Batcher(Generic[K, In, Out]):
         return (await results)[place]
 
     async def _flush(self, key: K) -> list[Out]:
-        return await self._send(key, self._open.pop(key)[0])
+        async with self._turn:
+            return await self._send(key, self._open.pop(key)[0])

@@ -42,7 +42,9 @@ class Group:
         self.task = task
         self.earlier = earlier  # this task's episodes in the stages that this one builds on
         self.samples = services.order.sampling.samples
+        self.first_sample = 0  # adaptive sampling runs a program again, and numbers its episodes on
         self._services, self._order, self._models = services, services.order, services.setup.models
+        self._asked: dict[str, list[Message]] = {}
         self._openings: dict[str, list[int]] = {}
 
     async def play(
@@ -58,7 +60,7 @@ class Group:
 
         The first reply continues `prefill`. With a `script`, those are the replies, and no model is asked.
         """
-        stage, prompt = self._order.stage, self._services.prompt(role)
+        stage, prompt, sample = self._order.stage, self._services.prompt(role), self.first_sample + sample
         if script is None and role not in self._order.policies:
             raise UserError(f"method: stage '{stage.name}' plays the role '{role}', which it does not declare")
         episode_id = f"{round_name(stage.round)}/{stage.name}/{self.task.id}/{role}/{sample}"
@@ -74,7 +76,9 @@ class Group:
                 messages = [Message(role="user", content=reply)]
                 ids = chat.follow_up(messages)
             else:
-                messages = prompt.ask(self.task, reply)
+                if (key := f"{role}{reply}") not in self._asked:
+                    self._asked[key] = prompt.ask(self.task, reply)
+                messages = self._asked[key]
                 trained = role in self._order.policies and self._order.policies[role].trained
                 ids = self._opening(role, messages, examples=prompt.role.examples_once_trained or not trained)
             if script is None:

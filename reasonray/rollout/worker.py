@@ -12,6 +12,7 @@ from reasonray.envs.worker import Move, Reply
 from reasonray.errors import UserError
 from reasonray.records import Episode, Example, Outcome
 from reasonray.roles.prompt import Prompt
+from reasonray.rollout.adaptive import in_waves
 from reasonray.rollout.batcher import Batcher
 from reasonray.rollout.group import Group, Services
 from reasonray.rollout.order import ChunkOrder, Generate, Play, Setup
@@ -37,12 +38,11 @@ class RolloutWorker:
             await asyncio.to_thread(tables.write_examples, self._store, file, examples, tally)
             return tally
 
-        running = [asyncio.ensure_future(order.work(group)) for group in groups]
-        try:
-            played = await asyncio.gather(*running)
-        finally:
-            for task in running:
-                task.cancel()
+        # Only first attempts are adaptive: a later stage builds on however many those were.
+        if order.sampling.enough and order.policies and not order.earlier:
+            played = await in_waves(groups, functools.partial(_play, order), order.sampling.enough)
+        else:
+            played = await _play(order, groups)
         episodes = [episode for group in played for episode in group]
         if len({episode.episode_id for episode in episodes}) < len(episodes):
             raise UserError(f"method: stage '{order.stage.name}' plays one role and `sample` twice on a task")
@@ -64,13 +64,24 @@ class RolloutWorker:
         for file in order.earlier:
             for episode in await asyncio.to_thread(tables.read_episodes, self._store, file):
                 earlier[episode.task_id].append(episode)
-        services = Services(self._setup, order, self._prompt, Batcher(sample), functools.partial(Batcher(play), None))
+        # An environment worker serves one call at a time anyway, and a call costs more than most moves.
+        act = functools.partial(Batcher(play, one_at_a_time=True), None)
+        services = Services(self._setup, order, self._prompt, Batcher(sample), act)
         return [Group(task, earlier[task.id], services) for task in order.tasks]
 
     def _fitting(self, examples: list[Example]) -> tuple[list[Example], Tally]:
         length, models = self._setup.job.train.max_length, self._setup.models
         kept = [example for example in examples if len(example.input_ids) <= (length or models[example.role].context)]
         return kept, Tally(examples=len(kept), overlong=len(examples) - len(kept))
+
+
+async def _play(order: ChunkOrder, groups: list[Group]) -> list[list[Episode]]:
+    running = [asyncio.ensure_future(order.work(group)) for group in groups]
+    try:
+        return await asyncio.gather(*running)
+    finally:
+        for task in running:
+            task.cancel()
 
 
 def count(groups: list[list[Episode]]) -> Tally:

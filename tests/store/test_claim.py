@@ -7,7 +7,6 @@ from reasonray.store import claim
 from reasonray.store.claim import Claim, Position
 from reasonray.store.files import Store
 from tests.support.cluster import S3
-from tests.support.cluster import S3
 from tests.support.local import LocalRun
 
 

@@ -1,0 +1,91 @@
+"""What a user would write instead: `generate()`, `SFTTrainer`, and a ReST script made of the two."""
+
+import copy
+import tempfile
+import time
+
+import torch
+from datasets import Dataset
+from math_verify import parse, verify
+from peft import LoraConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+
+
+def load(name):
+    return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), AutoTokenizer.from_pretrained(name)
+
+
+def generate(model, tokenizer, prompts, max_tokens, temperature, batch):
+    """One answer's tokens for each prompt, with its end token."""
+    answers, order = {}, sorted(range(len(prompts)), key=lambda i: len(prompts[i]))
+    sampling = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {"do_sample": False}
+    for start in range(0, len(order), batch):
+        rows = order[start : start + batch]
+        inputs = tokenizer.pad({"input_ids": [prompts[i] for i in rows]}, padding_side="left", return_tensors="pt")
+        output = model.generate(**inputs, max_new_tokens=max_tokens, **sampling)
+        for i, ids in zip(rows, output[:, inputs.input_ids.shape[1] :].tolist(), strict=True):
+            answers[i] = ids[: ids.index(tokenizer.eos_token_id) + 1] if tokenizer.eos_token_id in ids else ids
+    return [answers[i] for i in range(len(prompts))]
+
+
+def fine_tune(model, tokenizer, pairs, batch, epochs, micro_batch=1):
+    """LoRA on (prompt, answer) tokens. Returns the model, and the seconds that the steps took.
+
+    On a CPU, only one example to a pass is free of padding: TRL's packing needs FlashAttention to be right.
+    """
+    from trl import SFTConfig, SFTTrainer
+
+    times = []
+
+    class Clock(TrainerCallback):
+        def on_train_begin(self, *_, **__):
+            times.append(time.perf_counter())
+
+        on_step_end = on_train_begin
+
+    rows = [{"input_ids": p + a, "completion_mask": [0] * len(p) + [1] * len(a)} for p, a in pairs]
+    with tempfile.TemporaryDirectory() as folder:
+        settings = SFTConfig(
+            folder,
+            per_device_train_batch_size=micro_batch,
+            gradient_accumulation_steps=batch // micro_batch,
+            num_train_epochs=epochs,
+            learning_rate=5e-4,
+            lr_scheduler_type="linear",
+            completion_only_loss=True,
+            gradient_checkpointing=False,
+            use_cpu=True,
+            bf16=False,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        lora = LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
+        data = Dataset.from_list(rows)
+        trainer = SFTTrainer(model, settings, None, data, None, tokenizer, peft_config=lora, callbacks=[Clock()])
+        trainer.train()
+    return trainer.model.eval(), times[-1] - times[0]
+
+
+def rest(name, train, held_out, rounds, samples, max_tokens, batch):
+    """The same work as a reasonray job. A task is its prompt's tokens and its answer."""
+    base, tokenizer = load(name)
+    model, kept, written = base, {}, 0
+
+    def right_answers(tasks, temperature):
+        nonlocal written
+        answers = generate(model, tokenizer, [prompt for prompt, _ in tasks], max_tokens, temperature, batch)
+        written += sum(map(len, answers))
+        return [
+            (prompt, ids)
+            for (prompt, gold), ids in zip(tasks, answers, strict=True)
+            if ids[-1] == tokenizer.eos_token_id and verify(parse(gold), parse(tokenizer.decode(ids[:-1])))
+        ]
+
+    right_answers(held_out, 0)
+    for _ in range(rounds):
+        kept |= {(*prompt, *ids): (prompt, ids) for prompt, ids in right_answers(train * samples, 0.8)}
+        if kept:
+            model = fine_tune(copy.deepcopy(base), tokenizer, kept.values(), 4, 1)[0].merge_and_unload()
+        right_answers(held_out, 0)
+    return written, len(kept)

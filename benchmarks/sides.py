@@ -1,0 +1,212 @@
+"""One side of one row of `benchmarks.speed`. Each returns its figures, the rate that is compared first."""
+
+import asyncio
+import json
+import os
+import re
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from datetime import datetime
+from pathlib import Path
+
+import peft
+import psutil
+import torch
+from transformers import AutoConfig
+
+from benchmarks import peers, scale
+from benchmarks.measure import flops, now
+from reasonray.config.load import load_job
+from reasonray.engines.base import EngineSpec, Request, start_engine
+from reasonray.engines.vllm import engine_args
+from reasonray.envs.math import Math
+from reasonray.models import Weights
+from reasonray.prepare import prepare
+from reasonray.records import Example
+from reasonray.store.files import Store
+from reasonray.training.trainer import Trainer
+from tests.support.command import reasonray, write_job
+from tests.support.examples import train
+from tests.support.models import plain_logprobs
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SAMPLES, MAX_TOKENS, TEMPERATURE = 8, 256, 0.8
+SAMPLING_TASKS, TRAINING_TASKS, JOB_TASKS = 8, 16, 12
+GENERATE_BATCH = 64
+
+
+class Sides:
+    def __init__(self, folder, scale):
+        self.folder, self.adapter, self.scale = folder, folder / "adapter", scale
+        self.data = Path(os.environ["REASONRAY_TEST_DATA"]).resolve() / "gsm8k"
+
+    def settings(self, tasks, **more):
+        source = {"path": str(self.data / "train.jsonl"), "limit": max(1, round(tasks * self.scale))}
+        sampling = {"samples": SAMPLES, "max_tokens": MAX_TOKENS, "temperature": TEMPERATURE}
+        output = tempfile.mkdtemp(dir=self.folder)
+        return {"model": MODEL, "tasks": {"train": source}, "sampling": sampling, "gpus": 0, "output": output} | more
+
+    def read(self, settings):
+        prepared = prepare(load_job(settings))
+        self.model, self.chat = prepared.models["generator"], prepared.models["generator"].chat
+        return prepared.tasks
+
+    def prompt(self, task):
+        return self.chat.opening(Math().open(task).messages)
+
+    def prompts(self):
+        return [self.prompt(task) for task in self.read(self.settings(SAMPLING_TASKS)).train]
+
+    def sampled(self, prompts, written, seconds):
+        work = flops(AutoConfig.from_pretrained(MODEL), sum(map(len, prompts)) + written, written, 1)
+        return {"tokens/s": written / seconds, "tokens": written, "FLOP/s": work / seconds}
+
+    def engine(self):
+        prompts = self.prompts()
+        engine = start_engine(EngineSpec("transformers", self.model.weights, self.model.context))
+
+        async def sample():
+            await engine.load("a", self.adapter)
+            started, settings = now(), {"stop_ids": self.chat.stop_ids, "adapter": "a"}
+            requests = [Request(tuple(prompt), MAX_TOKENS, TEMPERATURE, **settings) for prompt in prompts]
+            calls = [engine.generate(r, list(range(i * SAMPLES, (i + 1) * SAMPLES))) for i, r in enumerate(requests)]
+            written = sum(len(answer.token_ids) for answers in await asyncio.gather(*calls) for answer in answers)
+            return self.sampled(prompts, written, now() - started)
+
+        return asyncio.run(sample())
+
+    def generate(self):
+        prompts, (model, tokenizer) = self.prompts(), peers.load(MODEL)
+        model, started = peft.PeftModel.from_pretrained(model, self.adapter).merge_and_unload(), now()
+        answers = peers.generate(model, tokenizer, prompts * SAMPLES, MAX_TOKENS, TEMPERATURE, GENERATE_BATCH)
+        return self.sampled(prompts, sum(map(len, answers)), now() - started)
+
+    def vllm_alone(self, adapter=None):
+        os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "2")
+        from vllm import LLM, SamplingParams
+        from vllm.lora.request import LoRARequest
+
+        prompts = self.prompts()
+        llm = LLM(**engine_args(EngineSpec("vllm", self.model.weights, self.model.context)))
+        settings = SamplingParams(SAMPLES, temperature=TEMPERATURE, max_tokens=MAX_TOKENS, detokenize=False)
+        lora, started = adapter and LoRARequest("a", 1, str(adapter)), now()
+        outputs = llm.generate([{"prompt_token_ids": p} for p in prompts], settings, lora_request=lora)
+        return self.sampled(prompts, sum(len(a.token_ids) for o in outputs for a in o.outputs), now() - started)
+
+    def vllm_with_adapter(self):
+        return self.vllm_alone(self.adapter)
+
+    def vllm_pool(self):
+        # The evaluation before it pays for the engine's start, which vLLM alone is not charged either.
+        settings = self.settings(SAMPLING_TASKS, engine={"kind": "vllm"}, evaluation={"max_tokens": 1})
+        stage = self.attempt(settings)
+        return self.sampled(self.prompts(), stage["completion_tokens"], stage["seconds"])
+
+    def attempt(self, settings):
+        """The summary of a stage that samples the training tasks, with no training after it."""
+        settings["tasks"]["eval"] = {"path": str(self.data / "test.jsonl"), "limit": 1}
+        rounds = self.run(settings | {"rounds": 1, "method": f"{Path(__file__).with_name('only.py')}:SampleOnly"})
+        return rounds[1]["stages"][0]
+
+    def run(self, settings):
+        done = reasonray("run", write_job(self.folder / "job.yaml", settings), timeout=None)
+        assert done.returncode == 0, done.stderr
+        return json.loads(Path(settings["output"], "summary.json").read_text())["rounds"]
+
+    def pairs(self):
+        """Four answers for each task: the solutions that GSM8K's authors published from four models."""
+        self.prompts()
+        with (self.data / "example_model_solutions.jsonl").open() as file:
+            rows = list(map(json.loads, file))[: max(2, round(TRAINING_TASKS * self.scale))]
+        system = {"role": "system", "content": Math.system}
+        return [
+            (
+                self.chat.opening([system, {"role": "user", "content": row["question"]}]),
+                [*self.chat.recite(re.sub(r"<<.*?>>", "", answer["solution"])), self.chat.end_of_turn],
+            )
+            for row in rows
+            for answer in row.values()
+            if isinstance(answer, dict)
+        ]
+
+    def trained(self, pairs, seconds, load):
+        peak, model = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, load()
+        with torch.no_grad():
+            loss = -torch.cat([plain_logprobs(model, p + a)[-len(a) :] for p, a in pairs[::3]]).mean().item()
+        answers, prompts = sum(len(a) for _, a in pairs), sum(len(p) for p, _ in pairs)
+        work = flops(model.config, prompts / 4 + answers, answers, 2)
+        return {"tokens/s": (prompts + answers) / seconds, "loss after": loss, "GiB": peak, "FLOP/s": work / seconds}
+
+    def trainer(self):
+        pairs, times, trainer = self.pairs(), [], Trainer(Store(str(self.folder)), torch.device("cpu"))
+        examples = [
+            Example(str(i), str(i), str(i // 4), 1, "generator", 1, p + a, [False] * len(p) + [True] * len(a), len(p))
+            for i, (p, a) in enumerate(pairs)
+        ]
+        trainer.preload(Weights(MODEL))
+        started, settings = now(), {"batch_size": 8, "epochs": 1, "report": lambda _: times.append(now())}
+        train(MODEL, self.folder, "adapter", examples, trainer=trainer, **settings)
+        return self.trained(
+            pairs, times[-1] - started, lambda: peft.AutoPeftModelForCausalLM.from_pretrained(self.adapter)
+        )
+
+    def sft_trainer(self):
+        pairs = self.pairs()
+        model, seconds = peers.fine_tune(*peers.load(MODEL), pairs, 8, 1, int(os.environ.get("MICRO_BATCH", 1)))
+        return self.trained(pairs, seconds, lambda: model)
+
+    def job_settings(self):
+        settings = self.settings(JOB_TASKS, train={"batch_size": 4, "epochs": 1}, select={"max_per_task": SAMPLES})
+        settings["tasks"]["eval"] = settings["tasks"]["train"] | {"path": str(self.data / "test.jsonl")}
+        return settings
+
+    def job(self):
+        settings, started = self.job_settings(), now()
+        stages = [stage for result in self.run(settings) for stage in result["stages"]]
+        seconds, written = now() - started, sum(stage["completion_tokens"] for stage in stages)
+        examples = max(stage["examples"] for stage in stages)
+        return {"jobs/hour": 3600 / seconds, "s": seconds, "tokens": written, "examples": examples}
+
+    def script(self):
+        sets = self.read(self.job_settings())
+        tasks = [[(self.prompt(task), task.answer) for task in each] for each in (sets.train, sets.eval["eval"])]
+        written, examples = peers.rest(MODEL, *tasks, 2, SAMPLES, MAX_TOKENS, GENERATE_BATCH)
+        seconds = time.time() - psutil.Process().create_time()
+        return {"jobs/hour": 3600 / seconds, "s": seconds, "tokens": written, "examples": examples}
+
+    def orchestration(self):
+        episodes = round(4000 * self.scale) * SAMPLES
+        with scale.scripted_run(episodes, rounds=2) as (folder, _, _):
+            stage = json.loads((folder / "summary.json").read_text())["rounds"][2]["stages"][0]
+            return {"episodes/s": episodes / stage["seconds"], "s idle between rounds": idle_seconds(folder, 2)}
+
+    def adaptive(self, enough=1):
+        """On the demo's word problems: this model solves too little of GSM8K."""
+        job = load_job(Path(__file__).parents[1] / "jobs/quickstart.yaml").model_dump(mode="json")
+        job |= {"output": tempfile.mkdtemp(dir=self.folder), "tasks_per_round": None}
+        job["tasks"]["train"]["limit"] = round(96 * self.scale)
+        job["sampling"] |= {"samples": 4, "enough": enough}
+        stage = self.attempt(job)
+        solved, written = stage["solved"], stage["completion_tokens"]
+        return {"solved per 1,000 tokens": 1000 * solved / written, "solved": solved, "tokens": written}
+
+    def even(self):
+        return self.adaptive(None)
+
+
+def idle_seconds(folder, number):
+    """From a round's last episode to its first training step, and from its last step to the sealed adapter."""
+    name = f"round-{number:03d}"
+    logged = re.findall(rf"^(\S+ \S+) \S+ adapters/generator/{name}: step", (folder / "run.log").read_text(), re.M)
+    steps = [datetime.strptime(stamp, "%Y-%m-%d %H:%M:%S,%f").timestamp() for stamp in logged]
+    sampled = max(file.stat().st_mtime for file in folder.glob(f"episodes/{name}/attempt/*"))
+    sealed = (folder / f"stages/{name}/train-generator.json").stat().st_mtime
+    return steps[0] - sampled - statistics.median(map(float.__sub__, steps[1:], steps)) + sealed - steps[-1]
+
+
+if __name__ == "__main__":
+    name, folder = sys.argv[1], Path(sys.argv[2])
+    (folder / "figures.json").write_text(json.dumps(getattr(Sides(folder, float(sys.argv[3])), name)()))

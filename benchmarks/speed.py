@@ -1,0 +1,62 @@
+"""reasonray beside its peers on a CPU: `make bench`, or `python -m benchmarks.speed [ROW...] [--runs N]`.
+
+Each side runs in a process of its own, on SmolLM2-135M in float32 with GSM8K's training set. All sides get the
+allocator settings that reasonray gives its own workers. Use a quiet machine.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from benchmarks.measure import matmul_limit, paired
+from reasonray.cluster.actors import KEEP_MEMORY
+
+VLLM_PYTHON = Path(__file__).parents[1] / ".venv-vllm/bin/python"
+ROWS = {
+    "sampling": ("Sampling with an adapter", ["engine", "generate", "vllm_with_adapter"]),
+    "pool": ("Sampling through the vLLM pool, graded and stored", ["vllm_pool", "vllm_alone"]),
+    "training": ("Training", ["trainer", "sft_trainer"]),
+    "job": ("A whole two-round job", ["job", "script"]),
+    "orchestration": ("Orchestration alone", ["orchestration"]),
+    "adaptive": ("Adaptive sampling", ["adaptive", "even"]),
+}
+
+
+def run_side(name, folder, scale, limit):
+    python = VLLM_PYTHON if name.startswith("vllm") else sys.executable
+    command = [python, "-m", "benchmarks.sides", name, folder, str(scale)]
+    # vLLM brings an allocator of its own.
+    environment = os.environ | ({} if name.startswith("vllm") else KEEP_MEMORY["env_vars"])
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{name} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
+    figures = json.loads(Path(folder, "figures.json").read_text())
+    if "FLOP/s" in figures:
+        figures["% of the limit"] = 100 * figures.pop("FLOP/s") / limit
+    return figures
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", default=list(ROWS), metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the number of tasks")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"no such row: {unknown.pop()}")
+    print(f"Matrix products reach {(limit := matmul_limit()) / 1e9:.0f} GFLOP/s on {os.cpu_count()} cores.")
+    with tempfile.TemporaryDirectory() as folder:
+        side = partial(run_side, folder=folder, scale=options.scale, limit=limit)
+        if "sampling" in options.rows:
+            side("trainer")  # leaves the adapter
+        for title, names in map(ROWS.get, options.rows):
+            paired(title, {name: partial(side, name) for name in names}, options.runs)
+
+
+if __name__ == "__main__":
+    main()
