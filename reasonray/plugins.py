@@ -19,7 +19,14 @@ from reasonray.records import digest
 Kind = Literal["env", "method"]
 
 BUILT_IN: dict[Kind, dict[str, str]] = {
-    "env": {"math": "reasonray.envs.math:Math"},
+    "env": {
+        "math": "reasonray.envs.math:Math",
+        "choice": "reasonray.envs.choice:Choice",
+        "code": "reasonray.envs.code:Code",
+        "countdown": "reasonray.envs.countdown:Countdown",
+        "hotpot": "reasonray.envs.hotpot:Hotpot",
+        "alfworld": "reasonray.envs.alfworld:Alfworld",
+    },
     "method": {"rest": "reasonray.methods.rest:Rest"},
 }
 NEEDS: dict[Kind, tuple[str, ...]] = {"env": ("prepare", "start", "open"), "method": ("roles", "round")}

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import astuple, dataclass, field
+from functools import partial
 
 from jinja2 import TemplateError
 
@@ -135,12 +136,13 @@ def _check_targets(job: Job, model: Model) -> None:
 
 
 def _read_sets(job: Job, env: Environment, prompt: Prompt) -> TaskSets:
-    sets = TaskSets(eval={name: read_tasks(source, env.prepare, "test") for name, source in job.tasks.eval.items()})
+    read_set = partial(read_tasks, prepare=env.prepare, read_row=getattr(env, "read_row", dict))
+    sets = TaskSets(eval={name: read_set(source, split="test") for name, source in job.tasks.eval.items()})
 
     def read(key: str, source: Source | None, split: str) -> list[Task]:
         if source is None:
             return []
-        tasks = read_tasks(source, env.prepare, split)
+        tasks = read_set(source, split=split)
         for name, held_out in [
             *((f"the eval set '{n}'", t) for n, t in sets.eval.items()),
             ("validation", sets.validation),

@@ -35,7 +35,8 @@ def read(
             raise ValueError("no `response` to grade, and no list of `actions`")
         return environment.prepare(task)
 
-    return plugin, read_tasks(source, prepare, unique=not graded)  # several answers to a task are usual
+    # Several answers to a task are usual.
+    return plugin, read_tasks(source, prepare, unique=not graded, read_row=getattr(environment, "read_row", dict))
 
 
 def grade_rows(env: Plugin, tasks: list[Task]) -> Iterator[tuple[Task, Verdict]]:

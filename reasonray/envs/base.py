@@ -1,7 +1,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from reasonray.records import Message, Task, Verdict
 
@@ -16,6 +16,10 @@ class Session(Protocol):
 
 
 class Environment(ABC):
+    def read_row(self, row: dict[str, Any]) -> dict[str, Any]:
+        """A data set's row, with its columns in lower case, before the question and answer are looked for."""
+        return row
+
     def prepare(self, task: Task) -> Task:
         """Check and complete a task as it is read. ValueError says what is wrong with its row."""
         return task

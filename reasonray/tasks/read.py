@@ -31,9 +31,14 @@ COLUMNS = {
 
 
 def read_tasks(
-    source: Source, prepare: Callable[[Task], Task], split: str = "train", *, unique: bool = True
+    source: Source,
+    prepare: Callable[[Task], Task],
+    split: str = "train",
+    *,
+    unique: bool = True,
+    read_row: Callable[[dict[str, Any]], dict[str, Any]] = dict,
 ) -> list[Task]:
-    """Read a source. `prepare` is the environment's check, and raises ValueError for a bad task."""
+    """Read a source. `read_row` and `prepare` are the environment's, and raise ValueError for a bad task."""
     mapped = {field: column_name(column) for field, column in source.columns.items()}
     names = {
         field: tuple(name for name in usual if name not in mapped.values()) for field, usual in COLUMNS.items()
@@ -43,7 +48,7 @@ def read_tasks(
     rows = itertools.islice(read_rows(source, split, names["question"]), source.limit)
     for number, (place, row) in enumerate(rows, 1):
         try:
-            task = prepare(_task(row, number, names, mapped.values()))
+            task = prepare(_task(read_row(_named(row)), number, names, mapped.values()))
         except ValueError as error:
             raise UserError(f"{source.path}, {place}: {error}") from None
         except Exception as error:  # in a user's own `prepare`
@@ -69,12 +74,16 @@ def without(tasks: list[Task], held_out: Iterable[Task], question: Callable[[Tas
     return [task for task in tasks if key(task) not in taken]
 
 
-def _task(raw: dict[str, Any], number: int, names: dict[Any, tuple[str, ...]], needed: Iterable[str]) -> Task:
+def _named(raw: dict[str, Any]) -> dict[str, Any]:
     row: dict[str, Any] = {}
     for name, value in raw.items():
         if column_name(name) in row:
             raise ValueError(f"two columns are named '{column_name(name)}', but for case or spacing")
         row[column_name(name)] = value
+    return row
+
+
+def _task(row: dict[str, Any], number: int, names: dict[Any, tuple[str, ...]], needed: Iterable[str]) -> Task:
     for column in needed:
         if column not in row:
             raise ValueError(f"no column '{column}'; {suggest(column, row)}")
