@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Table
 
-from reasonray.evaluation.summary import RoundSummary, Score, Summary
+from reasonray.evaluation.summary import Accuracy, RoundSummary, Score, Summary
 from reasonray.records import Outcome
 from reasonray.store.claim import Position
 from reasonray.store.files import Store
@@ -88,8 +88,9 @@ class Display:
             table.add_column(name, justify="right", no_wrap=True)
         table.add_column("other outcomes")
         for name, score in result.scores.items():
-            interval, lenient = f"{score.low:.1%} - {score.high:.1%}", f"{score.accuracy_with_cut_off:.1%}"
-            table.add_row(name, str(score.n), f"{score.accuracy:.1%}", interval, lenient, _shares(score.outcomes))
+            table.add_row(name, *_cells(score), f"{score.accuracy_with_cut_off:.1%}", _shares(score.outcomes))
+            for value, part in score.breakdown.items():
+                table.add_row(f"  {value}", *_cells(part))
         lines = []
         for stage in result.stages:
             if not stage.evaluates and (episodes := sum(stage.outcomes.values())):
@@ -129,6 +130,10 @@ def duration(seconds: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60} min"
     return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def _cells(score: Accuracy) -> tuple[str, ...]:
+    return str(score.n), f"{score.accuracy:.1%}", f"{score.low:.1%} - {score.high:.1%}"
 
 
 def _shares(outcomes: dict[Outcome, int]) -> str:

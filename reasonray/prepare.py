@@ -2,13 +2,13 @@
 
 import random
 from dataclasses import astuple, dataclass, field
-from functools import partial
 
 from jinja2 import TemplateError
 
 from reasonray import plugins
 from reasonray.config.schema import Job, Source
 from reasonray.envs import Environment
+from reasonray.envs.load import build_env
 from reasonray.errors import UserError, describe, first_line, suggest
 from reasonray.methods import Method
 from reasonray.methods.warm_start import demonstration
@@ -16,7 +16,7 @@ from reasonray.models import Model, find_model
 from reasonray.records import GENERATOR, Policy, Task, derive_seed, digest
 from reasonray.roles.prompt import Prompt
 from reasonray.rollout.order import Setup
-from reasonray.tasks.read import read_tasks, without
+from reasonray.tasks.read import read_for, without
 
 
 @dataclass
@@ -46,6 +46,7 @@ class Prepared:
     tasks: TaskSets
     prompt: str  # the first task's, as the generator will see it
     start: Policy  # the generator's weights before any training
+    breakdown: str | None = None  # the environment's
 
     @property
     def setup(self) -> Setup:
@@ -73,7 +74,9 @@ class Prepared:
 
 
 def prepare(job: Job, start: Policy | None = None) -> Prepared:
-    env, method = plugins.build("env", job.env), plugins.build("method", job.method)
+    env, method = build_env(job.env), plugins.build("method", job.method)
+    if not job.sampling.stop:
+        job = job.model_copy(update={"sampling": job.sampling.model_copy(update={"stop": list(env.stop)})})
     for role in job.roles:
         if role not in method.roles:
             raise UserError(f"unknown key 'roles.{role}'; {suggest(role, method.roles)}")
@@ -95,7 +98,7 @@ def prepare(job: Job, start: Policy | None = None) -> Prepared:
             raise UserError(f"{key}: {limit} tokens leave no room to answer; the shortest prompt has {least}")
     prompt = _render(env, model, prompts[GENERATOR], first)
     sources = {"env": plugins.source(job.env), "method": plugins.source(job.method)}
-    return Prepared(job, method, models, sources, tasks, prompt, start or Policy())
+    return Prepared(job, method, models, sources, tasks, prompt, start or Policy(), env.breakdown)
 
 
 def _model_key(job: Job, role: str) -> str:
@@ -136,13 +139,12 @@ def _check_targets(job: Job, model: Model) -> None:
 
 
 def _read_sets(job: Job, env: Environment, prompt: Prompt) -> TaskSets:
-    read_set = partial(read_tasks, prepare=env.prepare, read_row=getattr(env, "read_row", dict))
-    sets = TaskSets(eval={name: read_set(source, split="test") for name, source in job.tasks.eval.items()})
+    sets = TaskSets(eval={name: read_for(env, source, "test") for name, source in job.tasks.eval.items()})
 
     def read(key: str, source: Source | None, split: str) -> list[Task]:
         if source is None:
             return []
-        tasks = read_set(source, split=split)
+        tasks = read_for(env, source, split)
         for name, held_out in [
             *((f"the eval set '{n}'", t) for n, t in sets.eval.items()),
             ("validation", sets.validation),

@@ -1,8 +1,10 @@
 """The round loop."""
 
+import asyncio
 import json
 
 from reasonray.deadline import tasks_in_time
+from reasonray.evaluation.breakdown import break_down
 from reasonray.evaluation.summary import RoundSummary, Score, Summary, score, summarise
 from reasonray.methods.rest import attempt
 from reasonray.methods.warm_start import warm_start
@@ -49,7 +51,11 @@ async def _evaluate(run: Run, r: DurableRound) -> RoundSummary:
     sets, sampling = run.prepared.tasks, run.prepared.job.eval_sampling
 
     async def measure(name: str, tasks: list[Task]) -> Score:
-        return score((await r.explore(name, attempt, roles=[GENERATOR], tasks=tasks, sampling=sampling)).tally)
+        stage = await r.explore(name, attempt, roles=[GENERATOR], tasks=tasks, sampling=sampling)
+        result = score(stage.tally)
+        if column := run.prepared.breakdown:
+            result.breakdown = await asyncio.to_thread(break_down, run.store, stage, tasks, column)
+        return result
 
     return RoundSummary(
         round=r.number,

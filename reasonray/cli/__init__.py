@@ -23,10 +23,12 @@ JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Job keys to override.")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: start one on this machine.")]
 TaskFile = Annotated[str, typer.Argument(metavar="FILE", help="A task file, its URI, or a Hub data set.")]
-Env = Annotated[str, typer.Option(metavar="NAME", help="The environment: a name, or path.py:Class.")]
+Env = Annotated[str, typer.Option(metavar="NAME", help="The environment: a name, or path.py:name.")]
 Config = Annotated[str | None, typer.Option(help="A Hub data set's configuration.")]
 Split = Annotated[str | None, typer.Option(help="A Hub data set's split.")]
 Columns = Annotated[list[str] | None, typer.Option(metavar="FIELD=COLUMN", help="Read a field from this column.")]
+Options = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of the environment.")]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Read only the first rows.")]
 
 
 @app.command()
@@ -111,12 +113,18 @@ def status(run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder,
 
 @app.command()
 def tasks(
-    file: TaskFile, env: Env = "math", config: Config = None, split: Split = None, column: Columns = None
+    file: TaskFile,
+    env: Env = "math",
+    config: Config = None,
+    split: Split = None,
+    column: Columns = None,
+    option: Options = None,
+    limit: Limit = None,
 ) -> None:
     """Print the tasks as they are read, one JSON object a line."""
-    from reasonray.cli.rows import read
+    from reasonray.cli.rows import env_plugin, read, task_source
 
-    for task in read(file, env, config, split, column or [])[1]:
+    for task in read(env_plugin(env, option or []), task_source(file, config, split, column or [], limit)):
         solution = {"solution": task.solution} if task.solution else {}
         ours = {"id": task.id, "question": task.question, "answer": task.answer, **solution}
         print(json.dumps(ours | {name: value for name, value in task.row.items() if name not in ours}))
@@ -124,12 +132,21 @@ def tasks(
 
 @app.command()
 def grade(
-    file: TaskFile, env: Env = "math", config: Config = None, split: Split = None, column: Columns = None
+    file: TaskFile,
+    env: Env = "math",
+    config: Config = None,
+    split: Split = None,
+    column: Columns = None,
+    option: Options = None,
+    limit: Limit = None,
+    workers: Annotated[int, typer.Option(min=1, metavar="N", help="Processes that grade at once.")] = 1,
 ) -> None:
     """Grade existing answers, with no model. A row is a task plus `response`, or a list of `actions`."""
-    from reasonray.cli.rows import grade_rows, read
+    from reasonray.cli.rows import env_plugin, grade_rows, read, task_source
 
-    for task, verdict in grade_rows(*read(file, env, config, split, column or [], graded=True)):
+    plugin = env_plugin(env, option or [])
+    rows = read(plugin, task_source(file, config, split, column or [], limit), graded=True)
+    for task, verdict in grade_rows(plugin, rows, workers):
         print(json.dumps({"id": task.id, **vars(verdict)}), flush=True)
 
 

@@ -1,57 +1,73 @@
 """`tasks` and `grade`: an environment without a job, a model or Ray."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
+from queue import SimpleQueue
 
 from pydantic import ValidationError
 
-from reasonray import plugins
 from reasonray.chat import final_answer
-from reasonray.config.load import locate, locate_plugin
+from reasonray.config.load import locate_plugin, locate_tasks, parse_value
 from reasonray.config.schema import Limits, Plugin, Source
+from reasonray.envs.load import build_env
 from reasonray.envs.worker import EnvWorker, Move
 from reasonray.errors import UserError
 from reasonray.records import Outcome, Task, Verdict
-from reasonray.tasks.read import read_tasks
+from reasonray.tasks.read import read_for, replies
 
 
-def read(
-    file: str, env: str, config: str | None, split: str | None, columns: list[str], *, graded: bool = False
-) -> tuple[Plugin, list[Task]]:
-    plugin = Plugin(name=locate_plugin(env, Path.cwd()))
-    environment = plugins.build("env", plugin)
-    mapping = dict(column.partition("=")[::2] for column in columns)
+def env_plugin(name: str, options: list[str]) -> Plugin:
+    values = {key: parse_value(f"--option {key}", text) for key, text in _pairs("--option", options).items()}
+    return Plugin.model_validate(values | {"name": locate_plugin(name, Path.cwd())})
+
+
+def task_source(file: str, config: str | None, split: str | None, columns: list[str], limit: int | None) -> Source:
+    path, mapping = locate_tasks(file, Path.cwd()), _pairs("--column", columns)
     try:
-        source = Source.model_validate(
-            {"path": locate(file, Path.cwd(), hub=True), "config": config, "split": split, "columns": mapping}
+        return Source.model_validate(
+            {"path": path, "config": config, "split": split, "columns": mapping, "limit": limit}
         )
     except ValidationError as error:
         problem = error.errors()[0]
         raise UserError(f"{'--column' if problem['loc'][0] == 'columns' else 'FILE'}: {problem['msg']}") from None
 
-    def prepare(task: Task) -> Task:
-        if graded and not _replies(task):
-            raise ValueError("no `response` to grade, and no list of `actions`")
-        return environment.prepare(task)
 
-    # Several answers to a task are usual.
-    return plugin, read_tasks(source, prepare, unique=not graded, read_row=getattr(environment, "read_row", dict))
+def read(env: Plugin, source: Source, *, graded: bool = False) -> list[Task]:
+    return read_for(build_env(env), source, graded=graded)
 
 
-def grade_rows(env: Plugin, tasks: list[Task]) -> Iterator[tuple[Task, Verdict]]:
-    with closing(EnvWorker(env, Limits())) as worker:
-        for number, task in enumerate(tasks):
-            actions = [action for action in map(final_answer, _replies(task)) if action is not None]
-            if len(actions) < len(_replies(task)):
-                yield task, Verdict(0.0, Outcome.TRUNCATED, "The reasoning was never closed.")
-                continue
-            (reply,) = worker.play([Move(str(number), task, tuple(actions))])
-            unfinished = Verdict(0.0, Outcome.TRUNCATED, "The actions ended before the episode did.")
-            yield task, reply if isinstance(reply, Verdict) else unfinished
+def grade_rows(env: Plugin, tasks: list[Task], workers: int = 1) -> Iterator[tuple[Task, Verdict]]:
+    """Each task with its verdict, in order."""
+    idle: SimpleQueue[EnvWorker] = SimpleQueue()
+
+    def grade(task: Task) -> tuple[Task, Verdict]:
+        worker = idle.get()
+        try:
+            return task, _verdict(worker, task)
+        finally:
+            idle.put(worker)
+
+    with ExitStack() as stack:
+        for _ in range(workers := min(workers, len(tasks))):
+            idle.put(stack.enter_context(closing(EnvWorker(env, Limits()))))
+        threads = ThreadPoolExecutor(workers)
+        stack.callback(threads.shutdown, cancel_futures=True)
+        yield from threads.map(grade, tasks)
 
 
-def _replies(task: Task) -> list[str]:
-    if isinstance(actions := task.row.get("actions"), list):
-        return [str(action) for action in actions]
-    return ["" if task.row["response"] is None else str(task.row["response"])] if "response" in task.row else []
+def _verdict(worker: EnvWorker, task: Task) -> Verdict:
+    actions = [action for action in map(final_answer, replies(task)) if action is not None]
+    if len(actions) < len(replies(task)):
+        return Verdict(0.0, Outcome.TRUNCATED, "The reasoning was never closed.")
+    # Every row is an episode of its own, so none may take up the session of an unfinished one.
+    (reply,) = worker.play([Move(str(id(task)), task, tuple(actions))])
+    unfinished = Verdict(0.0, Outcome.TRUNCATED, "The actions ended before the episode did.")
+    return reply if isinstance(reply, Verdict) else unfinished
+
+
+def _pairs(flag: str, items: list[str]) -> dict[str, str]:
+    if bare := [item for item in items if "=" not in item]:
+        raise UserError(f"{flag}: '{bare[0]}' has no value; write {flag} {bare[0]}=...")
+    return dict(item.partition("=")[::2] for item in items)

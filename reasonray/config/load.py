@@ -18,6 +18,7 @@ from reasonray.errors import UserError, first_line, suggest
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 DATA_FILE = re.compile(r".*\.(jsonl|ndjson|json|csv|tsv|txt|parquet|xlsx?|xml|gz)", re.IGNORECASE)
+GENERATED = "generated"  # in place of a task file: the environment makes the tasks
 
 
 def load_job(job: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Job:
@@ -53,6 +54,13 @@ def locate(location: str, folder: Path, *, hub: bool = False) -> str:
     if hub and HUB_NAME.fullmatch(location) and not DATA_FILE.fullmatch(location) and not path.exists():
         return location
     return str(path.resolve())
+
+
+def locate_tasks(location: str, folder: Path) -> str:
+    """As with a Hub name, a file or folder of that name comes first."""
+    return (
+        location if location == GENERATED and not (folder / location).exists() else locate(location, folder, hub=True)
+    )
 
 
 def locate_plugin(name: str, folder: Path) -> str:
@@ -119,7 +127,8 @@ def _expand(raw: dict[str, Any], folder: Path) -> None:
     if "path" not in sets:
         sources += [long_form(sets, name, "path") for name in sets]
     for source in sources:
-        anchor(source, "path", hub=True)
+        if isinstance(source.get("path"), str | PathLike | int):
+            source["path"] = locate_tasks(str(source["path"]), folder)
 
 
 def _assign(raw: dict[str, Any], override: str) -> None:
@@ -137,10 +146,15 @@ def _assign(raw: dict[str, Any], override: str) -> None:
     if _takes_text([*parents, last]) and text != "null" and not re.fullmatch(r"(?s)([\"']).*\1", text):
         raw[last] = text
         return
+    raw[last] = parse_value(dotted, text)
+
+
+def parse_value(key: str, text: str) -> Any:
+    """The value of a `key=value` on the command line."""
     try:
-        raw[last] = yaml.load(text, _Loader)
+        return yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError):
-        raise UserError(f"{dotted}: {text} is not valid YAML; put quotes around text") from None
+        raise UserError(f"{key}: {text} is not valid YAML; put quotes around text") from None
 
 
 def _explain(problem: ErrorDetails) -> str:

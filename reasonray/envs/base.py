@@ -1,8 +1,9 @@
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from reasonray.config.schema import Source
 from reasonray.records import Message, Task, Verdict
 
 
@@ -16,6 +17,14 @@ class Session(Protocol):
 
 
 class Environment(ABC):
+    stop: tuple[str, ...] = ()  # strings that end a turn, unless the job sets `sampling.stop`
+    breakdown: str | None = None  # a row column, for each value of which evaluation also reports accuracy
+    origin: str = ""  # the path or URI of the task file that is being read; not set in workers
+
+    def rows(self, source: Source, split: str) -> Iterable[dict[str, Any]] | None:
+        """The rows of a source that only this environment can read, or None. The caller applies `limit`."""
+        return None
+
     def read_row(self, row: dict[str, Any]) -> dict[str, Any]:
         """A data set's row, with its columns in lower case, before the question and answer are looked for."""
         return row

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-from reasonray import plugins
 from reasonray.config.schema import Limits, Plugin
 from reasonray.envs.base import Environment, Session
+from reasonray.envs.load import build_env
 from reasonray.errors import RunError
 from reasonray.records import Message, Outcome, Task, Verdict
 
@@ -100,7 +100,7 @@ def serve(fd: int) -> None:
     try:
         plugin, seconds = pipe.recv()
         try:
-            env = plugins.build("env", plugin)
+            env = build_env(plugin)
             env.start()
         except Exception:
             pipe.send(traceback.format_exc())

@@ -1,4 +1,4 @@
-"""What `summary.json` holds. All of it derives from the stages' manifests."""
+"""What `summary.json` holds. All of it derives from what the stages committed."""
 
 from pydantic import BaseModel
 
@@ -6,14 +6,18 @@ from reasonray.records import Outcome, Policy
 from reasonray.store.manifests import FORMAT, Stage, Tally
 
 
-class Score(BaseModel):
+class Accuracy(BaseModel):
     n: int  # tasks, whatever became of them
     accuracy: float
     low: float
     high: float
+
+
+class Score(Accuracy):
     reward: float
     accuracy_with_cut_off: float  # counting truncated answers whose text so far was right
     outcomes: dict[Outcome, int]
+    breakdown: dict[str, Accuracy] = {}  # by the values of the column that the environment names
 
 
 class StageSummary(BaseModel):

@@ -3,14 +3,14 @@
 from reasonray.methods.base import Round
 from reasonray.records import GENERATOR, Episode, Example, Outcome, Task
 from reasonray.rollout import Group
+from reasonray.tasks.read import replies
 
 
 def demonstration(task: Task) -> list[str]:
     """The replies that a task's row supplies: `actions`, a `response`, or its worked solution."""
-    if isinstance(actions := task.row.get("actions"), list):
-        return [str(action) for action in actions]
-    reply = task.row.get("response") or task.solution
-    return [str(reply)] if reply else []
+    if any(given := replies(task)):
+        return given
+    return [task.solution] if task.solution else []
 
 
 async def demonstrate(group: Group) -> list[Episode]:

@@ -3,13 +3,13 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Protocol
 
 from reasonray.config.schema import Source
 from reasonray.errors import UserError, describe, suggest
 from reasonray.records import Task
-from reasonray.tasks.rows import column_name, read_rows
+from reasonray.tasks.rows import Rows, column_name, numbered, read_rows
 
 # Where a row has several of a field's names, the first one wins.
 COLUMNS = {
@@ -30,6 +30,48 @@ COLUMNS = {
 }
 
 
+class Reader(Protocol):
+    """An environment's part in reading tasks."""
+
+    origin: str
+
+    def rows(self, source: Source, split: str) -> Iterable[dict[str, Any]] | None: ...
+
+    def read_row(self, row: dict[str, Any]) -> dict[str, Any]: ...
+
+    def prepare(self, task: Task) -> Task: ...
+
+
+def read_for(env: Reader, source: Source, split: str = "train", *, graded: bool = False) -> list[Task]:
+    """A source as an environment reads it. To be `graded`, each row needs a reply, and a task may have several."""
+
+    def prepare(task: Task) -> Task:
+        if graded and not replies(task):
+            raise ValueError("no `response` to grade, and no list of `actions`")
+        return env.prepare(task)
+
+    def rows(source: Source, split: str, question_columns: Collection[str]) -> Rows:
+        try:
+            if (own := env.rows(source, source.split or split)) is not None:
+                yield from numbered(own)
+                return
+        except UserError:
+            raise
+        except Exception as error:
+            raise UserError(f"{source.path}: {_reason(error)}") from error
+        yield from read_rows(source, split, question_columns)
+
+    env.origin = source.path
+    return read_tasks(source, prepare, split, unique=not graded, read_row=env.read_row, read_rows=rows)
+
+
+def replies(task: Task) -> list[str]:
+    """The model's side of an episode, where a row gives it: a list of `actions`, or one `response`."""
+    if isinstance(actions := task.row.get("actions"), list):
+        return [str(action) for action in actions]
+    return ["" if task.row["response"] is None else str(task.row["response"])] if "response" in task.row else []
+
+
 def read_tasks(
     source: Source,
     prepare: Callable[[Task], Task],
@@ -37,6 +79,7 @@ def read_tasks(
     *,
     unique: bool = True,
     read_row: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+    read_rows: Callable[[Source, str, Collection[str]], Rows] = read_rows,
 ) -> list[Task]:
     """Read a source. `read_row` and `prepare` are the environment's, and raise ValueError for a bad task."""
     mapped = {field: column_name(column) for field, column in source.columns.items()}
@@ -49,10 +92,8 @@ def read_tasks(
     for number, (place, row) in enumerate(rows, 1):
         try:
             task = prepare(_task(read_row(_named(row)), number, names, mapped.values()))
-        except ValueError as error:
-            raise UserError(f"{source.path}, {place}: {error}") from None
-        except Exception as error:  # in a user's own `prepare`
-            raise UserError(f"{source.path}, {place}: {describe(error)}") from error
+        except Exception as error:
+            raise UserError(f"{source.path}, {place}: {_reason(error)}") from error
         if not isinstance(task, Task):
             raise UserError(f"env: its `prepare` must return the task, and returned {task!r}")
         if unique and task.id in places:
@@ -72,6 +113,11 @@ def without(tasks: list[Task], held_out: Iterable[Task], question: Callable[[Tas
 
     taken = set(map(key, held_out))
     return [task for task in tasks if key(task) not in taken]
+
+
+def _reason(error: Exception) -> str:
+    """A ValueError says what is wrong with the tasks. Anything else is a fault in a user's own code."""
+    return str(error) if isinstance(error, ValueError) else describe(error)
 
 
 def _named(raw: dict[str, Any]) -> dict[str, Any]:

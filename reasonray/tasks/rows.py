@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -31,7 +31,7 @@ def read_rows(source: Source, split: str, question_columns: Collection[str]) -> 
     path = source.path
     try:
         if (HUB_NAME.fullmatch(path) and not DATA_FILE.fullmatch(path)) or Path(path).is_dir():
-            yield from _numbered(_data_set(source, split))
+            yield from numbered(_data_set(source, split))
             return
         if source.split or source.config:
             raise UserError(f"{path}: only a Hub data set has a split or a configuration, and this is a file")
@@ -39,7 +39,7 @@ def read_rows(source: Source, split: str, question_columns: Collection[str]) -> 
         suffix = PurePosixPath(inner.lower().removesuffix(".gz")).suffix
         if suffix == ".parquet":
             with filesystem.open_input_file(inner) as file:
-                yield from _numbered(row for batch in pq.ParquetFile(file).iter_batches() for row in batch.to_pylist())
+                yield from numbered(row for batch in pq.ParquetFile(file).iter_batches() for row in batch.to_pylist())
             return
         with filesystem.open_input_stream(inner) as stream:
             if suffix not in (".jsonl", ".ndjson", ".json", ".csv", ".tsv"):
@@ -54,7 +54,7 @@ def read_rows(source: Source, split: str, question_columns: Collection[str]) -> 
         raise UserError(f"{path}: {first_line(error)}") from None
 
 
-def _numbered(rows: Any) -> Rows:
+def numbered(rows: Iterable[Any]) -> Rows:
     return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 
@@ -91,7 +91,7 @@ def _json(path: str, text: str) -> Rows:
             raise UserError(f"{path}, line {broken}: not valid JSON: {error.msg}") from None
         except (ValueError, RecursionError) as error:
             raise UserError(f"{path}, line {line}: not readable as JSON: {first_line(error)}") from None
-        for place, row in _numbered(value) if isinstance(value, list) else [(f"line {line}", value)]:
+        for place, row in numbered(value) if isinstance(value, list) else [(f"line {line}", value)]:
             if not isinstance(row, dict):
                 raise UserError(f"{path}, {place}: a task is a JSON object, not {str(row)[:40]!r}")
             yield place, row

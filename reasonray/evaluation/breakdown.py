@@ -1,0 +1,28 @@
+"""Accuracy for each kind of task in an evaluation."""
+
+from collections import Counter
+from functools import partial
+
+import pyarrow.parquet as pq
+
+from reasonray.evaluation.summary import Accuracy, wilson
+from reasonray.records import Outcome, Task
+from reasonray.store.files import Store
+from reasonray.store.manifests import Stage
+
+
+def break_down(store: Store, stage: Stage, tasks: list[Task], column: str) -> dict[str, Accuracy]:
+    """By the values of a row column. Tasks that have none are left out."""
+    kinds = {task.id: str(value) for task in tasks if (value := task.row.get(column)) not in (None, "")}
+    played: Counter[str] = Counter()
+    correct: Counter[str] = Counter()
+    for chunk in range(stage.chunks if kinds else 0):
+        for row in store.read(stage.file(chunk), partial(pq.read_table, columns=["task_id", "outcome"])).to_pylist():
+            if kind := kinds.get(row["task_id"]):
+                played[kind] += 1
+                correct[kind] += row["outcome"] == Outcome.CORRECT
+    parts = {}
+    for kind, n in sorted(Counter(kinds.values()).items()):
+        low, high = wilson(share := correct[kind] / played[kind], n)
+        parts[kind] = Accuracy(n=n, accuracy=share, low=low, high=high)
+    return parts
