@@ -1,19 +1,22 @@
 """Building an environment or a method from its name in a job."""
 
-import importlib
 import importlib.util
 import inspect
+import pkgutil
 import sys
 import tempfile
 import traceback
+from collections.abc import Mapping
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from reasonray.config.load import split_plugin
 from reasonray.config.schema import Plugin
-from reasonray.errors import UserError, suggest
+from reasonray.errors import UserError, describe, suggest
 from reasonray.records import digest
 
 Kind = Literal["env", "method"]
@@ -33,8 +36,19 @@ NEEDS: dict[Kind, tuple[str, ...]] = {"env": ("prepare", "start", "open"), "meth
 
 
 def build(kind: Kind, plugin: Plugin) -> Any:
-    factory = _find(kind, plugin.name)
-    parameters = inspect.signature(factory, eval_str=True).parameters
+    if not callable(factory := find(kind, plugin.name)):
+        raise UserError(f"{kind}: {plugin.name} is not a class or a function")
+    options = checked_options(kind, plugin, inspect.signature(factory, eval_str=True).parameters)
+    try:
+        built = factory(**options)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{kind}: {plugin.name}: {error}") from None
+    if missing := [name for name in NEEDS[kind] if not hasattr(built, name)]:
+        raise UserError(f"{kind}: {plugin.name} has no `{missing[0]}`; see docs/extending.md")
+    return built
+
+
+def checked_options(kind: Kind, plugin: Plugin, parameters: Mapping[str, inspect.Parameter]) -> dict[str, Any]:
     options = dict(plugin.options)
     for name, value in options.items():
         if name not in parameters:
@@ -46,25 +60,19 @@ def build(kind: Kind, plugin: Plugin) -> Any:
                 options[name] = TypeAdapter(parameters[name].annotation).validate_python(value)
             except ValidationError as error:
                 raise UserError(f"{kind}.{name}: {error.errors()[0]['msg']}, not {value!r}") from None
-    try:
-        built = factory(**options)
-    except (TypeError, ValueError) as error:
-        raise UserError(f"{kind}: {plugin.name}: {error}") from None
-    if missing := [name for name in NEEDS[kind] if not hasattr(built, name)]:
-        raise UserError(f"{kind}: {plugin.name} has no `{missing[0]}`; see docs/extending.md")
-    return built
+    return options
 
 
 def source(plugin: Plugin) -> bytes:
-    """A user's file, to send to workers; nothing for a built-in."""
-    file, colon, _ = plugin.name.rpartition(":")
-    return Path(file).read_bytes() if colon else b""
+    """A user's file, to send to workers; nothing for a built-in or an entry point."""
+    file, _ = split_plugin(plugin.name)
+    return Path(file).read_bytes() if file else b""
 
 
 def receive(plugin: Plugin, text: bytes) -> Plugin:
     """The plug-in on a worker, whose node may lack the driver's file, or hold an edited one."""
-    file, _, name = plugin.name.rpartition(":")
-    if not text or (Path(file).is_file() and Path(file).read_bytes() == text):
+    file, name = split_plugin(plugin.name)
+    if not text or (Path(file).is_file() and source(plugin) == text):
         return plugin
     (copy := Path(tempfile.mkdtemp(prefix="reasonray-"), Path(file).name)).write_bytes(text)
     return plugin.model_copy(update={"name": f"{copy}:{name}"})
@@ -72,21 +80,28 @@ def receive(plugin: Plugin, text: bytes) -> Plugin:
 
 def source_digest(plugin: Plugin) -> str:
     """What a resumed run compares: a file's contents, wherever it lies now."""
-    file, colon, name = plugin.name.rpartition(":")
-    return f"{name}:{digest(Path(file).read_bytes().hex())}" if colon else name
+    file, name = split_plugin(plugin.name)
+    return f"{name}:{digest(source(plugin).hex())}" if file else name
 
 
-def _find(kind: Kind, name: str) -> Any:
+def find(kind: Kind, name: str) -> Any:
+    """The class or function that a name stands for."""
     if name in BUILT_IN[kind]:
-        module_name, _, attribute = BUILT_IN[kind][name].partition(":")
-        return getattr(importlib.import_module(module_name), attribute)
-    file, colon, attribute = name.rpartition(":")
-    if not colon:
-        raise UserError(f"unknown {kind} '{name}'; {suggest(name, [*BUILT_IN[kind], 'path.py:Class'])}")
+        return pkgutil.resolve_name(BUILT_IN[kind][name])
+    file, attribute = split_plugin(name)
+    if not file:
+        installed = entry_points(group=f"reasonray.{kind}s")
+        if name not in installed.names:
+            known = [*BUILT_IN[kind], *sorted(installed.names), "path.py:Class"]
+            raise UserError(f"unknown {kind} '{name}'; {suggest(name, known)}")
+        try:
+            return installed[name].load()
+        except Exception as error:
+            raise UserError(f"{kind}: loading {installed[name].value} raised {describe(error)}") from error
     module = _import(Path(file))
     if not hasattr(module, attribute):
-        classes = [name for name, value in vars(module).items() if inspect.isclass(value)]
-        raise UserError(f"{file} has no '{attribute}'; {suggest(attribute, classes)}")
+        own = [name for name, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
+        raise UserError(f"{file} has no '{attribute}'; {suggest(attribute, own)}")
     return getattr(module, attribute)
 
 

@@ -25,7 +25,7 @@ Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Defaul
 TaskFile = Annotated[str, typer.Argument(metavar="FILE", help="A task file, its URI, or a Hub data set.")]
 Env = Annotated[str, typer.Option(metavar="NAME", help="The environment: a name, or path.py:name.")]
 Config = Annotated[str | None, typer.Option(help="A Hub data set's configuration.")]
-Split = Annotated[str | None, typer.Option(help="A Hub data set's split.")]
+Split = Annotated[str | None, typer.Option(help="A Hub data set's split, or a workbook's sheet.")]
 Columns = Annotated[list[str] | None, typer.Option(metavar="FIELD=COLUMN", help="Read a field from this column.")]
 Options = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of the environment.")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Read only the first rows.")]
@@ -140,13 +140,14 @@ def grade(
     option: Options = None,
     limit: Limit = None,
     workers: Annotated[int, typer.Option(min=1, metavar="N", help="Processes that grade at once.")] = 1,
+    timeout: Annotated[float, typer.Option(min=0.01, metavar="SECONDS", help="For each step.")] = 10,
 ) -> None:
     """Grade existing answers, with no model. A row is a task plus `response`, or a list of `actions`."""
     from reasonray.cli.rows import env_plugin, grade_rows, read, task_source
 
     plugin = env_plugin(env, option or [])
     rows = read(plugin, task_source(file, config, split, column or [], limit), graded=True)
-    for task, verdict in grade_rows(plugin, rows, workers):
+    for task, verdict in grade_rows(plugin, rows, workers, timeout):
         print(json.dumps({"id": task.id, **vars(verdict)}), flush=True)
 
 

@@ -38,7 +38,7 @@ def read(env: Plugin, source: Source, *, graded: bool = False) -> list[Task]:
     return read_for(build_env(env), source, graded=graded)
 
 
-def grade_rows(env: Plugin, tasks: list[Task], workers: int = 1) -> Iterator[tuple[Task, Verdict]]:
+def grade_rows(env: Plugin, tasks: list[Task], workers: int, seconds: float) -> Iterator[tuple[Task, Verdict]]:
     """Each task with its verdict, in order."""
     idle: SimpleQueue[EnvWorker] = SimpleQueue()
 
@@ -51,7 +51,7 @@ def grade_rows(env: Plugin, tasks: list[Task], workers: int = 1) -> Iterator[tup
 
     with ExitStack() as stack:
         for _ in range(workers := min(workers, len(tasks))):
-            idle.put(stack.enter_context(closing(EnvWorker(env, Limits()))))
+            idle.put(stack.enter_context(closing(EnvWorker(env, Limits(step_seconds=seconds)))))
         threads = ThreadPoolExecutor(workers)
         stack.callback(threads.shutdown, cancel_futures=True)
         yield from threads.map(grade, tasks)

@@ -63,9 +63,14 @@ def locate_tasks(location: str, folder: Path) -> str:
     )
 
 
+def split_plugin(name: str) -> tuple[str, str]:
+    """The file and the name in `path.py:name`. A built-in or an entry point has no file."""
+    return name.rpartition(":")[::2]
+
+
 def locate_plugin(name: str, folder: Path) -> str:
-    file, colon, attribute = name.rpartition(":")
-    return f"{locate(file, folder)}:{attribute}" if colon else name
+    file, attribute = split_plugin(name)
+    return f"{locate(file, folder)}:{attribute}" if file else name
 
 
 class _Loader(yaml.SafeLoader):

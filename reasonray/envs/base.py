@@ -19,6 +19,7 @@ class Session(Protocol):
 class Environment(ABC):
     stop: tuple[str, ...] = ()  # strings that end a turn, unless the job sets `sampling.stop`
     breakdown: str | None = None  # a row column, for each value of which evaluation also reports accuracy
+    whole_row: bool = False  # `task.row` also keeps the columns that its fields were read from
     origin: str = ""  # the path or URI of the task file that is being read; not set in workers
 
     def rows(self, source: Source, split: str) -> Iterable[dict[str, Any]] | None:

@@ -5,10 +5,13 @@ from typing import Any
 from reasonray import plugins
 from reasonray.config.schema import Plugin
 from reasonray.envs.base import Environment, Session
+from reasonray.envs.reward import Reward, is_reward
 from reasonray.records import Task
 
 
 def build_env(plugin: Plugin) -> Environment:
+    if is_reward(found := plugins.find("env", plugin.name), plugin):
+        return Reward(found, plugin)
     built = plugins.build("env", plugin)
     return built if isinstance(built, Environment) else _Adopted(built)
 

@@ -1,5 +1,6 @@
 """Questions with one mathematical answer, graded by math-verify."""
 
+import contextlib
 import functools
 import re
 import unicodedata
@@ -15,6 +16,7 @@ _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 _PLACEHOLDER = re.compile(r"n/a|nan|null|\?+|-+|#[A-Z/0]+[!?]?", re.IGNORECASE)  # the last is a spreadsheet's error
 _DECIMAL_COMMA = re.compile(r"-?(\d+,(\d\d?|\d{4,})|0,\d+|\d{1,3}([.\s]\d{3})+,\d+)")
 _WORD = re.compile(r"[^\W\d_]{2,}")
+_UNIT = re.compile(r"(?<=\d) +\((?:[mg]|(?:\w-)?[A-Za-z]{2}[A-Za-z ./-]*)\)(?=;|$)")  # as in ASDiv's `9 (apples)`
 
 
 class Math(OneAnswer):
@@ -45,9 +47,19 @@ class Math(OneAnswer):
         given = _parse(response)
         if not given:
             return Verdict(0.0, Outcome.UNPARSED, "No final answer was found.")
-        if _matches(str(task.answer), given):
+        answer = _UNIT.sub("", str(task.answer))
+        in_words = re.search(r"[^\W\d_]{2}", answer.replace(".", "")) and "\\" not in answer
+        if (in_words and _words(answer) == _words(_stated_answer(response) or "")) or _matches(answer, given):
             return Verdict(1.0, Outcome.CORRECT, "The final answer is correct.")
         return Verdict(0.0, Outcome.WRONG, f"The final answer, {str(given[-1])[:100]}, is wrong.")
+
+
+def final_number(response: str) -> float | None:
+    """The value of a reply's final answer, if that is one real number. A percent sign is a unit."""
+    for found in _parse(re.sub(r"\\?%", "", response))[:1]:
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            return float(getattr(found, "rhs", found))
+    return None
 
 
 def _parse(text: str) -> list[Any]:
@@ -61,9 +73,17 @@ def _matches(answer: str, given: list[Any]) -> bool:
 
     if _WORD.fullmatch(answer) and answer != "pi":  # as mathematics, "no" and "on" are the same product
         return _WORD.findall(re.sub(r"\\[a-z]+", "", str(given[-1])).casefold()) == [answer.casefold()]
+    if re.search(r"\d *[ap]\.m\.", answer):  # a time of day is no quotient
+        return False
     latex = _as_latex(answer)
     zeros = len(small[1]) if (small := re.fullmatch(r"-?0?\.(0*)\d+", latex)) else 0  # keep six significant digits
     return verify(_gold(latex), given, float_rounding=6 + zeros, timeout_seconds=None)
+
+
+def _words(text: str) -> list[str]:
+    """A name, a phrase or a time of day, without its case, full stops and LaTeX."""
+    text = re.sub(r"\\(text\w*|math\w+|[ ,;])|\.(?!\d)", lambda found: "" if found[0] == "." else " ", text.casefold())
+    return re.findall(r"[\d.]+|[^\W\d]+|[^\s{}$~'\u2019]", text)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -102,8 +102,8 @@ def serve(fd: int) -> None:
         try:
             env = build_env(plugin)
             env.start()
-        except Exception:
-            pipe.send(traceback.format_exc())
+        except Exception as error:
+            pipe.send(_traceback(error))
             return
         pipe.send(None)
         host = _Host(env, pipe, seconds)
@@ -123,8 +123,8 @@ class _Host:
         faulthandler.dump_traceback_later((len(move.actions) + 2) * self._seconds, exit=True)
         try:
             return self._advance(move)
-        except Exception:
-            return Verdict(0.0, Outcome.ERROR, traceback.format_exc())
+        except Exception as error:
+            return Verdict(0.0, Outcome.ERROR, _traceback(error))
         finally:
             faulthandler.cancel_dump_traceback_later()
 
@@ -142,6 +142,14 @@ class _Host:
         if len(self._sessions) > MAX_SESSIONS:
             del self._sessions[next(iter(self._sessions))]
         return reply
+
+
+def _traceback(error: Exception) -> str:
+    """From the first frame of the user's own code, if there is one."""
+    frame = error.__traceback__
+    while frame and frame.tb_frame.f_globals.get("__name__", "").startswith("reasonray."):
+        frame = frame.tb_next
+    return "".join(traceback.format_exception(type(error), error, frame or error.__traceback__))
 
 
 def _checked(reply: Any) -> str | Verdict:

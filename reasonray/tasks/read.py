@@ -1,6 +1,7 @@
 """From rows to checked tasks."""
 
 import itertools
+import json
 import math
 import re
 from collections.abc import Callable, Collection, Iterable
@@ -9,12 +10,16 @@ from typing import Any, Protocol
 from reasonray.config.schema import Source
 from reasonray.errors import UserError, describe, suggest
 from reasonray.records import Task
-from reasonray.tasks.rows import Rows, column_name, numbered, read_rows
+from reasonray.tasks.messages import unfold_chat
+from reasonray.tasks.rows import MAX_ROW, TOO_LONG, Rows, column_name, numbered, read_rows
+from reasonray.tasks.workbook import SheetDate
+
+MAX_RESPONSE = 2**20  # characters in a stored response, or in a row's actions together
 
 # Where a row has several of a field's names, the first one wins.
 COLUMNS = {
     "id": ("id", "task_id", "unique_id", "problem_id", "_id", "uid"),
-    "question": ("question", "problem", "prompt", "query", "input", "instruction", "task"),
+    "question": ("question", "problem", "prompt", "query", "input", "instruction", "task", "messages"),
     "answer": (
         "answer",
         "final_answer",
@@ -34,6 +39,7 @@ class Reader(Protocol):
     """An environment's part in reading tasks."""
 
     origin: str
+    whole_row: bool
 
     def rows(self, source: Source, split: str) -> Iterable[dict[str, Any]] | None: ...
 
@@ -48,6 +54,8 @@ def read_for(env: Reader, source: Source, split: str = "train", *, graded: bool 
     def prepare(task: Task) -> Task:
         if graded and not replies(task):
             raise ValueError("no `response` to grade, and no list of `actions`")
+        if graded and sum(map(len, replies(task))) > MAX_RESPONSE:
+            raise ValueError(f"a response may hold at most {MAX_RESPONSE:,} characters")
         return env.prepare(task)
 
     def rows(source: Source, split: str, question_columns: Collection[str]) -> Rows:
@@ -62,7 +70,9 @@ def read_for(env: Reader, source: Source, split: str = "train", *, graded: bool 
         yield from read_rows(source, split, question_columns)
 
     env.origin = source.path
-    return read_tasks(source, prepare, split, unique=not graded, read_row=env.read_row, read_rows=rows)
+    return read_tasks(
+        source, prepare, split, unique=not graded, read_row=env.read_row, read_rows=rows, whole_row=env.whole_row
+    )
 
 
 def replies(task: Task) -> list[str]:
@@ -80,6 +90,7 @@ def read_tasks(
     unique: bool = True,
     read_row: Callable[[dict[str, Any]], dict[str, Any]] = dict,
     read_rows: Callable[[Source, str, Collection[str]], Rows] = read_rows,
+    whole_row: bool = False,
 ) -> list[Task]:
     """Read a source. `read_row` and `prepare` are the environment's, and raise ValueError for a bad task."""
     mapped = {field: column_name(column) for field, column in source.columns.items()}
@@ -91,7 +102,9 @@ def read_tasks(
     rows = itertools.islice(read_rows(source, split, names["question"]), source.limit)
     for number, (place, row) in enumerate(rows, 1):
         try:
-            task = prepare(_task(read_row(_named(row)), number, names, mapped.values()))
+            if _size(row := read_row(_named(row))) > MAX_ROW:
+                raise ValueError(TOO_LONG)
+            task = prepare(_task(row, number, names, mapped.values(), whole_row))
         except Exception as error:
             raise UserError(f"{source.path}, {place}: {_reason(error)}") from error
         if not isinstance(task, Task):
@@ -129,7 +142,9 @@ def _named(raw: dict[str, Any]) -> dict[str, Any]:
     return row
 
 
-def _task(row: dict[str, Any], number: int, names: dict[Any, tuple[str, ...]], needed: Iterable[str]) -> Task:
+def _task(
+    row: dict[str, Any], number: int, names: dict[Any, tuple[str, ...]], needed: Iterable[str], whole_row: bool
+) -> Task:
     for column in needed:
         if column not in row:
             raise ValueError(f"no column '{column}'; {suggest(column, row)}")
@@ -137,7 +152,13 @@ def _task(row: dict[str, Any], number: int, names: dict[Any, tuple[str, ...]], n
     found = {field: next((name for name in options if name in row), None) for field, options in names.items()}
     if found["question"] is None:
         raise ValueError(f"no question column among {', '.join(row)}; name it in `columns` or --column")
+    if found["question"] == "messages" or isinstance(row[found["question"]], list):
+        row = unfold_chat(row, found["question"], answered=found["answer"] is not None)
+        return _task(row, number, names | {"question": ("question",)}, (), whole_row)
     rest = {name: _plain(value) for name, value in row.items() if name not in found.values()}
+    if whole_row:  # and any value will do, since the environment reads it from there
+        rest = {name: _plain(value) for name, value in row.items() if found.get(name) in (None, name)}
+        row = row | {name: json.dumps(rest[name]) for name in rest if isinstance(rest[name], list | dict)}
     if response := found.pop("response", None):
         rest["response"] = _plain(row[response])
     text = {field: _text(column, row[column]) if column else None for field, column in found.items()}
@@ -154,11 +175,19 @@ def _task(row: dict[str, Any], number: int, names: dict[Any, tuple[str, ...]], n
 def _text(column: str, value: Any) -> str | None:
     if isinstance(value, list | dict):
         raise ValueError(f"'{column}' should be text or a number, not {str(value)[:40]}")
+    if isinstance(value, SheetDate):
+        raise ValueError(f"'{column}' is the date {value}, as Excel reads 3/4; format the cell as text, and retype it")
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return None
     if re.search("[\ud800-\udfff]", text := str(value).strip()):
         raise ValueError(f"'{column}' holds half of a Unicode surrogate pair")
     return text or None
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, dict | list | tuple):
+        return sum(map(_size, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str | bytes) else 1
 
 
 def _plain(value: Any) -> Any:
@@ -169,4 +198,4 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
-    return value if value is None or isinstance(value, str | int) else str(value)
+    return value if value is None or isinstance(value, int) else str(value)

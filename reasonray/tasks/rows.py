@@ -5,21 +5,26 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
+from itertools import zip_longest
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
+from xml.etree import ElementTree
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from reasonray.config.load import DATA_FILE, HUB_NAME
+from reasonray.config.load import DATA_FILE, GENERATED, HUB_NAME
 from reasonray.config.schema import Source
-from reasonray.errors import UserError, first_line
+from reasonray.errors import UserError, first_line, suggest
+from reasonray.tasks.workbook import read_sheets
 
+T = TypeVar("T")
 Rows = Iterator[tuple[str, dict[str, Any]]]
 
-MAX_CELL = 16 * 2**20  # characters in one CSV cell
-HEADER_SEARCH = 20  # lines that may stand above a CSV file's header
+MAX_ROW = 16 * 2**20  # characters
+TOO_LONG = f"a row may hold at most {MAX_ROW:,} characters"
+HEADER_SEARCH = 20  # lines that may stand above a table's header
 
 
 def column_name(name: str) -> str:
@@ -27,23 +32,27 @@ def column_name(name: str) -> str:
 
 
 def read_rows(source: Source, split: str, question_columns: Collection[str]) -> Rows:
-    """`split` is the default for a Hub data set. A CSV header is known by a question column."""
-    path = source.path
+    """`split` is the default for a Hub data set. A table's header is known by a question column."""
+    if (path := source.path) == GENERATED:
+        raise UserError(f"{path}: no such file, and this environment does not generate tasks")
     try:
         if (HUB_NAME.fullmatch(path) and not DATA_FILE.fullmatch(path)) or Path(path).is_dir():
             yield from numbered(_data_set(source, split))
             return
-        if source.split or source.config:
-            raise UserError(f"{path}: only a Hub data set has a split or a configuration, and this is a file")
         filesystem, inner = fs.FileSystem.from_uri(path) if "://" in path else (fs.LocalFileSystem(), path)
         suffix = PurePosixPath(inner.lower().removesuffix(".gz")).suffix
+        if source.config or (source.split and suffix != ".xlsx"):
+            raise UserError(f"{path}: only a Hub data set has a split or a configuration, and this is a file")
         if suffix == ".parquet":
             with filesystem.open_input_file(inner) as file:
                 yield from numbered(row for batch in pq.ParquetFile(file).iter_batches() for row in batch.to_pylist())
             return
         with filesystem.open_input_stream(inner) as stream:
+            if suffix in (".xlsx", ".xml"):
+                yield from (_xlsx if suffix == ".xlsx" else _xml)(source, stream.read(), question_columns)
+                return
             if suffix not in (".jsonl", ".ndjson", ".json", ".csv", ".tsv"):
-                raise UserError(f"{path}: not a .jsonl, .json, .csv, .tsv or .parquet file")
+                raise UserError(f"{path}: not a .jsonl, .json, .csv, .tsv, .xlsx, .xml or .parquet file")
             text = io.TextIOWrapper(stream, encoding="utf-8-sig").read()
         yield from _csv(path, text, question_columns) if suffix.endswith("sv") else _json(path, text)
     except FileNotFoundError:
@@ -99,37 +108,78 @@ def _json(path: str, text: str) -> Rows:
 
 
 def _csv(path: str, text: str, question_columns: Collection[str]) -> Rows:
-    csv.field_size_limit(MAX_CELL)
+    csv.field_size_limit(MAX_ROW)
     lines = list(io.StringIO(text))
     top, delimiter = _find_header(lines, question_columns)
     reader = csv.reader(lines[top:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = top + 1
+
+    def records() -> Iterator[tuple[str, list[str]]]:
+        line = top + 1
+        try:
+            for cells in reader:
+                yield f"line {line}", [cell.strip() for cell in cells]
+                line = top + reader.line_num + 1
+        except csv.Error as error:
+            reason = TOO_LONG if "field limit" in str(error) else f"not valid CSV: {error}"
+            raise UserError(f"{path}, line {line}: {reason}") from None
+
+    return _table(path, records(), f"put quotes around a value that holds {delimiter!r}")
+
+
+def _table(path: str, records: Iterator[tuple[str, list[str]]], overflow_advice: str) -> Rows:
+    """The rows under the first record, which is the header."""
+    place, header = next(records, ("", []))
+    if twice := [name for name in header if name and header.count(name) > 1]:
+        raise UserError(f"{path}, {place}: two columns are named '{twice[0]}'")
+    for place, cells in records:
+        if any(cells[len(header) :]):
+            raise UserError(f"{path}, {place}: {len(cells)} cells under {len(header)} column names; {overflow_advice}")
+        if any(cells := cells[: len(header)]) and cells != header:
+            yield place, {name: cell for name, cell in zip_longest(header, cells, fillvalue="") if name}
+
+
+def _xlsx(source: Source, content: bytes, question_columns: Collection[str]) -> Rows:
+    """The sheet that `split` names, or else the one that holds tasks."""
     try:
-        header = [cell.strip() for cell in next(reader, [])]
-        if twice := [name for name in header if name and header.count(name) > 1]:
-            raise UserError(f"{path}, line {line}: two columns are named '{twice[0]}'")
-        line = top + reader.line_num + 1
-        for cells in reader:
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise UserError(
-                    f"{path}, line {line}: {len(cells)} cells under {len(header)} column names; "
-                    f"put quotes around a value that holds {delimiter!r}"
-                )
-            cells = [cell.strip() for cell in cells[: len(header)]]
-            if any(cells) and cells != header:
-                cells += [""] * (len(header) - len(cells))
-                yield f"line {line}", {name: cell for name, cell in zip(header, cells, strict=True) if name}
-            line = top + reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(f"{path}, line {line}: not valid CSV: {error}") from None
+        sheets = read_sheets(content)
+    except Exception as error:  # of the archive, its XML, or the workbook in that
+        raise UserError(f"{source.path}: not readable as an .xlsx workbook: {first_line(error)}") from None
+    tops = {name: _best_header(enumerate(rows[:HEADER_SEARCH]), question_columns) for name, rows in sheets.items()}
+    names = [source.split] if source.split else [name for name in sheets if tops[name] is not None] or list(sheets)[:1]
+    if len(names) != 1:
+        raise UserError(f"{source.path}: tasks stand on the sheets {', '.join(names)}; name one in `split` or --split")
+    if (name := names[0]) not in sheets:
+        raise UserError(f"{source.path}: no sheet '{name}'; {suggest(name, sheets)}")
+    top, width = tops[name] or 0, max(map(len, sheets[name]), default=0)
+    # Padded, since a note beside the table is no sign of a broken row, as it is in a CSV file.
+    records = ((f"row {n}", row + [""] * (width - len(row))) for n, row in enumerate(sheets[name][top:], top + 1))
+    return _table(source.path, records, "")
+
+
+def _xml(source: Source, content: bytes, question_columns: Collection[str]) -> Rows:
+    """The elements of the kind that holds a question. Their attributes and children are the columns."""
+    try:
+        root = ElementTree.fromstring(content)
+    except (ElementTree.ParseError, ValueError, LookupError) as error:  # the last two for its encoding
+        raise UserError(f"{source.path}: not valid XML: {error}") from None
+    holders = (
+        e.tag for e in root.iter() for child in e if not len(child) and column_name(child.tag) in question_columns
+    )
+    elements = root.iter(tag) if (tag := next(holders, None)) else root
+    return numbered(e.attrib | {child.tag: "".join(child.itertext()).strip() for child in e} for e in elements)
 
 
 def _find_header(lines: list[str], question_columns: Collection[str]) -> tuple[int, str]:
     """The header's line and delimiter: spreadsheets put titles above it, and vary the delimiter."""
-    found = []
-    for number, line in enumerate(lines[:HEADER_SEARCH]):
-        for delimiter in ",;\t|":
-            names = [column_name(cell.strip().strip('"')) for cell in line[:10_000].split(delimiter)]
-            if any(name in question_columns for name in names):
-                found.append((sum(map(bool, names)) == 1, number, delimiter))  # a lone word may be a title
-    return min(found, key=lambda hit: hit[:2])[1:] if found else (0, ",")
+    candidates = (
+        ((number, delimiter), [cell.strip().strip('"') for cell in line[:10_000].split(delimiter)])
+        for number, line in enumerate(lines[:HEADER_SEARCH])
+        for delimiter in ",;\t|"
+    )
+    return _best_header(candidates, question_columns) or (0, ",")
+
+
+def _best_header(candidates: Iterable[tuple[T, list[str]]], question_columns: Collection[str]) -> T | None:
+    """The first candidate that names a question column. A lone word may be a title, and comes last."""
+    found = [hit for hit in candidates if any(column_name(cell) in question_columns for cell in hit[1])]
+    return min(found, key=lambda hit: sum(bool(cell.strip()) for cell in hit[1]) == 1)[0] if found else None

@@ -1,0 +1,181 @@
+"""Exam questions: one right option, several, or a number. The last two are marked as in JEEBench."""
+
+import json
+import re
+from dataclasses import replace
+from itertools import takewhile
+from string import ascii_uppercase
+from typing import Any, Literal
+
+from reasonray.envs.base import OneAnswer, Session
+from reasonray.envs.math import Math, final_number
+from reasonray.records import Outcome, Task, Verdict
+
+# By answer type. They follow the question, so that a job's own system prompt does not displace them.
+_INSTRUCTIONS = {
+    "mcq": "Exactly one option is right. End with its letter in \\boxed{}.",
+    "mcq(multiple)": "One or more options are right. End with all of their letters in one \\boxed{}.",
+    "integer": "The answer is a whole number. End with it in \\boxed{}.",
+    "numeric": "The answer is a number. End with it in \\boxed{}, to two decimal places.",
+}
+_NUMBER_TYPES = ("integer", "numeric")
+_KEY_COLUMNS = ("answer_idx", "answer_index", "answerkey", "answer_key", "correct_option", "correct", "key")
+_TOLERANCE = 0.01 + 1e-9  # as floats, 0.51 - 0.5 is a little more than 0.01
+
+_BOX = re.compile(r"\\boxed\s*\{((?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+)\}")
+_ANSWER_IS = re.compile(
+    r"(?:answer|correct (?:option|choice))s?[\s*]*+(?:(?:is|are|would be)\b[\s*]*+:?|:)[\s*]*+", re.I
+)
+_MARKUP = re.compile(r"\\(?:text\w*|math\w+|[()\[\] ,;])|[{}$*`\"]")
+_BETWEEN = r"(?:[\s,;/&]|\b(?:and|or)\b)"
+# A capital that is a label, as opposed to a word ("A rare disease") or the start of one ("B-cell", "B12").
+_LABEL = r"(?:[(\[][A-Za-z][)\]]|(?![AI] (?!and\b|or\b|because\b|since\b|is\b)[a-z])[A-Z](?![\w'+-]))"
+
+
+class Choice(OneAnswer):
+    system = "Reason step by step before you answer."
+    breakdown = "subject"
+
+    def __init__(self, index_from: Literal[0, 1] | None = None) -> None:
+        """`index_from` is the number of the first option, where answers are given as numbers."""
+        self._index_from = index_from
+
+    def read_row(self, row: dict[str, Any]) -> dict[str, Any]:
+        return row | {"answer": ", ".join(map(str, row["answer"]))} if isinstance(row.get("answer"), list) else row
+
+    def prepare(self, task: Task) -> Task:
+        keys = [str(task.row[name]).strip() for name in _KEY_COLUMNS if task.row.get(name) not in (None, "")]
+        if not (answer := task.answer or next(iter(keys), "")):
+            raise ValueError("no answer; fill it in, or name its column in `columns` or --column")
+        kind = str(task.row.get("type")).lower()
+        if kind in _NUMBER_TYPES:
+            if not re.fullmatch(r"[+-]?\d*\.?\d+", answer):
+                raise ValueError(f"the type is {kind}, so the answer should be a plain number, not '{answer[:40]}'")
+            return replace(task, answer=answer, row=task.row | {"answer_type": kind})
+
+        question, options = task.question, _listed_options(task.row)
+        if not options:
+            options = _written_options(question)
+        elif not question.endswith(lines := "\n".join(f"{letter}. {text}" for letter, text in options.items())):
+            question += f"\n\n{lines}"
+        if len(options) < 2:
+            raise ValueError("no options; give them in `options`, in columns A, B, ..., or as (A), (B) in the question")
+        # MedQA gives both the option's text and its letter, and the text may itself be a letter.
+        letters = keys[0] if keys and keys[0] in options else self._key(answer, options)
+        if kind != "mcq(multiple)":
+            kind = "mcq" if len(letters) == 1 else "mcq(multiple)"
+        row = task.row | {"options": options, "answer_type": kind}
+        return replace(task, question=question, answer=letters, row=row)
+
+    def start(self) -> None:
+        Math().start()  # numbers are read by math-verify
+
+    def open(self, task: Task) -> Session:
+        return super().open(replace(task, question=f"{task.question}\n\n{_INSTRUCTIONS[task.row['answer_type']]}"))
+
+    def grade(self, task: Task, response: str) -> Verdict:
+        kind, gold = task.row["answer_type"], str(task.answer)
+        if kind in _NUMBER_TYPES:
+            if (number := final_number(response)) is None:
+                return Verdict(0.0, Outcome.UNPARSED, "No final number was found.")
+            given, right = f"{number:g}", abs(number - float(gold)) <= _TOLERANCE
+        else:
+            if not (given := _chosen(_statement(response), task.row["options"])):
+                return Verdict(0.0, Outcome.UNPARSED, "No option was chosen. End with a letter in \\boxed{}.")
+            if set(given) < set(gold):
+                return Verdict(min(0.25 * len(given), 0.75), Outcome.WRONG, f"{given} is only part of the answer.")
+            right = given == gold
+        if right:
+            return Verdict(1.0, Outcome.CORRECT, "The final answer is correct.")
+        return Verdict(0.0, Outcome.WRONG, f"The final answer, {given}, is wrong.")
+
+    def _key(self, answer: str, options: dict[str, str]) -> str:
+        """The right letters, from an answer cell that holds letters, an option's text, or its number."""
+        if self._index_from is not None and answer.isdecimal():
+            if not 0 <= (index := int(answer) - self._index_from) < len(options):
+                raise ValueError(f"the answer {answer} is not among {len(options)} options from {self._index_from}")
+            return list(options)[index]
+        by_letter, by_text = _only_letters(answer, options), _by_text(answer, options)
+        if by_letter and by_text and by_letter != by_text:
+            raise ValueError(f"the answer {answer} is both a letter and the text of option {by_text}; write it as (A)")
+        if letters := by_letter or by_text or _labelled(answer, options):
+            return letters
+        hint = "; for a number, set the environment's `index_from` to 0 or 1" if answer.isdecimal() else ""
+        raise ValueError(f"the answer '{answer[:40]}' is not the letter or the text of one option{hint}")
+
+
+def _listed_options(row: dict[str, Any]) -> dict[str, str]:
+    """The options that a row holds apart from its question, by letter."""
+    given = row.get("options") or row.get("choices")
+    if isinstance(given, str):
+        try:
+            given = json.loads(given) if given[0] in "[{" else re.split(r"[|\n]", given)
+        except json.JSONDecodeError:
+            raise ValueError("the options are not valid JSON; write them as a JSON list, or with | between") from None
+    if isinstance(given, dict) and set(given) == {"label", "text"}:
+        given = dict(zip(given["label"], given["text"], strict=True))
+    if isinstance(given, list) and all(isinstance(item, dict) and set(item) == {"key", "value"} for item in given):
+        given = {item["key"]: item["value"] for item in given}
+    if not isinstance(given, list | dict):
+        columns = (re.fullmatch(r"(?:option|choice|answer)_?([a-z]|\d\d?)|([a-j])", name) for name in row)
+        given = {found[1] or found[2]: row[found[0]] for found in columns if found}
+    if isinstance(given, list) or not all(re.fullmatch("[A-Za-z]", label) for label in given):
+        if len(given) > len(ascii_uppercase):
+            raise ValueError(f"{len(given)} options are more than there are letters")
+        given = dict(zip(ascii_uppercase, given.values() if isinstance(given, dict) else given, strict=False))
+    options = {label.upper(): str(text).strip() for label, text in sorted(given.items()) if text not in (None, "")}
+    bare = {letter: re.sub(rf"^\(?{letter}[).:]\s*", "", text, flags=re.I) for letter, text in options.items()}
+    return bare if all(bare[letter] != options[letter] for letter in options) else options
+
+
+def _written_options(question: str) -> dict[str, str]:
+    _, *parts = re.split(r"(?:^|(?<=\s))[(\[]?([A-Za-z](?=[)\]])|[A-Z](?=[.:]\s))[)\].:]", _MARKUP.sub("", question))
+    found = {letter.upper(): text.strip() for letter, text in zip(parts[::2], parts[1::2], strict=True)}
+    return {letter: found[letter] for letter in takewhile(found.__contains__, ascii_uppercase)}
+
+
+def _statement(response: str) -> str:
+    """Where a reply commits itself: its last boxes, else the line after its last "answer is", else its last line."""
+    if boxes := list(_BOX.finditer(response)):
+        last = [boxes.pop()]
+        while boxes and re.fullmatch(f"{_BETWEEN}*", _MARKUP.sub("", response[boxes[-1].end() : last[-1].start()])):
+            last.append(boxes.pop())
+        return ", ".join(box[1] for box in reversed(last))
+    *before, rest = _ANSWER_IS.split(response.strip())
+    return rest.partition("\n")[0] if before else rest.rpartition("\n")[2]
+
+
+def _chosen(statement: str, options: dict[str, str]) -> str:
+    statement = re.sub(r"^(?:option|choice)s?\b", "", _MARKUP.sub("", statement).strip(), flags=re.I).strip()
+    return _only_letters(statement, options) or _by_text(statement, options) or _labelled(statement, options)
+
+
+def _only_letters(text: str, options: dict[str, str]) -> str:
+    """The letters of `B`, `(b).`, `A and C` or `AC`."""
+    words = re.sub(rf"{_BETWEEN}|[()\[\].:]", " ", text).split()
+    letters = "".join(words).upper()
+    if set(letters) <= set(options) and all(len(word) == 1 or word.isupper() for word in words):
+        return "".join(sorted(set(letters)))
+    return ""
+
+
+def _by_text(text: str, options: dict[str, str]) -> str:
+    def plain(text: str) -> str:
+        return " ".join(_MARKUP.sub("", text).split()).rstrip(".")
+
+    for fold in (str, str.casefold):  # case may be all that sets two options apart
+        if (
+            len(same := [letter for letter, own in options.items() if own and fold(plain(own)) == fold(plain(text))])
+            == 1
+        ):
+            return same[0]
+    return ""
+
+
+def _labelled(text: str, options: dict[str, str]) -> str:
+    """The letters of `B. Paris`, `A or B, I think` or `(A) Rome and (C) Oslo`."""
+    if not (lead := re.match(rf"{_LABEL}(?:{_BETWEEN}++{_LABEL})*+", text)):
+        return ""
+    later = re.findall(r"(?:[,;]|\band|\bor) \(?([A-Z])\)", text)
+    letters = {letter.upper() for letter in re.findall(r"\b[A-Za-z]\b", lead[0]) + later}
+    return "".join(sorted(letters & set(options)))
