@@ -10,5 +10,7 @@ roles:
       Reply with one SQLite query. The tables are
       authors(id, name, country) and books(id, title, author_id, year, pages).
     examples:
-      - {question: Which books came out in 1987?, response: SELECT title FROM books WHERE year = 1987;}
-      - {question: How many authors are from Japan?, response: SELECT COUNT(*) FROM authors WHERE country = 'Japan';}
+      - question: Which books came out in 1987?
+        response: SELECT title FROM books WHERE year = 1987;
+      - question: How many authors are from Japan?
+        response: SELECT COUNT(*) FROM authors WHERE country = 'Japan';

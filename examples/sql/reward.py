@@ -11,9 +11,9 @@ CREATE TABLE authors (id INTEGER PRIMARY KEY, name TEXT, country TEXT);
 CREATE TABLE books (id INTEGER PRIMARY KEY, title TEXT, author_id INTEGER, year INTEGER, pages INTEGER);
 INSERT INTO authors VALUES (1, 'Ines Varga', 'Hungary'), (2, 'Tom Okafor', 'Nigeria'), (3, 'Mei Sato', 'Japan'),
     (4, 'Ada Bello', 'Nigeria'), (5, 'Lars Holm', 'Sweden');
-INSERT INTO books VALUES (1, 'Salt Road', 1, 1994, 310), (2, 'The Ferry', 1, 2003, 188), (3, 'Dry Season', 2, 2011, 402),
-    (4, 'Paper Birds', 3, 1987, 96), (5, 'Night Market', 3, 2003, 254), (6, 'Low Tide', 3, 2019, 530),
-    (7, 'Red Earth', 4, 2015, 275);
+INSERT INTO books VALUES (1, 'Salt Road', 1, 1994, 310), (2, 'The Ferry', 1, 2003, 188),
+    (3, 'Dry Season', 2, 2011, 402), (4, 'Paper Birds', 3, 1987, 96), (5, 'Night Market', 3, 2003, 254),
+    (6, 'Low Tide', 3, 2019, 530), (7, 'Red Earth', 4, 2015, 275);
 """
 READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 MAX_ROWS, MAX_BYTES, MAX_STEPS = 1_000, 1_000, 100_000  # of a result, of one value, and of SQLite's machine

@@ -38,7 +38,7 @@ def read(env: Plugin, source: Source, *, graded: bool = False) -> list[Task]:
     return read_for(build_env(env), source, graded=graded)
 
 
-def grade_rows(env: Plugin, tasks: list[Task], workers: int, seconds: float) -> Iterator[tuple[Task, Verdict]]:
+def grade_rows(env: Plugin, tasks: list[Task], workers: int = 1, seconds: float = 10) -> Iterator[tuple[Task, Verdict]]:
     """Each task with its verdict, in order."""
     idle: SimpleQueue[EnvWorker] = SimpleQueue()
 

@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import replace
-from itertools import takewhile
 from string import ascii_uppercase
 from typing import Any, Literal
 
@@ -119,6 +118,7 @@ def _listed_options(row: dict[str, Any]) -> dict[str, str]:
     if not isinstance(given, list | dict):
         columns = (re.fullmatch(r"(?:option|choice|answer)_?([a-z]|\d\d?)|([a-j])", name) for name in row)
         given = {found[1] or found[2]: row[found[0]] for found in columns if found}
+        given = dict(sorted(given.items(), key=lambda item: item[0].zfill(2)))
     if isinstance(given, list) or not all(re.fullmatch("[A-Za-z]", label) for label in given):
         if len(given) > len(ascii_uppercase):
             raise ValueError(f"{len(given)} options are more than there are letters")
@@ -130,8 +130,11 @@ def _listed_options(row: dict[str, Any]) -> dict[str, str]:
 
 def _written_options(question: str) -> dict[str, str]:
     _, *parts = re.split(r"(?:^|(?<=\s))[(\[]?([A-Za-z](?=[)\]])|[A-Z](?=[.:]\s))[)\].:]", _MARKUP.sub("", question))
-    found = {letter.upper(): text.strip() for letter, text in zip(parts[::2], parts[1::2], strict=True)}
-    return {letter: found[letter] for letter in takewhile(found.__contains__, ascii_uppercase)}
+    options: dict[str, str] = {}
+    for letter, text in zip(parts[::2], parts[1::2], strict=True):
+        if letter.upper() == chr(ord("A") + len(options)):  # out of turn, it is the name of a point or a vitamin
+            options[letter.upper()] = text.strip()
+    return options
 
 
 def _statement(response: str) -> str:

@@ -6,6 +6,7 @@ from reasonray import plugins
 from reasonray.config.schema import Plugin
 from reasonray.envs.base import Environment, Session
 from reasonray.envs.reward import Reward, is_reward
+from reasonray.errors import UserError
 from reasonray.records import Task
 
 
@@ -13,11 +14,16 @@ def build_env(plugin: Plugin) -> Environment:
     if is_reward(found := plugins.find("env", plugin.name), plugin):
         return Reward(found, plugin)
     built = plugins.build("env", plugin)
-    return built if isinstance(built, Environment) else _Adopted(built)
+    # A subclass may use these two names for things of its own, such as a board's size.
+    if not isinstance(built, Environment) or not callable(built.rows) or callable(built.stop):
+        return _Adopted(built)
+    if isinstance(built.stop, str):
+        raise UserError(f"env: its `stop` should be a tuple of strings, such as ({built.stop!r},)")
+    return built
 
 
 class _Adopted(Environment):
-    """An object that has `prepare`, `start` and `open` without being an `Environment`."""
+    """An object of which only `prepare`, `start` and `open` are used."""
 
     def __init__(self, own: Any) -> None:
         self._own = own

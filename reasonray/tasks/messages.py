@@ -9,13 +9,16 @@ def unfold_chat(row: dict[str, Any], column: str, answered: bool) -> dict[str, A
     """The row with its chat as plain columns. `answered` says that it has an answer of its own."""
     try:
         chat = json.loads(row[column]) if isinstance(row[column], str) else row[column]
-        roles, texts = [message["role"] for message in chat], [_content(message["content"]) for message in chat]
+        roles, texts = (
+            [str(message["role"]).strip().lower() for message in chat],
+            [_content(message["content"]) for message in chat],
+        )
     except (ValueError, TypeError, KeyError):
         raise ValueError(
             f"'{column}' should be a JSON list of messages, each with a `role` and text `content`"
         ) from None
-    if not re.fullmatch("(system )?user( assistant)?", " ".join(map(str, roles))):
-        turns = ", ".join(map(str, roles))[:100] or "none"
+    if not re.fullmatch("(system )?user( assistant)?", " ".join(roles)):
+        turns = ", ".join(roles)[:100] or "none"
         raise ValueError(
             f"a task is one user message, with at most a system message and a reply; '{column}' has {turns}"
         )

@@ -102,7 +102,7 @@ def read_tasks(
     rows = itertools.islice(read_rows(source, split, names["question"]), source.limit)
     for number, (place, row) in enumerate(rows, 1):
         try:
-            if _size(row := read_row(_named(row))) > MAX_ROW:
+            if _size(row := read_row(_named(row, names["answer"]))) > MAX_ROW:
                 raise ValueError(TOO_LONG)
             task = prepare(_task(row, number, names, mapped.values(), whole_row))
         except Exception as error:
@@ -133,11 +133,13 @@ def _reason(error: Exception) -> str:
     return str(error) if isinstance(error, ValueError) else describe(error)
 
 
-def _named(raw: dict[str, Any]) -> dict[str, Any]:
+def _named(raw: dict[str, Any], answer_columns: Collection[str]) -> dict[str, Any]:
     row: dict[str, Any] = {}
     for name, value in raw.items():
         if column_name(name) in row:
             raise ValueError(f"two columns are named '{column_name(name)}', but for case or spacing")
+        if isinstance(value, SheetDate) and (column_name(name) in answer_columns or not value.shows_year):
+            raise ValueError(f"'{name}' is the date {value}, as Excel reads 3/4; format the cell as text and retype it")
         row[column_name(name)] = value
     return row
 
@@ -175,8 +177,6 @@ def _task(
 def _text(column: str, value: Any) -> str | None:
     if isinstance(value, list | dict):
         raise ValueError(f"'{column}' should be text or a number, not {str(value)[:40]}")
-    if isinstance(value, SheetDate):
-        raise ValueError(f"'{column}' is the date {value}, as Excel reads 3/4; format the cell as text, and retype it")
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return None
     if re.search("[\ud800-\udfff]", text := str(value).strip()):

@@ -171,12 +171,14 @@ def _xml(source: Source, content: bytes, question_columns: Collection[str]) -> R
 
 def _find_header(lines: list[str], question_columns: Collection[str]) -> tuple[int, str]:
     """The header's line and delimiter: spreadsheets put titles above it, and vary the delimiter."""
-    candidates = (
+    candidates = [
         ((number, delimiter), [cell.strip().strip('"') for cell in line[:10_000].split(delimiter)])
         for number, line in enumerate(lines[:HEADER_SEARCH])
         for delimiter in ",;\t|"
-    )
-    return _best_header(candidates, question_columns) or (0, ",")
+    ]
+    # Some environments make the question from other columns.
+    named = (at for at, cells in candidates if len(cells) > 1 and all(column_name(c).isidentifier() for c in cells))
+    return _best_header(candidates, question_columns) or next(named, (0, ","))
 
 
 def _best_header(candidates: Iterable[tuple[T, list[str]]], question_columns: Collection[str]) -> T | None:

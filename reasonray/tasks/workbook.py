@@ -10,7 +10,9 @@ from typing import Any
 
 
 class SheetDate(str):
-    """A date cell. Excel makes one of `3/4` or `1-2`, so it cannot be trusted as an answer."""
+    """A date cell. Excel makes one of `3/4` or `1-2`, and then shows no year."""
+
+    shows_year = True
 
 
 def read_sheets(content: bytes) -> dict[str, list[list[str]]]:
@@ -28,7 +30,9 @@ def read_sheets(content: bytes) -> dict[str, list[list[str]]]:
 
 def _typed(value: Any, form: str) -> str:
     if isinstance(value, datetime.date):
-        return SheetDate(str(value).removesuffix(" 00:00:00"))
+        date = SheetDate(str(value).removesuffix(" 00:00:00"))
+        date.shows_year = "y" in form.lower()
+        return date
     if isinstance(value, datetime.time) and "s" not in form:
         return f"{value.hour}:{value.minute:02}"
     if isinstance(value, bool) or not isinstance(value, int | float):

@@ -85,10 +85,16 @@ def test_tasks(command, tmp_path):
     assert (code, json.loads(out)) == (0, {"id": "1", "question": "q", "answer": "3/4", "level": "easy"})
 
 
+def test_tasks_takes_options_and_a_limit(command, tmp_path):
+    (tmp_path / "t.csv").write_text("question,choices,answer\nq,no|yes,1\nr,no|yes,0\n")
+    code, out, _ = command("tasks", "--env", "choice", "t.csv", "--option", "index_from=0", "--limit", 1)
+    assert (code, json.loads(out)["answer"]) == (0, "B")
+
+
 def test_grade_keeps_the_order_and_sees_only_final_answers(command, tmp_path):
     responses = ["It is 4.", "5", "", "<think>4</think>5", "<think>4", 4]
     write_jsonl(tmp_path / "t.jsonl", [{"id": "a", "question": "q", "answer": 4, "response": r} for r in responses])
-    code, out, err = command("grade", "--env", "math", "t.jsonl")
+    code, out, err = command("grade", "--env", "math", "t.jsonl", "--timeout", 30)
     rows = [json.loads(line) for line in out.splitlines()]
     assert (code, err, list(rows[0])) == (0, "", ["id", "reward", "outcome", "feedback"])
     assert [row["outcome"] for row in rows] == ["correct", "wrong", "unparsed", "wrong", "truncated", "correct"]

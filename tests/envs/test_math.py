@@ -89,3 +89,25 @@ def test_every_math500_solution_is_accepted(data):
     assert all(MATH.prepare(Task("1", t.question, t.answer)).answer == t.answer for t in tasks)
     # The full MATH set has no answer column.
     assert [t.id for t in tasks if MATH.prepare(Task("1", "q", None, t.solution)).answer != t.answer] == []
+
+
+@pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        ("9 (apples)", "9", "8"),
+        ("8 (ft); 128 (sq. ft)", "8, 128", "8"),
+        ("2 (x-1)", "2x - 2", "2"),
+        ("Mr. Lee's team", r"\text{mr lee's team}", r"\text{Mr. Lee}"),
+        ("3:30 p.m.", r"3:30 \text{ PM}", r"3:30 \text{ a.m.}"),
+    ],
+)
+def test_units_and_answers_in_words(answer, right, wrong):
+    verdicts = [MATH.grade(Task("1", "q", answer), f"So \\boxed{{{given}}}.") for given in (right, wrong)]
+    assert [verdict.outcome for verdict in verdicts] == ["correct", "wrong"]
+
+
+@pytest.mark.parametrize(("file", "count", "first"), [("svamp/SVAMP.json", 1000, "51"), ("asdiv/ASDiv.xml", 2305, "9")])
+def test_svamp_and_asdiv(data, file, count, first):
+    tasks = read_tasks(Source(path=str(data / file)), MATH.prepare)
+    assert len(tasks) == count and all(task.row["body"].strip() in task.question for task in tasks)
+    assert MATH.grade(tasks[0], f"It is {first}.").outcome == "correct"

@@ -1,6 +1,9 @@
+import datetime
 import gzip
+import io
 import json
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -8,12 +11,39 @@ import pytest
 from reasonray import UserError
 from reasonray.config.schema import Source
 from reasonray.envs.math import Math
-from reasonray.tasks.read import read_tasks
+from reasonray.tasks.read import MAX_RESPONSE, read_for, read_tasks
+from reasonray.tasks.rows import MAX_ROW
 
 CLEAN = [("1", "Half of 1, in écus?", "0.50"), ("2", "Agent\nnumber?", "007")]
 ROWS = [{"question": question, "answer": answer} for _, question, answer in CLEAN]
 CSV = 'question,answer\n"Half of 1, in écus?",0.50\n"Agent\nnumber?",007\n'
 JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
+XML = (
+    '<Set><Problem id="1"><Question>Half of 1, in écus?</Question><Answer>0.50</Answer></Problem>'
+    '<Problem id="2"><Question>Agent\nnumber?</Question><Answer> 007 </Answer></Problem></Set>'
+)
+CELLS = [["question", "answer"], [CLEAN[0][1], (0.5, "0.00")], [CLEAN[1][1], "007"]]
+
+
+def workbook(**sheets):
+    """A cell is a value, or a value and its format."""
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for r, row in enumerate(rows, 1):
+            for c, cell in enumerate(row, 1):
+                value, form = cell if isinstance(cell, tuple) else (cell, "General")
+                sheet.cell(r, c, value).number_format = form
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def chat(*texts, roles=("user", "assistant")):
+    return [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+
+
+def jsonl(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
 
 
 def read(path, content=None, **source):
@@ -40,7 +70,15 @@ def read(path, content=None, **source):
         ("t.json", JSONL),
         ("t.json", json.dumps(ROWS, indent=2)),
         ("t.jsonl.gz", gzip.compress(JSONL.encode())),
+        ("t.xml", XML),
+        ("t.xlsx", workbook(tasks=CELLS)),
+        ("t.xlsx", workbook(notes=[["Read me"]], tasks=[["Problem"], [], *([None, *row] for row in CELLS), [None]])),
+        ("t.xlsx", workbook(tasks=[CELLS[0], [*CELLS[1], None, "a note"], [], CELLS[2]])),
+        ("t.jsonl", jsonl(*({"messages": chat(q, a)} for _, q, a in CLEAN))),
+        ("t.jsonl", jsonl(*({"prompt": chat([{"type": "text", "text": q}]), "answer": a} for _, q, a in CLEAN))),
+        ("t.tsv", "Messages\tAnswer\n" + "".join(f"{json.dumps(chat(q, 'No.'))}\t{a}\n" for _, q, a in CLEAN)),
     ],
+    ids=lambda value: value if len(value) < 12 else "",
 )
 def test_files_as_people_save_them(tmp_path, name, content):
     assert read(tmp_path / name, content) == CLEAN
@@ -86,7 +124,17 @@ def test_zero_is_an_answer_and_an_id(tmp_path):
         ("t.json", "[1]", ", row 1: a task is a JSON object"),
         ("t.parquet", "not parquet", "Parquet"),
         ("t.docx", "text", "not a .jsonl"),
+        ("t.xlsx", CSV, "not readable as an .xlsx workbook"),
+        ("t.xlsx", workbook(a=CELLS, b=CELLS), "tasks stand on the sheets a, b"),
+        ("t.xlsx", workbook(a=[*CELLS, ["q", (datetime.date(2024, 3, 4), "m/d/yy")]]), ", row 4: 'answer' is the date"),
+        ("t.xlsx", workbook(a=[["question", "b"], ["q", (datetime.date(2024, 3, 4), "d-mmm")]]), "'b' is the date"),
+        ("t.xml", XML[:-3], "not valid XML"),
+        ("t.xml", XML.replace("<Question>Half of 1, in écus?</Question>", ""), ", row 1: no question column"),
+        ("t.csv", "messages,answer\nHello,1\n", ", line 2: 'messages' should be a JSON list"),
+        ("t.jsonl", jsonl({"messages": chat("a", "b") * 2}), "has user, assistant, user, assistant"),
+        ("t.jsonl", jsonl({"messages": chat("q", "It is 3, or 4.")}), ", line 1: no answer"),
     ],
+    ids=lambda value: value if value and len(value) < 40 else "",
 )
 def test_bad_files_are_named_with_their_row(tmp_path, name, content, message):
     with pytest.raises(UserError) as error:
@@ -97,3 +145,47 @@ def test_bad_files_are_named_with_their_row(tmp_path, name, content, message):
 def test_an_instruction_keeps_its_input(tmp_path):
     content = "instruction,input,output\nAdd.,2 and 3,5\nName one.,,1\n"
     assert read(tmp_path / "t.csv", content) == [("1", "Add.\n\n2 and 3", "5"), ("2", "Name one.", "1")]
+
+
+def test_a_workbooks_numbers_read_as_typed_and_are_never_rounded(tmp_path):
+    cells = {
+        "7": 7.0,
+        "0.3": 0.1 + 0.2,
+        "0.00001": 1e-5,
+        "007": (7, "000"),
+        "1,200": (1200, "#,##0"),
+        "3/4": (0.75, "# ?/?"),
+        "7%": (0.07, "0%"),
+        "3.14159": (3.14159, "0.00"),
+        "5:45": (datetime.time(5, 45), "h:mm"),
+    }
+    content = workbook(old=CELLS, new=[["question", "answer"], *(["q", cell] for cell in cells.values())])
+    assert [answer for *_, answer in read(tmp_path / "t.xlsx", content, split="new")] == list(cells)
+
+
+def test_a_chats_reply_is_a_solution_or_a_response(tmp_path):
+    rows = [
+        {"messages": chat("Be brief.", "q", "So \\boxed{4}.", roles=("system", "user", "assistant"))},
+        {"messages": chat("q", "5"), "answer": 4},
+        {"question": "q", "answer": 4, "messages": chat("other")},
+    ]
+    (path := tmp_path / "t.jsonl").write_text(jsonl(*rows))
+    assert [(t.question, t.answer, t.solution, t.row) for t in read_for(Math(), Source(path=str(path)))] == [
+        ("q", "4", "So \\boxed{4}.", {"system": "Be brief."}),
+        ("q", "4", None, {"response": "5"}),
+        ("q", "4", None, {"messages": chat("other")}),
+    ]
+
+
+def test_rows_and_responses_have_limits(tmp_path):
+    half = "x" * (MAX_ROW // 2)
+    for name, content in [
+        ("t.jsonl", jsonl({"question": half, "answer": 1, "notes": [half]})),
+        ("t.csv", f"question,answer\n{half}{half}x,1\n"),
+    ]:
+        with pytest.raises(UserError, match=r"line \d: a row may hold at most 16,777,216 characters"):
+            read(tmp_path / name, content)
+    rows = [{"question": "q", "answer": 1, "response": "x" * (MAX_RESPONSE + more)} for more in (0, 1)]
+    (path := tmp_path / "t.jsonl").write_text(jsonl(*rows))
+    with pytest.raises(UserError, match="line 2: a response may hold at most 1,048,576 characters"):
+        read_for(Math(), Source(path=str(path)), graded=True)
