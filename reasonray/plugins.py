@@ -92,7 +92,7 @@ def find(kind: Kind, name: str) -> Any:
     if not file:
         installed = entry_points(group=f"reasonray.{kind}s")
         if name not in installed.names:
-            known = [*BUILT_IN[kind], *sorted(installed.names), "path.py:Class"]
+            known = [*BUILT_IN[kind], *sorted(installed.names), "path.py:name"]
             raise UserError(f"unknown {kind} '{name}'; {suggest(name, known)}")
         try:
             return installed[name].load()

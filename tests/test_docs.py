@@ -3,7 +3,12 @@ from pathlib import Path
 
 import yaml
 
+from reasonray import Task
 from reasonray.config.load import load_job
+from reasonray.config.schema import Plugin, Source
+from reasonray.envs.choice import Choice
+from reasonray.envs.load import build_env
+from reasonray.tasks.read import read_for
 from tests.support.local import LocalRun
 
 ROOT = Path(__file__).parents[1]
@@ -20,6 +25,15 @@ def test_the_docs_job_snippets_load(job):
         for block in blocks(page, "yaml")
     ]
     assert len(snippets) >= 4 and all(load_job(job | yaml.safe_load(snippet)) for snippet in snippets)
+
+
+def test_the_docs_reward_function_and_exam_are_graded(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(blocks("docs/extending.md", "python")[0])
+    Path("exam.csv").write_text(blocks("docs/tasks.md", "csv")[0])
+    task = Task("1", "Name two metals.", row={"words": ["tin", "lead"]})
+    assert build_env(Plugin(name="mine.py:names_all")).open(task).step("Tin").reward == 0.5
+    assert [task.answer for task in read_for(Choice(), Source(path="exam.csv"))] == ["B", "AC"]
 
 
 def test_the_docs_environment_and_method_run(job, tmp_path, monkeypatch):

@@ -131,6 +131,10 @@ def _expand(raw: dict[str, Any], folder: Path) -> None:
     sources.append(long_form(raw.get("warm_start"), "tasks", "path"))
     if "path" not in sets:
         sources += [long_form(sets, name, "path") for name in sets]
+    if (env := long_form(raw, "env", "name")).get("name") == "hotpot" and (documents := env.get("documents")):
+        listed = documents if isinstance(documents, list) else [documents]
+        env["documents"] = [{"path": item} if isinstance(item, str) else item for item in listed]
+        sources += [item for item in env["documents"] if isinstance(item, dict)]
     for source in sources:
         if isinstance(source.get("path"), str | PathLike | int):
             source["path"] = locate_tasks(str(source["path"]), folder)

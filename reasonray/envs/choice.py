@@ -29,6 +29,7 @@ _MARKUP = re.compile(r"\\(?:text\w*|math\w+|[()\[\] ,;])|[{}$*`\"]")
 _BETWEEN = r"(?:[\s,;/&]|\b(?:and|or)\b)"
 # A capital that is a label, as opposed to a word ("A rare disease") or the start of one ("B-cell", "B12").
 _LABEL = r"(?:[(\[][A-Za-z][)\]]|(?![AI] (?!and\b|or\b|because\b|since\b|is\b)[a-z])[A-Z](?![\w'+-]))"
+_LABELLED_LINE = re.compile(r"^ *+(\(?[A-Z](?:[).:]|$| is (?:the )?(?:correct|right)).*)", re.MULTILINE)
 
 
 class Choice(OneAnswer):
@@ -79,7 +80,7 @@ class Choice(OneAnswer):
                 return Verdict(0.0, Outcome.UNPARSED, "No final number was found.")
             given, right = f"{number:g}", abs(number - float(gold)) <= _TOLERANCE
         else:
-            if not (given := _chosen(_statement(response), task.row["options"])):
+            if not (given := _chosen(response, task.row["options"])):
                 return Verdict(0.0, Outcome.UNPARSED, "No option was chosen. End with a letter in \\boxed{}.")
             if set(given) < set(gold):
                 return Verdict(min(0.25 * len(given), 0.75), Outcome.WRONG, f"{given} is only part of the answer.")
@@ -138,19 +139,26 @@ def _written_options(question: str) -> dict[str, str]:
 
 
 def _statement(response: str) -> str:
-    """Where a reply commits itself: its last boxes, else the line after its last "answer is", else its last line."""
+    """Where a reply commits itself: its last boxes, or else what follows its last "answer is"."""
     if boxes := list(_BOX.finditer(response)):
         last = [boxes.pop()]
         while boxes and re.fullmatch(f"{_BETWEEN}*", _MARKUP.sub("", response[boxes[-1].end() : last[-1].start()])):
             last.append(boxes.pop())
         return ", ".join(box[1] for box in reversed(last))
-    *before, rest = _ANSWER_IS.split(response.strip())
-    return rest.partition("\n")[0] if before else rest.rpartition("\n")[2]
+    *before, rest = _ANSWER_IS.split(response)
+    return rest.partition("\n")[0] if before else ""
 
 
-def _chosen(statement: str, options: dict[str, str]) -> str:
-    statement = re.sub(r"^(?:option|choice)s?\b", "", _MARKUP.sub("", statement).strip(), flags=re.I).strip()
-    return _only_letters(statement, options) or _by_text(statement, options) or _labelled(statement, options)
+def _chosen(response: str, options: dict[str, str]) -> str:
+    statement = _statement(response)
+    text = _MARKUP.sub("", statement or response.strip().rpartition("\n")[2]).strip()
+    text = re.sub(r"^(?:option|choice)s?\s+", "", text, flags=re.I)
+    if letters := _only_letters(text, options) or _by_text(text, options):
+        return letters
+    if statement:
+        return _labelled(text, options)
+    lines = _LABELLED_LINE.findall(_MARKUP.sub("", response))
+    return _labelled(lines[0], options) if len(lines) == 1 else ""  # a reply that lists the options picks none
 
 
 def _only_letters(text: str, options: dict[str, str]) -> str:

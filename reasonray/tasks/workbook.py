@@ -23,7 +23,7 @@ def read_sheets(content: bytes) -> dict[str, list[list[str]]]:
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
         for sheet in openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
             if sheet.sheet_state == "visible":
-                sheet.reset_dimensions()  # type: ignore[attr-defined]  # some programs record a wrong size
+                sheet.reset_dimensions()  # some programs record a wrong size
                 sheets[sheet.title] = [[_typed(cell.value, cell.number_format) for cell in row] for row in sheet.rows]
     return sheets
 

@@ -126,5 +126,13 @@ def test_shipped_jobs_load(path):
     assert load_job(path).tasks.eval
 
 
+def test_documents_are_found_beside_the_job_and_generated_stays_a_name(tmp_path):
+    env = "{name: hotpot, documents: [notes, {path: org/wiki}]}"
+    (path := tmp_path / "job.yaml").write_text(f"model: a/b\nenv: {env}\ntasks: {{train: generated}}")
+    job = load_job(path)
+    assert job.env.options["documents"] == [{"path": f"{tmp_path}/notes"}, {"path": "org/wiki"}]
+    assert job.tasks.train.path == "generated"
+
+
 def test_the_reference_page_is_current():
     assert (ROOT / "docs/job-file.md").read_text() == reference(), "run `make docs`"

@@ -74,6 +74,9 @@ def test_an_unclear_row_is_refused(task, row, message):
                 "b.",
                 "B) Paris",
                 "Paris",
+                "**B. Paris**\n\nIt lies on the Seine.",
+                "Rome is in Italy.\nB is correct.",
+                "A. Rome: no\nB. Paris: yes\nB",
                 r"Not \boxed{A}. On second thought, $\boxed{\text{(B) Paris}}$",
                 "A is wrong, so the answer is B because it is.",
                 "The answer is A. No: the answer is (B), since (A) is in Italy.",
@@ -92,6 +95,7 @@ def test_an_unclear_row_is_refused(task, row, message):
             ]
         ),
         *(("unparsed", r) for r in ["", "A hard one.", "Answer: B12", "Take B and think.", r"\boxed{}", r"\boxed{E}"]),
+        *(("unparsed", r) for r in ["B is in France, so no.", "They are:\nA. Rome\nB. Paris"]),
     ],
 )
 def test_only_a_committed_choice_counts(task, outcome, response):
