@@ -16,7 +16,7 @@ _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 _PLACEHOLDER = re.compile(r"n/a|nan|null|\?+|-+|#[A-Z/0]+[!?]?", re.IGNORECASE)  # the last is a spreadsheet's error
 _DECIMAL_COMMA = re.compile(r"-?(\d+,(\d\d?|\d{4,})|0,\d+|\d{1,3}([.\s]\d{3})+,\d+)")
 _WORD = re.compile(r"[^\W\d_]{2,}")
-_UNIT = re.compile(r"(?<=\d) +\((?:[mg]|(?:\w-)?[A-Za-z]{2}[A-Za-z ./-]*)\)(?=;|$)")  # as in ASDiv's `9 (apples)`
+_UNIT = re.compile(r"(?<=\d) +\( ?(?:[mg]|(?:\w-)?[A-Za-z]{2}[A-Za-z ./-]*)\)(?=;|$)")  # as in ASDiv's `9 (apples)`
 
 
 class Math(OneAnswer):

@@ -95,7 +95,7 @@ def test_every_math500_solution_is_accepted(data):
     ("answer", "right", "wrong"),
     [
         ("9 (apples)", "9", "8"),
-        ("8 (ft); 128 (sq. ft)", "8, 128", "8"),
+        ("8 (m); 128 ( sq. m)", "8, 128", "8"),
         ("2 (x-1)", "2x - 2", "2"),
         ("Mr. Lee's team", r"\text{mr lee's team}", r"\text{Mr. Lee}"),
         ("3:30 p.m.", r"3:30 \text{ PM}", r"3:30 \text{ a.m.}"),
