@@ -18,6 +18,7 @@ from reasonray.errors import UserError, first_line, suggest
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 DATA_FILE = re.compile(r".*\.(jsonl|ndjson|json|csv|tsv|txt|parquet|xlsx?|xml|gz)", re.IGNORECASE)
+GENERATED = "generated"  # in place of a task file: the environment makes the tasks
 
 
 def load_job(job: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Job:
@@ -55,9 +56,21 @@ def locate(location: str, folder: Path, *, hub: bool = False) -> str:
     return str(path.resolve())
 
 
+def locate_tasks(location: str, folder: Path) -> str:
+    """As with a Hub name, a file or folder of that name comes first."""
+    return (
+        location if location == GENERATED and not (folder / location).exists() else locate(location, folder, hub=True)
+    )
+
+
+def split_plugin(name: str) -> tuple[str, str]:
+    """The file and the name in `path.py:name`. A built-in or an entry point has no file."""
+    return name.rpartition(":")[::2]
+
+
 def locate_plugin(name: str, folder: Path) -> str:
-    file, colon, attribute = name.rpartition(":")
-    return f"{locate(file, folder)}:{attribute}" if colon else name
+    file, attribute = split_plugin(name)
+    return f"{locate(file, folder)}:{attribute}" if file else name
 
 
 class _Loader(yaml.SafeLoader):
@@ -118,8 +131,13 @@ def _expand(raw: dict[str, Any], folder: Path) -> None:
     sources.append(long_form(raw.get("warm_start"), "tasks", "path"))
     if "path" not in sets:
         sources += [long_form(sets, name, "path") for name in sets]
+    if (env := long_form(raw, "env", "name")).get("name") == "hotpot" and (documents := env.get("documents")):
+        listed = documents if isinstance(documents, list) else [documents]
+        env["documents"] = [{"path": item} if isinstance(item, str) else item for item in listed]
+        sources += [item for item in env["documents"] if isinstance(item, dict)]
     for source in sources:
-        anchor(source, "path", hub=True)
+        if isinstance(source.get("path"), str | PathLike | int):
+            source["path"] = locate_tasks(str(source["path"]), folder)
 
 
 def _assign(raw: dict[str, Any], override: str) -> None:
@@ -137,10 +155,15 @@ def _assign(raw: dict[str, Any], override: str) -> None:
     if _takes_text([*parents, last]) and text != "null" and not re.fullmatch(r"(?s)([\"']).*\1", text):
         raw[last] = text
         return
+    raw[last] = parse_value(dotted, text)
+
+
+def parse_value(key: str, text: str) -> Any:
+    """The value of a `key=value` on the command line."""
     try:
-        raw[last] = yaml.load(text, _Loader)
+        return yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError):
-        raise UserError(f"{dotted}: {text} is not valid YAML; put quotes around text") from None
+        raise UserError(f"{key}: {text} is not valid YAML; put quotes around text") from None
 
 
 def _explain(problem: ErrorDetails) -> str:

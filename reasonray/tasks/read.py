@@ -1,20 +1,25 @@
 """From rows to checked tasks."""
 
 import itertools
+import json
 import math
 import re
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Protocol
 
 from reasonray.config.schema import Source
 from reasonray.errors import UserError, describe, suggest
 from reasonray.records import Task
-from reasonray.tasks.rows import column_name, read_rows
+from reasonray.tasks.messages import unfold_chat
+from reasonray.tasks.rows import MAX_ROW, TOO_LONG, Rows, column_name, numbered, read_rows
+from reasonray.tasks.workbook import SheetDate
+
+MAX_RESPONSE = 2**20  # characters in a stored response, or in a row's actions together
 
 # Where a row has several of a field's names, the first one wins.
 COLUMNS = {
     "id": ("id", "task_id", "unique_id", "problem_id", "_id", "uid"),
-    "question": ("question", "problem", "prompt", "query", "input", "instruction", "task"),
+    "question": ("question", "problem", "prompt", "query", "input", "instruction", "task", "messages"),
     "answer": (
         "answer",
         "final_answer",
@@ -30,10 +35,64 @@ COLUMNS = {
 }
 
 
+class Reader(Protocol):
+    """An environment's part in reading tasks."""
+
+    origin: str
+    whole_row: bool
+
+    def rows(self, source: Source, split: str) -> Iterable[dict[str, Any]] | None: ...
+
+    def read_row(self, row: dict[str, Any]) -> dict[str, Any]: ...
+
+    def prepare(self, task: Task) -> Task: ...
+
+
+def read_for(env: Reader, source: Source, split: str = "train", *, graded: bool = False) -> list[Task]:
+    """A source as an environment reads it. To be `graded`, each row needs a reply, and a task may have several."""
+
+    def prepare(task: Task) -> Task:
+        if graded and not replies(task):
+            raise ValueError("no `response` to grade, and no list of `actions`")
+        if graded and sum(map(len, replies(task))) > MAX_RESPONSE:
+            raise ValueError(f"a response may hold at most {MAX_RESPONSE:,} characters")
+        return env.prepare(task)
+
+    def rows(source: Source, split: str, question_columns: Collection[str]) -> Rows:
+        try:
+            if (own := env.rows(source, source.split or split)) is not None:
+                yield from numbered(own)
+                return
+        except UserError:
+            raise
+        except Exception as error:
+            raise UserError(f"{source.path}: {_reason(error)}") from error
+        yield from read_rows(source, split, question_columns)
+
+    env.origin = source.path
+    return read_tasks(
+        source, prepare, split, unique=not graded, read_row=env.read_row, read_rows=rows, whole_row=env.whole_row
+    )
+
+
+def replies(task: Task) -> list[str]:
+    """The model's side of an episode, where a row gives it: a list of `actions`, or one `response`."""
+    if isinstance(actions := task.row.get("actions"), list):
+        return [str(action) for action in actions]
+    return ["" if task.row["response"] is None else str(task.row["response"])] if "response" in task.row else []
+
+
 def read_tasks(
-    source: Source, prepare: Callable[[Task], Task], split: str = "train", *, unique: bool = True
+    source: Source,
+    prepare: Callable[[Task], Task],
+    split: str = "train",
+    *,
+    unique: bool = True,
+    read_row: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+    read_rows: Callable[[Source, str, Collection[str]], Rows] = read_rows,
+    whole_row: bool = False,
 ) -> list[Task]:
-    """Read a source. `prepare` is the environment's check, and raises ValueError for a bad task."""
+    """Read a source. `read_row` and `prepare` are the environment's, and raise ValueError for a bad task."""
     mapped = {field: column_name(column) for field, column in source.columns.items()}
     names = {
         field: tuple(name for name in usual if name not in mapped.values()) for field, usual in COLUMNS.items()
@@ -43,11 +102,11 @@ def read_tasks(
     rows = itertools.islice(read_rows(source, split, names["question"]), source.limit)
     for number, (place, row) in enumerate(rows, 1):
         try:
-            task = prepare(_task(row, number, names, mapped.values()))
-        except ValueError as error:
-            raise UserError(f"{source.path}, {place}: {error}") from None
-        except Exception as error:  # in a user's own `prepare`
-            raise UserError(f"{source.path}, {place}: {describe(error)}") from error
+            if _size(row := read_row(_named(row, names["answer"]))) > MAX_ROW:
+                raise ValueError(TOO_LONG)
+            task = prepare(_task(row, number, names, mapped.values(), whole_row))
+        except Exception as error:
+            raise UserError(f"{source.path}, {place}: {_reason(error)}") from error
         if not isinstance(task, Task):
             raise UserError(f"env: its `prepare` must return the task, and returned {task!r}")
         if unique and task.id in places:
@@ -69,12 +128,25 @@ def without(tasks: list[Task], held_out: Iterable[Task], question: Callable[[Tas
     return [task for task in tasks if key(task) not in taken]
 
 
-def _task(raw: dict[str, Any], number: int, names: dict[Any, tuple[str, ...]], needed: Iterable[str]) -> Task:
+def _reason(error: Exception) -> str:
+    """A ValueError says what is wrong with the tasks. Anything else is a fault in a user's own code."""
+    return str(error) if isinstance(error, ValueError) else describe(error)
+
+
+def _named(raw: dict[str, Any], answer_columns: Collection[str]) -> dict[str, Any]:
     row: dict[str, Any] = {}
     for name, value in raw.items():
         if column_name(name) in row:
             raise ValueError(f"two columns are named '{column_name(name)}', but for case or spacing")
+        if isinstance(value, SheetDate) and (column_name(name) in answer_columns or not value.shows_year):
+            raise ValueError(f"'{name}' is the date {value}, as Excel reads 3/4; format the cell as text and retype it")
         row[column_name(name)] = value
+    return row
+
+
+def _task(
+    row: dict[str, Any], number: int, names: dict[Any, tuple[str, ...]], needed: Iterable[str], whole_row: bool
+) -> Task:
     for column in needed:
         if column not in row:
             raise ValueError(f"no column '{column}'; {suggest(column, row)}")
@@ -82,7 +154,13 @@ def _task(raw: dict[str, Any], number: int, names: dict[Any, tuple[str, ...]], n
     found = {field: next((name for name in options if name in row), None) for field, options in names.items()}
     if found["question"] is None:
         raise ValueError(f"no question column among {', '.join(row)}; name it in `columns` or --column")
+    if found["question"] == "messages" or isinstance(row[found["question"]], list):
+        row = unfold_chat(row, found["question"], answered=found["answer"] is not None)
+        return _task(row, number, names | {"question": ("question",)}, (), whole_row)
     rest = {name: _plain(value) for name, value in row.items() if name not in found.values()}
+    if whole_row:  # and any value will do, since the environment reads it from there
+        rest = {name: _plain(value) for name, value in row.items() if found.get(name) in (None, name)}
+        row = row | {name: json.dumps(rest[name]) for name in rest if isinstance(rest[name], list | dict)}
     if response := found.pop("response", None):
         rest["response"] = _plain(row[response])
     text = {field: _text(column, row[column]) if column else None for field, column in found.items()}
@@ -106,6 +184,12 @@ def _text(column: str, value: Any) -> str | None:
     return text or None
 
 
+def _size(value: Any) -> int:
+    if isinstance(value, dict | list | tuple):
+        return sum(map(_size, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str | bytes) else 1
+
+
 def _plain(value: Any) -> Any:
     """A value that survives JSON, pickling and hashing unchanged."""
     if isinstance(value, dict):
@@ -114,4 +198,4 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
-    return value if value is None or isinstance(value, str | int) else str(value)
+    return value if value is None or isinstance(value, int) else str(value)
