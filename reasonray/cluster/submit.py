@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 from ray.job_submission import JobStatus, JobSubmissionClient
 
+from reasonray.config.load import env_sources, split_plugin
 from reasonray.config.schema import Job
 from reasonray.errors import RunError, UserError, first_line
 
@@ -96,10 +97,11 @@ def _gather_files(job: Job, folder: Path) -> dict[str, Any]:
         tasks["validation"],
         *tasks["eval"].values(),
         (raw["warm_start"] or {}).get("tasks"),
+        *env_sources(raw["env"]),
     ):
         if source:
             source["path"] = ship(source["path"])
     for plugin in (raw["env"], raw["method"]):
-        file, colon, name = plugin["name"].rpartition(":")
-        plugin["name"] = f"{ship(file)}:{name}" if colon else name
+        file, name = split_plugin(plugin["name"])
+        plugin["name"] = f"{ship(file)}:{name}" if file else name
     return raw

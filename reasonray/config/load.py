@@ -131,13 +131,18 @@ def _expand(raw: dict[str, Any], folder: Path) -> None:
     sources.append(long_form(raw.get("warm_start"), "tasks", "path"))
     if "path" not in sets:
         sources += [long_form(sets, name, "path") for name in sets]
-    if (env := long_form(raw, "env", "name")).get("name") == "hotpot" and (documents := env.get("documents")):
-        listed = documents if isinstance(documents, list) else [documents]
-        env["documents"] = [{"path": item} if isinstance(item, str) else item for item in listed]
-        sources += [item for item in env["documents"] if isinstance(item, dict)]
-    for source in sources:
+    for source in sources + env_sources(long_form(raw, "env", "name")):
         if isinstance(source.get("path"), str | PathLike | int):
             source["path"] = locate_tasks(str(source["path"]), folder)
+
+
+def env_sources(env: dict[str, Any]) -> list[dict[str, Any]]:
+    """The files among a built-in environment's options, in long form. They are found and shipped as tasks are."""
+    if env.get("name") != "hotpot" or not (documents := env.get("documents")):
+        return []
+    listed = documents if isinstance(documents, list) else [documents]
+    env["documents"] = [{"path": item} if isinstance(item, str) else item for item in listed]
+    return [item for item in env["documents"] if isinstance(item, dict)]
 
 
 def _assign(raw: dict[str, Any], override: str) -> None:

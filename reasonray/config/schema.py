@@ -34,7 +34,7 @@ class Plugin(Section):
     """A built-in name or `path.py:Class`. Other keys are passed to the class."""
 
     model_config = ConfigDict(extra="allow")
-    name: str = key(..., "A built-in name, or `path.py:Class`.")
+    name: str = key(..., "A built-in name, an entry point, or `path.py:name`.")
 
     @property
     def options(self) -> dict[str, Any]:
@@ -42,9 +42,9 @@ class Plugin(Section):
 
 
 class Source(Section):
-    path: Location = key(..., "A JSONL, JSON, CSV or Parquet file, its URI, or a Hub data set.")
+    path: Location = key(..., "A task file, its URI, a Hub data set, or `generated`.")
     config: str | None = key(None, "A Hub data set's configuration.")
-    split: str | None = key(None, "A Hub data set's split. Default: `train`, `validation` or `test`, by use.")
+    split: str | None = key(None, "A workbook's sheet, or a split. Default: `train`, `validation` or `test`, by use.")
     columns: dict[Literal["id", "question", "answer", "solution", "response"], str] = key(
         {}, "The columns to use as `id`, `question`, `answer`, `solution` or `response`."
     )
@@ -79,7 +79,7 @@ class Sampling(Section):
     temperature: float = key(0.8, "0 is greedy.", ge=0)
     top_p: float = key(1.0, "Nucleus sampling.", gt=0, le=1)
     top_k: int | None = key(None, "Sample among the likeliest tokens only.", ge=1)
-    stop: list[Annotated[str, Field(min_length=1)]] = key([], "Strings that end a turn.")
+    stop: list[Annotated[str, Field(min_length=1)]] = key([], "Strings that end a turn. Default: the environment's.")
     enough: int | None = key(
         None, "Stop on a task at this many accepted answers, and give its other samples to tasks with fewer.", ge=1
     )
@@ -198,7 +198,7 @@ class Job(Section):
     # A resumed run compares the resolved revision, or a local folder's contents, instead of these two.
     model: Location = free(..., "A Hub model or a local folder, with a chat template.")
     revision: str | None = free(None, "The Hub model's branch, tag or commit.")
-    env: Plugin = key(Plugin(name="math"), "The environment: `math`, or `path.py:Class`.")
+    env: Plugin = key(Plugin(name="math"), "`math`, `choice`, `code`, `countdown`, `hotpot`, `alfworld`, or your own.")
     method: Plugin = key(Plugin(name="rest"), "The method: `rest`, or `path.py:Class`.")
     tasks: Tasks = key(..., "Each source is a path, or a mapping with the keys of `tasks.train`.")
     rounds: int = free(2, "Rounds of self-training. Raise it to go on with a finished run.", ge=0)

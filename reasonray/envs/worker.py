@@ -4,10 +4,13 @@ A move carries all of its episode's actions, so a new child, or another worker, 
 """
 
 import faulthandler
+import select
 import socket
 import subprocess
 import sys
+import time
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
@@ -38,7 +41,15 @@ class EnvWorker:
         self._start()
 
     def play(self, moves: list[Move]) -> list[Reply]:
-        return [self._with_retries(move) for move in moves]
+        replies: list[Reply] = []
+        failures = 0
+        while len(replies) < len(moves):
+            for reply in self._ask(moves[len(replies) :]):
+                failures += 1
+                if not _is_error(reply) or failures > self._limits.retries:
+                    replies.append(reply)
+                    failures = 0
+        return replies
 
     def close(self) -> None:
         if self._child:
@@ -47,27 +58,25 @@ class EnvWorker:
             self._child.wait()
             self._child = None
 
-    def _with_retries(self, move: Move) -> Reply:
-        for _ in range(self._limits.retries + 1):
-            reply = self._ask(move)
-            if not (isinstance(reply, Verdict) and reply.outcome == Outcome.ERROR):
-                break
-        return reply
-
-    def _ask(self, move: Move) -> Reply:
+    def _ask(self, moves: list[Move]) -> Iterator[Reply]:
+        """The replies up to the first error or timeout. The moves go in one message, and each has its own time."""
         if self._child is None:
             self._start()
+        done = 0
         try:
-            self._pipe.send(move)
-            while self._pipe.poll(self._limits.step_seconds):
+            self._pipe.send(moves)
+            while self._arrivals.poll(1000 * self._limits.step_seconds):
                 if (reply := self._pipe.recv()) is not None:  # None: one replayed step is done
-                    return reply
+                    yield reply
+                    if (done := done + 1) == len(moves) or _is_error(reply):
+                        return
         except (EOFError, ConnectionError):
             self.close()
-            return Verdict(0.0, Outcome.ERROR, "The environment's process died.")
+            yield Verdict(0.0, Outcome.ERROR, "The environment's process died.")
+            return
         self.close()
-        outcome = Outcome.TIMEOUT if move.actions else Outcome.ERROR  # a slow opening is not the model's doing
-        return Verdict(0.0, outcome, f"The environment took more than {self._limits.step_seconds:g} s.")
+        outcome = Outcome.TIMEOUT if moves[done].actions else Outcome.ERROR  # a slow opening is not the model's doing
+        yield Verdict(0.0, outcome, f"The environment took more than {self._limits.step_seconds:g} s.")
 
     def _start(self) -> None:
         ours, theirs = socket.socketpair()
@@ -78,7 +87,8 @@ class EnvWorker:
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what an environment prints must not mix with a command's data
             )
-        self._pipe = Connection(ours.detach())
+        self._pipe, self._arrivals = Connection(ours.detach()), select.poll()
+        self._arrivals.register(self._pipe, select.POLLIN)
         try:
             self._pipe.send((self._env, self._limits.step_seconds))
             problem = self._pipe.recv()
@@ -108,7 +118,7 @@ def serve(fd: int) -> None:
         pipe.send(None)
         host = _Host(env, pipe, seconds)
         while True:
-            pipe.send(host.answer(pipe.recv()))
+            host.answer(pipe.recv())
     except (EOFError, ConnectionError):
         return
 
@@ -118,15 +128,22 @@ class _Host:
         self._env, self._pipe, self._seconds = env, pipe, seconds
         self._sessions: dict[str, tuple[Session, tuple[str, ...]]] = {}
 
-    def answer(self, move: Move) -> Reply:
-        # Ends this process if the parent died and so cannot. It needs no GIL, unlike a thread or a signal.
-        faulthandler.dump_traceback_later((len(move.actions) + 2) * self._seconds, exit=True)
-        try:
-            return self._advance(move)
-        except Exception as error:
-            return Verdict(0.0, Outcome.ERROR, _traceback(error))
-        finally:
-            faulthandler.cancel_dump_traceback_later()
+    def answer(self, moves: list[Move]) -> None:
+        deadline = 0.0
+        for move in moves:
+            # Ends this process if the parent died and so cannot. It needs no GIL, unlike a thread or a signal,
+            # and costs more than a quick move, so it is set with time to spare.
+            if time.monotonic() + (seconds := (len(move.actions) + 2) * self._seconds) > deadline:
+                faulthandler.dump_traceback_later(seconds + 1, exit=True)
+                deadline = time.monotonic() + seconds + 1
+            try:
+                reply = self._advance(move)
+            except Exception as error:
+                reply = Verdict(0.0, Outcome.ERROR, _traceback(error))
+            self._pipe.send(reply)
+            if _is_error(reply):  # the parent may want it tried again
+                break
+        faulthandler.cancel_dump_traceback_later()
 
     def _advance(self, move: Move) -> Reply:
         session, taken = self._sessions.pop(move.episode_id, (None, ()))
@@ -142,6 +159,10 @@ class _Host:
         if len(self._sessions) > MAX_SESSIONS:
             del self._sessions[next(iter(self._sessions))]
         return reply
+
+
+def _is_error(reply: Reply) -> bool:
+    return isinstance(reply, Verdict) and reply.outcome == Outcome.ERROR
 
 
 def _traceback(error: Exception) -> str:
