@@ -30,8 +30,8 @@ def read(path):
 
 
 def python(program, stdin=""):
-    """The baseline, which has no isolation."""
-    done = subprocess.run([sys.executable, "-I", "-c", program], input=stdin, capture_output=True, text=True)
+    """The baseline has no isolation, and skips site-packages, whose hooks would slow its start."""
+    done = subprocess.run([sys.executable, "-I", "-S", "-c", program], input=stdin, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -70,9 +70,8 @@ class Code(Environment):
             raise RuntimeError(f"a correct program fails in the sandbox: {verdict.feedback}")
 
     def open(self, task: Task) -> Session:
-        return _Attempts(
-            self, task, [Message(role="system", content=SYSTEM), Message(role="user", content=task.question)]
-        )
+        opening = [Message(role="system", content=SYSTEM), Message(role="user", content=task.question)]
+        return _Attempts(self, task, opening)
 
     def grade(self, task: Task, response: str) -> tuple[Verdict, bool]:
         """A reply's verdict, and whether it passed the public tests."""
@@ -154,9 +153,9 @@ def extract_program(response: str, names: list[str]) -> str | None:
         for number, (margin, language, text) in enumerate(_BLOCK.findall(response))
         if text.strip() and language.lower() in ("", "py", "python", "python3")
     ]
-    if blocks:
-        return max(blocks)[-1]
     bare = response.partition("\n```")[0]
+    if blocks and not (response.count("```") == 1 and _STATEMENT.match(bare)):  # that fence closes the program
+        return max(blocks)[-1]
     return bare if _STATEMENT.search(bare) else None
 
 
@@ -167,26 +166,23 @@ def _defines(code: str, names: list[str]) -> bool:
 def _complete(problem: Problem, code: str) -> str:
     """Put a bare function body under its signature. It may have lost its margin, or only its first line's."""
     if not problem.stub or _defines(code, problem.names):
-        return textwrap.dedent(code) if code[0].isspace() else code
-    for body in (code, textwrap.indent(code, "    "), f"    {code}"):
-        if body.lstrip("\n")[0].isspace():
-            try:
-                ast.parse(program := f"{problem.stub}\n{body}")
-            except (SyntaxError, ValueError, RecursionError, MemoryError):
-                continue
-            return program
-    return f"{problem.stub}\n{code}"
+        return code
+    program = f"{problem.stub}\n{textwrap.indent(textwrap.dedent(code), '    ')}"
+    try:
+        ast.parse(program)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return f"{problem.stub}\n    {code.lstrip()}"
+    return program
 
 
 def _same_output(actual: str, expected: str) -> bool:
     ours, theirs = actual.split(), expected.split()
-    return ours == theirs or (len(ours) == len(theirs) and all(map(_same_word, ours, theirs)))
+    return len(ours) == len(theirs) and all(a == b or _close(a, b) for a, b in zip(ours, theirs, strict=True))
 
 
-def _same_word(actual: str, expected: str) -> bool:
-    if re.fullmatch(r"-?\d+\.\d+", expected) and re.fullmatch(r"-?\d+(\.\d*)?(e[+-]?\d+)?", actual):
-        return same_json(float(actual), float(expected))
-    return actual == expected
+def _close(actual: str, expected: str) -> bool:
+    numbers = re.fullmatch(r"-?\d+\.\d+ -?\d+(\.\d*)?(e[+-]?\d+)?", f"{expected} {actual}")
+    return bool(numbers) and same_json(float(actual), float(expected))
 
 
 def _explain(test: Test, failure: Failure) -> str:

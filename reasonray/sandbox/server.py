@@ -36,7 +36,8 @@ def serve(memory_mb: int, isolated: bool, path: list[str]) -> None:
         try:
             confinement = Confinement(Path(folder)) if isolated else None
         except Exception as error:
-            return client.sendall(f"{type(error).__name__}: {error}".encode())
+            client.sendall(script.describe(error).encode())
+            return
         sys.path = path
         os.chdir(folder)
         tempfile.tempdir = None
