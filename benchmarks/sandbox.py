@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from reasonray.config.schema import Limits, Plugin, Source
@@ -29,26 +30,31 @@ def read(path):
     return read_tasks(Source(path=str(path)), env.prepare, read_row=env.read_row)
 
 
-def python(program, stdin=""):
-    """The baseline has no isolation, and skips site-packages, whose hooks would slow its start."""
-    done = subprocess.run([sys.executable, "-I", "-S", "-c", program], input=stdin, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def python(flags, program, stdin=""):
+    command = [sys.executable, *flags, "-c", program]
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, check=True).stdout
 
 
 def compare(title, tests, ours, theirs, repeats):
-    """The two take turns, so that a change in the machine's load falls on both."""
-    rates = [], []
+    """`theirs` is given a way to start Python. All take turns, so that a change in load falls on each."""
+    works = {
+        "sandbox": ours,
+        "python": partial(theirs, partial(python, [])),
+        "python -I -S": partial(theirs, partial(python, ["-I", "-S"])),  # without site-packages and their hooks
+    }
+    rates = {name: [] for name in works}
     for _ in range(repeats):
-        for work, found in zip((ours, theirs), rates, strict=True):
+        for name, work in works.items():
             began = time.perf_counter()
             work()
-            found.append(tests / (time.perf_counter() - began))
-    ratios = sorted(a / b for a, b in zip(*rates, strict=True))
-    print(
-        f"{title}: sandbox {statistics.median(rates[0]):.0f} tests/s, python {statistics.median(rates[1]):.0f}, "
-        f"ratio {statistics.median(ratios):.1f} ({ratios[0]:.1f} to {ratios[-1]:.1f})"
-    )
+            rates[name].append(tests / (time.perf_counter() - began))
+    print(f"{title}: sandbox {statistics.median(rates['sandbox']):.0f} tests/s")
+    for name in list(works)[1:]:
+        ratios = sorted(a / b for a, b in zip(rates["sandbox"], rates[name], strict=True))
+        print(
+            f"  {name}: {statistics.median(rates[name]):.0f} tests/s; the sandbox has "
+            f"{statistics.median(ratios):.1f} times that rate ({ratios[0]:.1f} to {ratios[-1]:.1f})"
+        )
 
 
 def speed(data, repeats=5):
@@ -61,7 +67,7 @@ def speed(data, repeats=5):
         def confined(program, stdin):
             return sandbox.run(program, 10, stdin).stdout
 
-        compare("a process for each test", 50, lambda: sums(confined), lambda: sums(python), repeats)
+        compare("a process for each test", 50, lambda: sums(confined), sums, repeats)
 
     tasks = read(data / "mbpp/mbpp.jsonl")[:30]
     scripts = [
@@ -74,7 +80,7 @@ def speed(data, repeats=5):
         def grade():
             assert all(v.reward == 1 for v in worker.play([Move(t.id, t, (t.solution,)) for t in tasks]))
 
-        compare("MBPP through a worker", len(scripts), grade, lambda: list(map(python, scripts)), repeats)
+        compare("MBPP through a worker", len(scripts), grade, lambda run: list(map(run, scripts)), repeats)
 
 
 def references(data):

@@ -5,6 +5,7 @@ It handles open files and never their contents, so no program finds an earlier o
 
 import atexit
 import contextlib
+import ctypes
 import gc
 import os
 import random
@@ -48,11 +49,16 @@ def serve(memory_mb: int, isolated: bool, path: list[str]) -> None:
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        random.seed(0)
+        atexit._clear()
+        fork = ctypes.PyDLL(None).fork  # os.fork's hooks reseed and mend threads, and this process has only one
         gc.freeze()  # or each child's collector copies every page
         client.sendall(b"ready")
         while (request := socket.recv_fds(client, 64, 5))[0]:
             seconds, files = float(request[0]), request[1]
-            if (pid := os.fork()) == 0:
+            if (pid := fork()) < 0:
+                raise OSError("the sandbox could not start a process")
+            if pid == 0:
                 _become_program(files, memory_mb, confinement)
             for file in files:
                 os.close(file)
@@ -111,8 +117,6 @@ def _become_program(files: list[int], memory_mb: int, confinement: Confinement |
         for number, file in enumerate(files[1:]):
             os.dup2(file, number)
         os.closerange(len(files) - 1, MAX_OPEN_FILES)
-        random.seed(0)
-        atexit._clear()
         module = script.new_module("__main__")
         try:
             script.execute(source, module)
