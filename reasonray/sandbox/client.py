@@ -56,8 +56,8 @@ class Sandbox:
             self._launch()
         self._outputs = [_file(), _file()]
         with _file(program) as text, _file(stdin) as given, channel or contextlib.nullcontext():
-            files = [text, given, *self._outputs, *([channel] if channel else [])]
-            socket.send_fds(self._link, [str(seconds).encode()], [file.fileno() for file in files])
+            files = [file.fileno() for file in (text, given, *self._outputs, channel) if file]
+            socket.send_fds(self._link, [str(seconds).encode()], files)
 
     def wait(self) -> Result:
         if not (reply := self._link.recv(64).decode()):
@@ -85,7 +85,7 @@ class Sandbox:
         with theirs:
             self._server = subprocess.Popen(
                 [sys.executable, "-P", "-B", "-c", f"{code}; serve({self._memory_mb}, {self._isolated}, plain)"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env={"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "MALLOC_ARENA_MAX": "1", **needed},
                 start_new_session=True,  # it must outlast a signal to the caller's group, to clear up

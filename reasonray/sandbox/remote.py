@@ -14,8 +14,8 @@ from reasonray.sandbox import script
 
 BAD_TESTS = 3  # the caller's exit code when the fault is not the program's
 
-_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque, bytes)}
-_NUMBERS = {kind.__name__: kind for kind in (complex, Decimal, Fraction)}
+_COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque, bytes)}
+_NUMBERS: dict[str, Any] = {kind.__name__: kind for kind in (complex, Decimal, Fraction)}
 _TYPES = {kind.__name__: kind for kind in (bool, int, float, str, dict)} | _COLLECTIONS | _NUMBERS
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "call": lambda function, args, keywords: function(*args, **keywords),
@@ -111,7 +111,7 @@ class Program:
         except Exception:
             os._exit(0)
         if raised:
-            kind = getattr(builtins, str(raised), None)
+            kind: Any = getattr(builtins, str(raised), None)
             # A StopIteration would end a test's loop early, as if all had gone well.
             usable = isinstance(kind, type) and issubclass(kind, Exception) and kind is not StopIteration
             raise type("Raised", (Raised, kind if usable else Exception), {"__init__": Exception.__init__})(value)

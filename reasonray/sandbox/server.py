@@ -73,9 +73,9 @@ def _watch(pid: int, deadline: float, client: socket.socket, ended: int) -> str:
     """Wait for a program. Returns its exit code, and the limit that it was killed for."""
     limit = ""
     while not (state := os.waitpid(pid, os.WNOHANG))[0]:
-        if ended in (ready := select.select([client, ended], [], [], WATCH_SECONDS)[0]):
+        if ended in (ready := select.select([client.fileno(), ended], [], [], WATCH_SECONDS)[0]):
             os.read(ended, 4096)
-        if limit := "time" if client in ready or time.monotonic() > deadline else "" if ready else _excess(pid):
+        if limit := "time" if client.fileno() in ready or time.monotonic() > deadline else "" if ready else _excess(pid):
             os.kill(pid, signal.SIGKILL)
             state = os.waitpid(pid, 0)
             break

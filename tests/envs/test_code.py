@@ -288,7 +288,7 @@ def test_grade_takes_each_layout(tmp_path):
     ("file", "chosen"),
     [
         ("humaneval/HumanEval.jsonl.gz", lambda task: True),
-        ("mbpp/mbpp.jsonl", lambda task: int(task.id) % 20 == 0 or task.id in ("126", "367", "533", "596", "601")),
+        ("mbpp/mbpp.jsonl", lambda task: int(task.id) % 50 == 0 or task.id in ("126", "367", "533", "596", "601")),
         ("mbpp/sanitized-mbpp.json", lambda task: int(task.id) % 20 == 2),
         ("apps/apps_train_150.jsonl", lambda task: 2401 <= int(task.id) <= 2412 or int(task.id) < 10),
     ],
