@@ -75,7 +75,8 @@ def _watch(pid: int, deadline: float, client: socket.socket, ended: int) -> str:
     while not (state := os.waitpid(pid, os.WNOHANG))[0]:
         if ended in (ready := select.select([client.fileno(), ended], [], [], WATCH_SECONDS)[0]):
             os.read(ended, 4096)
-        if limit := "time" if client.fileno() in ready or time.monotonic() > deadline else "" if ready else _excess(pid):
+        late = client.fileno() in ready or time.monotonic() > deadline  # the client speaks now only by hanging up
+        if limit := "time" if late else "" if ready else _excess(pid):
             os.kill(pid, signal.SIGKILL)
             state = os.waitpid(pid, 0)
             break
