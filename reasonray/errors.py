@@ -9,6 +9,10 @@ class UserError(Exception):
     """A mistake in the job, the tasks or the command. The message names the file, row or key."""
 
 
+class Unusable(ValueError):
+    """A row that a published data set is known to hold, and that cannot be a task. It is left out, with a note."""
+
+
 class RunError(Exception):
     """A run had to stop. What it committed stands, and the same command resumes it."""
 

@@ -139,12 +139,13 @@ def _check_targets(job: Job, model: Model) -> None:
 
 
 def _read_sets(job: Job, env: Environment, prompt: Prompt) -> TaskSets:
-    sets = TaskSets(eval={name: read_for(env, source, "test") for name, source in job.tasks.eval.items()})
+    sets = TaskSets()
+    sets.eval = {name: read_for(env, source, "test", note=sets.notes.append) for name, source in job.tasks.eval.items()}
 
     def read(key: str, source: Source | None, split: str) -> list[Task]:
         if source is None:
             return []
-        tasks = read_for(env, source, split)
+        tasks = read_for(env, source, split, note=sets.notes.append)
         for name, held_out in [
             *((f"the eval set '{n}'", t) for n, t in sets.eval.items()),
             ("validation", sets.validation),

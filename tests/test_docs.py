@@ -21,7 +21,7 @@ def blocks(page, language):
 def test_the_docs_job_snippets_load(job):
     snippets = [
         block
-        for page in ("README.md", "docs/tasks.md", "docs/extending.md", "docs/scaling.md")
+        for page in ("README.md", "docs/tasks.md", "docs/extending.md", "docs/scaling.md", "docs/code.md")
         for block in blocks(page, "yaml")
     ]
     assert len(snippets) >= 4 and all(load_job(job | yaml.safe_load(snippet)) for snippet in snippets)

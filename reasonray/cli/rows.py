@@ -1,8 +1,10 @@
 """`tasks` and `grade`: an environment without a job, a model or Ray."""
 
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -35,7 +37,8 @@ def task_source(file: str, config: str | None, split: str | None, columns: list[
 
 
 def read(env: Plugin, source: Source, *, graded: bool = False) -> list[Task]:
-    return read_for(build_env(env), source, graded=graded)
+    # `grade` prints a line for every row, so it can leave none out.
+    return read_for(build_env(env), source, graded=graded, note=None if graded else partial(print, file=sys.stderr))
 
 
 def grade_rows(env: Plugin, tasks: list[Task], workers: int = 1, seconds: float = 10) -> Iterator[tuple[Task, Verdict]]:

@@ -128,10 +128,11 @@ class Rollout(Worker):
         return await self._worker.run(order, {role: partial(generate, role) for role in engines}, play)
 
 
-async def call(reference: Any) -> Any:
+async def call(reference: Any, seconds: float | None = None) -> Any:
     """Await a remote call, and raise the exception that it raised instead of Ray's wrapper."""
     try:
-        return await reference
+        async with asyncio.timeout(seconds):  # `wait_for` can swallow a cancellation
+            return await reference
     except ray.exceptions.RayTaskError as wrapper:
         cause = wrapper.cause
         if not getattr(cause, "__notes__", None):

@@ -93,8 +93,8 @@ class RayBackend:
 
     async def _tell(self, pools: list[Pool], method: str) -> bool:
         """Whether every replica did it in time."""
-        calls = [actors.call(getattr(replica.actor, method).remote()) for pool in pools for replica in pool.replicas]
-        timed = [asyncio.wait_for(call, self._job.limits.stall_seconds) for call in calls]
+        calls = [getattr(replica.actor, method).remote() for pool in pools for replica in pool.replicas]
+        timed = [actors.call(call, self._job.limits.stall_seconds) for call in calls]
         return not any(await asyncio.gather(*timed, return_exceptions=True))
 
     def _plan_for(self, available_gpus: int) -> Resources:

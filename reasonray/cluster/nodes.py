@@ -121,9 +121,8 @@ async def node_is_lost(node: str) -> bool:
     if node in ray._private.state.state.get_draining_nodes():
         return True
     try:
-        await asyncio.wait_for(
-            _ping.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote(), 120
-        )
+        async with asyncio.timeout(120):
+            await _ping.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote()
     except (ray.exceptions.RayError, TimeoutError):
         return True
     return False

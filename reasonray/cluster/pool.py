@@ -104,7 +104,7 @@ class Pool:
         """None for a healthy replica. Any other is dropped, and the next loan starts its successor."""
         if not replica.fault:
             try:
-                await asyncio.wait_for(call(replica.actor.check.remote()), self._limits.stall_seconds)
+                await call(replica.actor.check.remote(), self._limits.stall_seconds)
                 return None
             except Exception as error:
                 log.warning("%s failed: %s: %s", replica.name, type(error).__name__, first_line(error))
@@ -125,7 +125,7 @@ class Pool:
         tries = self._failed_starts  # replicas that start together and fail together count once
         try:
             replica.node = await call(replica.actor.node.remote())
-            await asyncio.wait_for(call(replica.actor.start.remote(*self.spec.start_args)), self._limits.wait_seconds)
+            await call(replica.actor.start.remote(*self.spec.start_args), self._limits.wait_seconds)
         except Exception as error:
             log.exception("%s did not start", replica.name)
             if isinstance(error, UserError | RunError):
@@ -164,7 +164,7 @@ class Pool:
         was_ready, replica.ready = replica.ready, False
         if was_ready:
             with contextlib.suppress(Exception):  # it is killed next, whatever happened
-                await asyncio.wait_for(call(replica.actor.close.remote()), CLOSE_SECONDS)
+                await call(replica.actor.close.remote(), CLOSE_SECONDS)
         self._kill(replica)
         await self._notify()
 

@@ -10,7 +10,10 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
+from reasonray.errors import Unusable
 from reasonray.records import Task
+
+MAX_TESTS = 2**23
 
 # APPS's call-based solutions were written for judges that import these.
 _JUDGE_IMPORTS = """import bisect, collections, functools, heapq, itertools, math, random, re, string, sys
@@ -45,6 +48,11 @@ def fenced(code: str) -> str:
 def read_row(row: dict[str, Any]) -> dict[str, Any]:
     """Give a published row a question, and its reference program as a solution."""
     row, reference = dict(row), row.get("code")
+    if {"input_output", "difficulty"} <= row.keys():  # APPS, as published
+        if not (tests := row["input_output"]) or re.search(r'"inputs": \[\]', str(tests)[:100]):
+            raise Unusable("it has no tests")
+        if len(tests) > MAX_TESTS:
+            raise Unusable(f"its tests hold more than {MAX_TESTS:,} characters")
     if row.get("entry_point") and isinstance(prompt := row.get("prompt"), str):
         row.setdefault("question", f"Complete this function.\n\n{fenced(prompt)}")
         reference = row.get("canonical_solution") and f"{prompt}{row['canonical_solution']}"

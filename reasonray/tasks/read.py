@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, Protocol
 
 from reasonray.config.schema import Source
-from reasonray.errors import UserError, describe, suggest
+from reasonray.errors import Unusable, UserError, describe, suggest
 from reasonray.records import Task
 from reasonray.tasks.messages import unfold_chat
 from reasonray.tasks.rows import MAX_ROW, TOO_LONG, Rows, column_name, numbered, read_rows
@@ -48,7 +48,14 @@ class Reader(Protocol):
     def prepare(self, task: Task) -> Task: ...
 
 
-def read_for(env: Reader, source: Source, split: str = "train", *, graded: bool = False) -> list[Task]:
+def read_for(
+    env: Reader,
+    source: Source,
+    split: str = "train",
+    *,
+    graded: bool = False,
+    note: Callable[[str], None] | None = None,
+) -> list[Task]:
     """A source as an environment reads it. To be `graded`, each row needs a reply, and a task may have several."""
 
     def prepare(task: Task) -> Task:
@@ -71,7 +78,14 @@ def read_for(env: Reader, source: Source, split: str = "train", *, graded: bool 
 
     env.origin = source.path
     return read_tasks(
-        source, prepare, split, unique=not graded, read_row=env.read_row, read_rows=rows, whole_row=env.whole_row
+        source,
+        prepare,
+        split,
+        unique=not graded,
+        read_row=env.read_row,
+        read_rows=rows,
+        whole_row=env.whole_row,
+        note=note,
     )
 
 
@@ -91,14 +105,19 @@ def read_tasks(
     read_row: Callable[[dict[str, Any]], dict[str, Any]] = dict,
     read_rows: Callable[[Source, str, Collection[str]], Rows] = read_rows,
     whole_row: bool = False,
+    note: Callable[[str], None] | None = None,
 ) -> list[Task]:
-    """Read a source. `read_row` and `prepare` are the environment's, and raise ValueError for a bad task."""
+    """Read a source. `read_row` and `prepare` are the environment's, and raise ValueError for a bad task.
+
+    `Unusable` rows are left out only if there is a `note` to say so.
+    """
     mapped = {field: column_name(column) for field, column in source.columns.items()}
     names = {
         field: tuple(name for name in usual if name not in mapped.values()) for field, usual in COLUMNS.items()
     } | {field: (column,) for field, column in mapped.items()}
     tasks: list[Task] = []
     places: dict[str, str] = {}
+    unusable: list[str] = []
     rows = itertools.islice(read_rows(source, split, names["question"]), source.limit)
     for number, (place, row) in enumerate(rows, 1):
         try:
@@ -106,6 +125,9 @@ def read_tasks(
                 raise ValueError(TOO_LONG)
             task = prepare(_task(row, number, names, mapped.values(), whole_row))
         except Exception as error:
+            if note and isinstance(error, Unusable):
+                unusable.append(f"{place}: {error}")
+                continue
             raise UserError(f"{source.path}, {place}: {_reason(error)}") from error
         if not isinstance(task, Task):
             raise UserError(f"env: its `prepare` must return the task, and returned {task!r}")
@@ -114,7 +136,9 @@ def read_tasks(
         places[task.id] = place
         tasks.append(task)
     if not tasks:
-        raise UserError(f"{source.path}: holds no tasks")
+        raise UserError(f"{source.path}, {unusable[0]}" if unusable else f"{source.path}: holds no tasks")
+    if note and unusable:
+        note(f"{source.path}: left out {len(unusable)} unusable rows, such as {unusable[0]}.")
     return tasks
 
 

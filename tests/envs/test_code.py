@@ -8,7 +8,7 @@ from reasonray.config.schema import Limits, Plugin, Source
 from reasonray.envs.code import Code
 from reasonray.envs.worker import EnvWorker, Move
 from reasonray.errors import UserError
-from reasonray.tasks.read import read_tasks
+from reasonray.tasks.read import read_for, read_tasks
 from tests.support.command import reasonray
 from tests.support.local import write_jsonl
 
@@ -298,3 +298,12 @@ def test_reference_solutions_pass(data, patient, file, chosen):
     tasks = list(filter(chosen, read(data / file)))
     verdicts = patient.play([Move(task.id, task, (task.solution,)) for task in tasks])
     assert len(tasks) > 15 and not {t.id: v.feedback for t, v in zip(tasks, verdicts, strict=True) if v.reward < 1}
+
+
+def test_apps_rows_without_tests_are_left_out_with_a_note(tmp_path):
+    tests = ["", '{"inputs": ["1"], "outputs": ["1"]}', '{"inputs": [], "outputs": []}']
+    rows = [{"question": "Echo.", "difficulty": "easy", "input_output": each} for each in tests]
+    (path := tmp_path / "apps.json").write_text(json.dumps(rows))
+    notes = []
+    assert [task.id for task in read_for(Code(), Source(path=str(path)), note=notes.append)] == ["2"]
+    assert notes == [f"{path}: left out 2 unusable rows, such as row 1: it has no tests."]
