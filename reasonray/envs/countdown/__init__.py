@@ -1,0 +1,85 @@
+"""Countdown: reach a target from a few numbers, each used once."""
+
+import re
+from collections.abc import Iterator
+from random import Random
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt
+
+from reasonray.config.load import GENERATED
+from reasonray.config.schema import Source
+from reasonray.envs.base import OneAnswer
+from reasonray.envs.countdown import grader, trace
+from reasonray.envs.countdown.generate import BUCKETS, Generator
+from reasonray.envs.countdown.puzzle import Puzzle
+from reasonray.envs.countdown.search import random_search
+from reasonray.errors import suggest
+from reasonray.records import Task, Verdict, derive_seed
+
+DEFAULT_LIMIT = 1000
+Range = tuple[NonNegativeInt, NonNegativeInt]  # both ends included
+
+
+class Countdown(OneAnswer):
+    system = (
+        "Combine the numbers with + - * / to reach the target. Use each number exactly once. Every intermediate "
+        "result must be a whole number, 0 or more. End your reply with 'Answer:' and one expression."
+    )
+
+    def __init__(
+        self,
+        size: Annotated[int, Field(ge=2, le=6)] = 4,
+        numbers: Range = (1, 99),
+        targets: Range = (10, 100),
+        seed: int = 0,
+    ) -> None:
+        for name, (low, high) in (("numbers", numbers), ("targets", targets)):
+            if low > high:
+                raise ValueError(f"{name} is [lowest, highest], and {low} is above {high}")
+        self._generator = Generator(size, numbers, targets, seed)
+
+    def rows(self, source: Source, split: str) -> Iterator[dict[str, Any]] | None:
+        if source.path != GENERATED:
+            return None
+        split = "test_seen" if split == "test" else split
+        if split not in BUCKETS:
+            raise ValueError(f"no split '{split}'; {suggest(split, BUCKETS)}")
+        return self._generated(split, source.limit or DEFAULT_LIMIT)
+
+    def read_row(self, row: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(nested := row.get("extra_info"), dict):  # Guided-ReST's layout
+            row = row | {name: nested[name] for name in ("nums", "target", "solution") if name in nested}
+        nums, target = _integers("nums", row.get("nums", row.get("numbers"))), _integers("target", row.get("target"))
+        if len(nums) < 2 or len(target) != 1:
+            raise ValueError(f"a puzzle has two or more `nums` and one `target`, not {nums} and {target}")
+        if isinstance(steps := row.get("solution"), list):
+            row = row | {"solution": "\n".join(map(str, steps))}
+        question = row.get("question") or f"Numbers: {nums}\nTarget: {target[0]}"
+        return row | {"question": question, "answer": target[0], "nums": nums, "target": target[0]}
+
+    def grade(self, task: Task, response: str) -> Verdict:
+        return grader.grade(Puzzle(tuple(task.row["nums"]), task.row["target"]), response)
+
+    def _generated(self, split: str, limit: int) -> Iterator[dict[str, Any]]:
+        count = 0
+        for count, (puzzle, solution) in enumerate(self._generator.puzzles(split), 1):
+            row = {"id": f"{split}-{count}", **puzzle._asdict(), "solution": list(solution)}
+            if split == "warm_start":
+                rng = Random(derive_seed(self._generator.seed, puzzle))
+                row["response"] = trace.write(random_search(puzzle, rng), puzzle.target)
+            yield row
+            if count == limit:
+                return
+        raise ValueError(f"found {count} of {limit} puzzles for '{split}'; lower `limit`, or widen the ranges")
+
+
+def _integers(column: str, value: Any) -> list[int]:
+    """A list, a number, or either as the text of a spreadsheet's cell."""
+    if value is None:
+        raise ValueError(f"no `{column}`; a row has `nums` and `target`")
+    items = value if isinstance(value, list | tuple) else re.findall(r"[^][()\s,;|'\"]+", str(value))
+    found = [re.fullmatch(r"([0-9]{1,15})(\.0{1,2})?", str(item).strip()) for item in items]
+    if not all(found):
+        raise ValueError(f"`{column}` takes whole numbers, 0 or more, and holds {str(value)[:40]}")
+    return [int(number[1]) for number in found if number]

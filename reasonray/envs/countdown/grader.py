@@ -1,0 +1,100 @@
+"""Finds the arithmetic in a reply, and replays it on the puzzle's own numbers. Nothing in a reply is executed."""
+
+import ast
+import operator
+import re
+from fractions import Fraction
+
+from reasonray.envs.countdown import trace
+from reasonray.envs.countdown.puzzle import Puzzle
+from reasonray.records import Outcome, Verdict
+
+MAX_STEP = 300  # characters in one step or expression
+_OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
+_LABEL = re.compile(r"<answer>|\\boxed|\b(?:answer|solution|operations)\**:", re.IGNORECASE)
+_SPELLINGS = {
+    r"(?m)^[ \t]*(?:[-*]|\d+[.)]) |\\left|\\right": "",  # a list's markers are not arithmetic
+    r"\\d?frac\{([^{}]*)\}\{([^{}]*)\}": r"((\1)/(\2))",
+    r"\\times|\\cdot|[\u00d7\u00b7]|(?<=[\d )])x(?=[\d (])": "*",
+    r"\\div|\u00f7": "/",
+    r"\u2212": "-",
+}
+_ARITHMETIC = re.compile(r"(?:[-+*/=() \t0-9]|(?<=\d)\.(?=\d))+")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_OPERATION = re.compile(r"\d[ \t)]*[-+*/]")
+
+
+class _Illegal(Exception):
+    """A step that can be read, and breaks a rule."""
+
+
+def grade(puzzle: Puzzle, reply: str) -> Verdict:
+    pool = list(puzzle.nums)
+    try:
+        for step in _steps(reply, len(pool)):
+            pool.append(_replay(step, pool))
+    except _Illegal as error:
+        return Verdict(0.0, Outcome.WRONG, str(error))
+    except ValueError as error:
+        return Verdict(0.0, Outcome.UNPARSED, f"No answer could be read: {error}.")
+    if len(pool) > 1:
+        return Verdict(0.0, Outcome.WRONG, f"Every number must be used, and {pool} are left.")
+    if pool != [puzzle.target]:
+        return Verdict(0.0, Outcome.WRONG, f"The result is {pool[0]}, which is not the target.")
+    return Verdict(1.0, Outcome.CORRECT, "The target is reached.")
+
+
+def _steps(reply: str, size: int) -> list[str]:
+    if (path := trace.claimed_path(reply)) is not None:
+        return path
+    if trace.STATE in reply:
+        raise _Illegal("The search ended without reaching the goal.")
+    answer = _LABEL.split(reply)[-1].partition("</answer>")[0]
+    if not (steps := _arithmetic(answer) or _arithmetic(reply)):
+        raise ValueError("the reply holds no arithmetic")
+    if len(re.findall(r"\d+", _expression(steps[-1]))) >= size:  # one expression; what came before was working
+        return steps[-1:]
+    return [step for step in steps[:-1] if "=" in step] + steps[-1:]
+
+
+def _arithmetic(text: str) -> list[str]:
+    for spelling, plain in _SPELLINGS.items():
+        text = re.sub(spelling, plain, text)
+    runs = (run.lstrip(")*= \t").rstrip("(*=- \t") for run in _ARITHMETIC.findall(text))
+    return [run for run in runs if _OPERATION.search(run)]
+
+
+def _expression(step: str) -> str:
+    """The side of an equation that does the work, as in `2*3+1 = 6+1 = 7` or `7 = 2*3+1`."""
+    return next(side.strip() for side in step.split("=") if _OPERATION.search(side))
+
+
+def _replay(step: str, pool: list[int]) -> int:
+    """A step's result. Its operands leave the pool."""
+    if len(step) > MAX_STEP:
+        raise ValueError(f"a step has more than {MAX_STEP} characters")
+    try:
+        # The text holds only digits, signs and brackets, and `_value` admits only the four operations.
+        value = _value(ast.parse(expression := _expression(step), mode="eval").body, pool)
+    except SyntaxError:
+        raise ValueError(f"{step} is not an expression") from None
+    for side in map(str.strip, step.split("=")):
+        if _NUMBER.fullmatch(side) and Fraction(side) != value:
+            raise _Illegal(f"{expression} is {value}, not {side}.")
+    return value
+
+
+def _value(node: ast.expr, pool: list[int]) -> int:
+    if isinstance(node, ast.Constant):
+        if node.value not in pool:
+            raise _Illegal(f"{node.value!r} is not among the numbers that are left, {pool}.")
+        return pool.pop(pool.index(node.value))
+    if not isinstance(node, ast.BinOp) or type(node.op) not in _OPERATORS:
+        raise ValueError(f"{ast.unparse(node)} is not one of the four operations")
+    left, right = _value(node.left, pool), _value(node.right, pool)
+    if isinstance(node.op, ast.Div) and right == 0:
+        raise _Illegal(f"{ast.unparse(node)} divides by zero.")
+    value = _OPERATORS[type(node.op)](Fraction(left), right)
+    if value < 0 or value.denominator != 1:
+        raise _Illegal(f"{ast.unparse(node)} is {value}, and a result must be a whole number, 0 or more.")
+    return int(value)
