@@ -61,7 +61,9 @@ def memory(walkthroughs):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
-    known = {str(folder / game): steps for game, steps in json.loads((folder / "walkthroughs.json").read_text()).items()}
+    known = {
+        str(folder / game): steps for game, steps in json.loads((folder / "walkthroughs.json").read_text()).items()
+    }
     with tempfile.TemporaryDirectory() as cache:
         os.environ["ALFWORLD_DATA"] = cache  # importing alfworld creates this folder
         grade(known)

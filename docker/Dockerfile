@@ -1,6 +1,7 @@
 # From the repository's root:
 #   docker build -f docker/Dockerfile --target cpu -t reasonray:cpu .
 #   docker build -f docker/Dockerfile --target gpu -t reasonray:gpu --platform linux/amd64 .
+#   docker build -f docker/Dockerfile --target alfworld -t reasonray:alfworld --platform linux/amd64 .
 
 FROM python:3.11.14-slim-bookworm AS base
 # Ray's cluster launcher needs ssh and rsync in the container, and KubeRay's probes call wget.
@@ -54,3 +55,15 @@ USER 1000:1000
 ENV HOME=/home/ray
 WORKDIR /home/ray
 CMD ["reasonray", "--help"]
+
+
+FROM gpu AS alfworld
+USER root
+# Fast Downward and Jericho have no wheels. Their builds need make and g++, and fetch CMake themselves.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends make \
+    && rm -rf /var/lib/apt/lists/*
+COPY docker/requirements-alfworld.txt /opt/reasonray/
+RUN HOME=/root uv pip install --system --no-cache --compile-bytecode \
+    --requirements /opt/reasonray/requirements-alfworld.txt --constraints /opt/reasonray/requirements-gpu.txt
+USER 1000:1000

@@ -91,4 +91,4 @@ def _page(title: Any, text: Any) -> Page:
 
 
 def _key(title: str) -> str:
-    return " ".join(title.replace("_", " ").casefold().split()).strip("\"'")
+    return " ".join(html.unescape(title).replace("_", " ").casefold().split()).strip("\"'")
