@@ -10,7 +10,9 @@ from typing import Any
 
 
 class SheetDate(str):
-    """A date cell. Excel makes one of `3/4` or `1-2`, so it cannot be trusted as an answer."""
+    """A date cell. Excel makes one of `3/4` or `1-2`, and then shows no year."""
+
+    shows_year = True
 
 
 def read_sheets(content: bytes) -> dict[str, list[list[str]]]:
@@ -21,14 +23,16 @@ def read_sheets(content: bytes) -> dict[str, list[list[str]]]:
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
         for sheet in openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
             if sheet.sheet_state == "visible":
-                sheet.reset_dimensions()  # type: ignore[attr-defined]  # some programs record a wrong size
+                sheet.reset_dimensions()  # some programs record a wrong size
                 sheets[sheet.title] = [[_typed(cell.value, cell.number_format) for cell in row] for row in sheet.rows]
     return sheets
 
 
 def _typed(value: Any, form: str) -> str:
     if isinstance(value, datetime.date):
-        return SheetDate(str(value).removesuffix(" 00:00:00"))
+        date = SheetDate(str(value).removesuffix(" 00:00:00"))
+        date.shows_year = "y" in form.lower()
+        return date
     if isinstance(value, datetime.time) and "s" not in form:
         return f"{value.hour}:{value.minute:02}"
     if isinstance(value, bool) or not isinstance(value, int | float):
