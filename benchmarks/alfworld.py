@@ -21,13 +21,16 @@ from tests.support.command import reasonray
 from tests.support.local import write_jsonl
 
 WORKERS, EPISODES, AT_ONCE = 3, 200, 4
+PATIENCE = 120  # seconds for a step, so that a busy machine changes no result
 
 
 def grade(walkthroughs):
     with tempfile.TemporaryDirectory() as scratch:
         rows = [{"game": game, "actions": actions} for game, actions in walkthroughs.items()]
         file, started = write_jsonl(Path(scratch, "games.jsonl"), rows), time.monotonic()
-        result = reasonray("grade", "--env", "alfworld", "--workers", WORKERS, file)
+        result = reasonray(
+            "grade", "--env", "alfworld", "--workers", WORKERS, "--timeout", PATIENCE, file, timeout=None
+        )
     outcomes = Counter(json.loads(line)["outcome"] for line in result.stdout.splitlines())
     print(f"grade, {WORKERS} workers: {dict(outcomes)} in {time.monotonic() - started:.0f} s", flush=True)
     assert outcomes == {"correct": len(rows)}, result.stderr
@@ -36,7 +39,7 @@ def grade(walkthroughs):
 def memory(walkthroughs):
     """Episodes take turns, as they do in a run: samples of one game, two games at a time."""
     games, sizes = list(walkthroughs), {}
-    with closing(EnvWorker(Plugin(name="alfworld"), Limits(step_seconds=60))) as worker:
+    with closing(EnvWorker(Plugin(name="alfworld"), Limits(step_seconds=PATIENCE))) as worker:
         (child,) = psutil.Process().children()
         for first in range(0, EPISODES, AT_ONCE):
             live = {str(n): games[n // 2 % len(games)] for n in range(first, first + AT_ONCE)}

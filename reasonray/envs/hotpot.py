@@ -5,12 +5,10 @@ import re
 import string
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from pydantic import PositiveInt
 
-from reasonray.config.load import locate
 from reasonray.config.schema import Source
 from reasonray.envs import react
 from reasonray.envs.base import Environment, Session
@@ -46,8 +44,7 @@ class Hotpot(Environment):
     def __init__(self, documents: list[str | Source] | str | Source | None = None, max_steps: PositiveInt = 6) -> None:
         """Without `documents`, a question searches the paragraphs of its own row."""
         given = documents if isinstance(documents, list) else [documents] if documents else []
-        sources = [Source(path=source) if isinstance(source, str) else source for source in given]
-        self._sources = [s.model_copy(update={"path": locate(s.path, Path.cwd(), hub=True)}) for s in sources]
+        self._sources = [Source(path=source) if isinstance(source, str) else source for source in given]
         self._max_steps = max_steps
 
     def rows(self, source: Source, split: str) -> None:

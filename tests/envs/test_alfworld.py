@@ -11,7 +11,6 @@ import pytest
 from reasonray.config.schema import Source
 from reasonray.envs import alfworld
 from reasonray.envs.alfworld import Alfworld
-from reasonray.envs.alfworld_game import Game
 from reasonray.errors import UserError
 from reasonray.records import Task
 from reasonray.tasks.read import read_for
@@ -27,11 +26,11 @@ def installed(monkeypatch, tmp_path):
 
 @pytest.fixture
 def games(data):
-    """The smallest game of each type, with the commands that win it."""
+    """A quick game of each type, with the commands that win it."""
     folder = data / "alfworld"
     known = {folder / game: steps for game, steps in json.loads((folder / "walkthroughs.json").read_text()).items()}
-    by_size = sorted(known, key=lambda path: -path.stat().st_size)
-    return {path.parts[-3].split("-")[0]: (str(path), known[path]) for path in by_size}
+    by_cost = sorted(known, key=lambda path: -path.stat().st_size - 1000 * len(known[path]))
+    return {path.parts[-3].split("-")[0]: (str(path), known[path]) for path in by_cost}
 
 
 def begin(env, game):
@@ -82,7 +81,8 @@ def test_each_type_of_task_is_won_through_grade(games, tmp_path):
     old_style = [step.replace("move", "put").replace(" to ", " in/on ") if "move " in step else step for step in steps]
     react = ["think: Where is it?", *(f"Thought: Next.\nAction: {step.capitalize()}." for step in old_style)]
     rows += [{"game": "beside.tw-pddl", "actions": react}, {"game": game, "actions": steps[:-1]}]
-    result = reasonray("grade", "--env", "alfworld", "--workers", 2, write_jsonl(tmp_path / "a.jsonl", rows))
+    file = write_jsonl(tmp_path / "a.jsonl", rows)
+    result = reasonray("grade", "--env", "alfworld", "--workers", 2, "--timeout", 120, file)
     outcomes = [json.loads(line)["outcome"] for line in result.stdout.splitlines()]
     assert outcomes == ["correct"] * 7 + ["truncated"], result.stdout + result.stderr
 
@@ -114,15 +114,12 @@ def test_episodes_in_turn_or_dropped_midway_see_what_they_would_alone(games, mon
     assert seen == list(zip(alone, alone, strict=True)) and alone[-1].outcome == "correct"
 
 
-def test_abandoned_episodes_hold_a_bounded_number_of_games(games, monkeypatch):
-    def held():
-        gc.collect()
-        return sum(type(thing) is Game for thing in gc.get_objects())
-
+def test_only_the_latest_unfinished_episodes_hold_a_game(games, monkeypatch):
     monkeypatch.setattr(alfworld, "MAX_GAMES", 2)
-    env, before = Alfworld(), held()
-    sessions = [begin(env, games["look_at_obj_in_light"][0]) for _ in range(4)]
-    assert held() == before + 2
-    sessions.clear()
-    assert held() == before
+    env = Alfworld()
+    sessions = [begin(env, games["look_at_obj_in_light"][0]) for _ in range(3)]
+    assert list(env._games) == sessions[1:]
+    del sessions[1]
+    gc.collect()
+    assert list(env._games) == sessions[1:]
     assert sum("libdownward" in region.path for region in psutil.Process().memory_maps()) == 1
