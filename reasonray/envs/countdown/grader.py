@@ -86,9 +86,10 @@ def _replay(step: str, pool: list[int]) -> int:
 
 def _value(node: ast.expr, pool: list[int]) -> int:
     if isinstance(node, ast.Constant):
-        if node.value not in pool:
-            raise _Illegal(f"{node.value!r} is not among the numbers that are left, {pool}.")
-        return pool.pop(pool.index(node.value))
+        for place, number in enumerate(pool):
+            if number == node.value:
+                return pool.pop(place)
+        raise _Illegal(f"{node.value!r} is not among the numbers that are left, {pool}.")
     if not isinstance(node, ast.BinOp) or type(node.op) not in _OPERATORS:
         raise ValueError(f"{ast.unparse(node)} is not one of the four operations")
     left, right = _value(node.left, pool), _value(node.right, pool)
