@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster test-vllm bench lint docs
+.PHONY: demo test test-cluster test-vllm test-alfworld bench lint docs
 
 demo: .venv/ready
 	$(BIN)/reasonray run jobs/quickstart.yaml $(ARGS)
@@ -14,6 +14,11 @@ test-cluster: .venv/ready
 
 test-vllm: .venv-vllm/ready
 	.venv-vllm/bin/pytest -m vllm $(ARGS)
+
+# The first installation compiles a planner, with g++, for some minutes.
+test-alfworld: .venv/ready
+	$(BIN)/pip install --quiet --constraint constraints.txt --requirement docker/requirements-alfworld.txt
+	$(BIN)/pytest -m alfworld $(ARGS)
 
 bench: .venv/ready .venv-vllm/ready
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'

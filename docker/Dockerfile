@@ -5,8 +5,9 @@
 
 FROM python:3.11.14-slim-bookworm AS base
 # Ray's cluster launcher needs ssh and rsync in the container, and KubeRay's probes call wget.
+# The sandbox needs libseccomp.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openssh-client procps rsync wget \
+    && apt-get install --yes --no-install-recommends libseccomp2 openssh-client procps rsync wget \
     && rm -rf /var/lib/apt/lists/*
 # The base image has no bytecode for the standard library, and a user other than root cannot add it.
 RUN pip install --no-cache-dir uv==0.13.15 \

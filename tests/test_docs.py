@@ -21,7 +21,15 @@ def blocks(page, language):
 def test_the_docs_job_snippets_load(job):
     snippets = [
         block
-        for page in ("README.md", "docs/tasks.md", "docs/extending.md", "docs/scaling.md", "docs/code.md")
+        for page in (
+            "README.md",
+            "docs/tasks.md",
+            "docs/extending.md",
+            "docs/scaling.md",
+            "docs/code.md",
+            "docs/countdown.md",
+            "docs/agents.md",
+        )
         for block in blocks(page, "yaml")
     ]
     assert len(snippets) >= 4 and all(load_job(job | yaml.safe_load(snippet)) for snippet in snippets)

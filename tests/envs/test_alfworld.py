@@ -17,11 +17,12 @@ from reasonray.tasks.read import read_for
 from tests.support.command import reasonray
 from tests.support.local import write_jsonl
 
+pytestmark = pytest.mark.alfworld
+
 
 @pytest.fixture(autouse=True)
-def installed(monkeypatch, tmp_path):
+def own_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("ALFWORLD_DATA", str(tmp_path / "cache"))  # importing alfworld creates this folder
-    pytest.importorskip("alfworld")
 
 
 @pytest.fixture
