@@ -41,6 +41,7 @@ FIFTY = {
     "disk": 1,
 }
 TITLES = {"engine": "Engine", "environment": "Environment", "rollout": "Rollout", "trainer": "RayTrainWorker"}
+TITLES["hang"] = "Engine.generate"  # one that hangs while it starts is given `limits.wait_seconds`
 
 
 class Storm:
@@ -96,8 +97,8 @@ class Storm:
     def strike(self, kind):
         print(f"{time.strftime('%X')} fault {self.struck.total() + 1}: {kind}", flush=True)
         time.sleep(self.rng.random() / 2)
-        if kind in TITLES or kind == "hang":
-            victims = wait_until(lambda: self.cluster.named(f"ray::{TITLES.get(kind, 'Engine')}"))
+        if kind in TITLES:
+            victims = wait_until(lambda: self.cluster.named(f"ray::{TITLES[kind]}"))
             victim = self.rng.choice(victims)
             victim.suspend() if kind == "hang" else victim.kill()
             wait_until(lambda: not alive(victim), explain=lambda: self.run.output)
