@@ -210,10 +210,10 @@ def test_rayjob_restarts_a_dead_driver_on_an_output_that_outlives_the_cluster():
         assert "configMap" in mounted(pod, str(Path(job).parent))
 
 
-@pytest.mark.parametrize("target", ["cpu", "gpu"])
+@pytest.mark.parametrize("target", ["cpu", "gpu", "alfworld"])
 def test_image_runs_without_root_and_copies_only_what_the_build_has(target):
-    stage = DOCKERFILE.split(f"FROM base AS {target}\n")[1].split("\nFROM ")[0]
-    assert re.findall(r"^USER (.*)", stage, re.M) == ["1000:1000"]
+    stage = DOCKERFILE.split(f" AS {target}\n")[1].split("\nFROM ")[0]
+    assert re.findall(r"^USER (.*)", stage, re.M)[-1:] == ["1000:1000"]
     admitted = (ROOT / ".dockerignore").read_text().splitlines()
     for source in " ".join(re.findall(r"^COPY (?!--from)(.*) \S+$", stage, re.M)).split():
         assert (ROOT / source).exists() and f"!{source}" in admitted

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
+from reasonray import modeling
 from reasonray.config.schema import Train
 from reasonray.training import logprobs
 from reasonray.training.fused import fuse_lora
@@ -135,3 +136,12 @@ def test_two_workers_equal_one_even_when_a_worker_has_nothing(tiny, tmp_path, py
         for name in (*others, f"sharded-{full}", f"resumed-{full}", f"shrunk-{full}"):
             theirs = load_file(tmp_path / f"{name}/{file}.safetensors")
             torch.testing.assert_close(theirs, one, atol=2e-6 if full else 2e-5, rtol=0 if full else 1e-3)
+
+
+@pytest.mark.parametrize(("architecture", "fused"), [("qwen3", True), ("gemma3_text", False)])
+def test_fused_norms_change_no_gradient(tmp_path, architecture, fused):
+    folder, examples = models.make_model(tmp_path, architecture), random_examples(2)
+    plain, ours = (AutoModelForCausalLM.from_pretrained(folder) for _ in range(2))
+    modeling._fuse_norms(ours)
+    assert ("forward" in vars(ours.model.norm)) == fused
+    torch.testing.assert_close(plain_step(ours, examples), plain_step(plain, examples), atol=1e-5, rtol=1e-4)
