@@ -3,12 +3,12 @@
 import re
 
 from reasonray import Outcome, Verdict
-from reasonray.envs import Environment
+from reasonray.envs import Extended
 
 RULES = "We take turns to take 1, 2 or 3 stones. Whoever takes the last stone wins. Reply with one number."
 
 
-class Nim(Environment):
+class Nim(Extended):
     breakdown = "size"
 
     def read_row(self, row):

@@ -31,7 +31,7 @@ def setup():
 
 def reward(row, response, state):
     expected = run(state, row["sql"])  # if this one fails, the episode is an `error`
-    fenced = re.findall(r"```(?:sql\w*)?(.*?)```", response, re.DOTALL | re.IGNORECASE)
+    fenced = re.findall(r"```(?:sql\w*+)?(.*?)```", response, re.DOTALL | re.IGNORECASE)
     try:
         rows = run(state, fenced[-1] if fenced else response)
     except (sqlite3.Error, ValueError) as error:

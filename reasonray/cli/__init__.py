@@ -122,9 +122,9 @@ def tasks(
     limit: Limit = None,
 ) -> None:
     """Print the tasks as they are read, one JSON object a line."""
-    from reasonray.cli.rows import env_plugin, read, task_source
+    from reasonray.cli.rows import read
 
-    for task in read(env_plugin(env, option or []), task_source(file, config, split, column or [], limit)):
+    for task in read(file, env, config, split, column or [], options=option, limit=limit)[1]:
         solution = {"solution": task.solution} if task.solution else {}
         ours = {"id": task.id, "question": task.question, "answer": task.answer, **solution}
         print(json.dumps(ours | {name: value for name, value in task.row.items() if name not in ours}))
@@ -143,10 +143,9 @@ def grade(
     timeout: Annotated[float, typer.Option(min=0.01, metavar="SECONDS", help="For each step.")] = 10,
 ) -> None:
     """Grade existing answers, with no model. A row is a task plus `response`, or a list of `actions`."""
-    from reasonray.cli.rows import env_plugin, grade_rows, read, task_source
+    from reasonray.cli.rows import grade_rows, read
 
-    plugin = env_plugin(env, option or [])
-    rows = read(plugin, task_source(file, config, split, column or [], limit), graded=True)
+    plugin, rows = read(file, env, config, split, column or [], graded=True, options=option, limit=limit)
     for task, verdict in grade_rows(plugin, rows, workers, timeout):
         print(json.dumps({"id": task.id, **vars(verdict)}), flush=True)
 

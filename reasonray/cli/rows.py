@@ -25,7 +25,7 @@ def env_plugin(name: str, options: list[str]) -> Plugin:
     return Plugin.model_validate(values | {"name": locate_plugin(name, Path.cwd())})
 
 
-def task_source(file: str, config: str | None, split: str | None, columns: list[str], limit: int | None) -> Source:
+def _source(file: str, config: str | None, split: str | None, columns: list[str], limit: int | None) -> Source:
     path, mapping = locate_tasks(file, Path.cwd()), _pairs("--column", columns)
     try:
         return Source.model_validate(
@@ -36,9 +36,20 @@ def task_source(file: str, config: str | None, split: str | None, columns: list[
         raise UserError(f"{'--column' if problem['loc'][0] == 'columns' else 'FILE'}: {problem['msg']}") from None
 
 
-def read(env: Plugin, source: Source, *, graded: bool = False) -> list[Task]:
-    # `grade` prints a line for every row, so it can leave none out.
-    return read_for(build_env(env), source, graded=graded, note=None if graded else partial(print, file=sys.stderr))
+def read(
+    file: str,
+    env: str,
+    config: str | None,
+    split: str | None,
+    columns: list[str],
+    *,
+    graded: bool = False,
+    options: list[str] | None = None,
+    limit: int | None = None,
+) -> tuple[Plugin, list[Task]]:
+    plugin, source = env_plugin(env, options or []), _source(file, config, split, columns, limit)
+    note = None if graded else partial(print, file=sys.stderr)  # `grade` prints a line for every row
+    return plugin, read_for(build_env(plugin), source, graded=graded, note=note)
 
 
 def grade_rows(env: Plugin, tasks: list[Task], workers: int = 1, seconds: float = 10) -> Iterator[tuple[Task, Verdict]]:
@@ -53,7 +64,7 @@ def grade_rows(env: Plugin, tasks: list[Task], workers: int = 1, seconds: float 
             idle.put(worker)
 
     with ExitStack() as stack:
-        for _ in range(workers := min(workers, len(tasks))):
+        for _ in range(workers := min(workers, len(tasks) or 1)):
             idle.put(stack.enter_context(closing(EnvWorker(env, Limits(step_seconds=seconds)))))
         threads = ThreadPoolExecutor(workers)
         stack.callback(threads.shutdown, cancel_futures=True)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from reasonray.envs.base import Environment, OneAnswer, Session
+from reasonray.envs.base import Environment, Extended, OneAnswer, Session
 
-__all__ = ["Environment", "OneAnswer", "Session", "local_folder"]
+__all__ = ["Environment", "Extended", "OneAnswer", "Session", "local_folder"]
 
 
 def local_folder(location: str) -> Path:

@@ -15,7 +15,7 @@ from reasonray.config.load import DATA_FILE
 from reasonray.config.schema import Source
 from reasonray.envs import local_folder, react
 from reasonray.envs.alfworld_game import Game, engine
-from reasonray.envs.base import Environment, Session
+from reasonray.envs.base import Extended, Session
 from reasonray.errors import suggest
 from reasonray.records import Outcome, Task, Verdict, digest
 from reasonray.store.files import Store
@@ -56,7 +56,7 @@ Observation: You arrive at shelf 1. On the shelf 1, you see nothing.
 Action: move pear 2 to shelf 1"""
 
 
-class Alfworld(Environment):
+class Alfworld(Extended):
     stop = react.STOP
     breakdown = "task_type"
 

@@ -17,6 +17,20 @@ class Session(Protocol):
 
 
 class Environment(ABC):
+    def prepare(self, task: Task) -> Task:
+        """Check and complete a task as it is read. ValueError says what is wrong with its row."""
+        return task
+
+    def start(self) -> None:  # noqa: B027
+        """Slow set-up for `step`, once in each worker process. `check` calls `open` without it."""
+
+    @abstractmethod
+    def open(self, task: Task) -> Session: ...
+
+
+class Extended(Environment):
+    """An environment with optional hooks. A plain one may use these names for things of its own."""
+
     stop: tuple[str, ...] = ()  # strings that end a turn, unless the job sets `sampling.stop`
     breakdown: str | None = None  # a row column, for each value of which evaluation also reports accuracy
     whole_row: bool = False  # `task.row` also keeps the columns that its fields were read from
@@ -30,15 +44,25 @@ class Environment(ABC):
         """A data set's row, with its columns in lower case, before the question and answer are looked for."""
         return row
 
+
+def extended(env: Environment) -> Extended:
+    return env if isinstance(env, Extended) else _Plain(env)
+
+
+class _Plain(Extended):
+    """An object of which only `prepare`, `start` and `open` are used."""
+
+    def __init__(self, own: Environment) -> None:
+        self._own = own
+
     def prepare(self, task: Task) -> Task:
-        """Check and complete a task as it is read. ValueError says what is wrong with its row."""
-        return task
+        return self._own.prepare(task)
 
-    def start(self) -> None:  # noqa: B027
-        """Slow set-up for `step`, once in each worker process. `check` calls `open` without it."""
+    def start(self) -> None:
+        self._own.start()
 
-    @abstractmethod
-    def open(self, task: Task) -> Session: ...
+    def open(self, task: Task) -> Session:
+        return self._own.open(task)
 
 
 class OneAnswer(Environment):

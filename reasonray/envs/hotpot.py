@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 
 from reasonray.config.schema import Source
 from reasonray.envs import react
-from reasonray.envs.base import Environment, Session
+from reasonray.envs.base import Extended, Session
 from reasonray.envs.documents import Index, context_pages, read_pages
 from reasonray.errors import UserError
 from reasonray.records import Outcome, Task, Verdict
@@ -38,7 +38,7 @@ Thought: That is the answer.
 Action: Finish[Baltic Sea]"""
 
 
-class Hotpot(Environment):
+class Hotpot(Extended):
     stop = react.STOP
 
     def __init__(self, documents: list[str | Source] | str | Source | None = None, max_steps: PositiveInt = 6) -> None:

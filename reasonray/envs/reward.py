@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 
 from reasonray import plugins
 from reasonray.config.schema import Plugin
-from reasonray.envs.base import OneAnswer
+from reasonray.envs.base import Extended, OneAnswer
 from reasonray.errors import UserError
 from reasonray.records import Outcome, Task, Verdict
 
@@ -21,7 +21,7 @@ def is_reward(found: Any, plugin: Plugin) -> bool:
     )
 
 
-class Reward(OneAnswer):
+class Reward(OneAnswer, Extended):
     """`function(row, response, **options)`. With a parameter `state`, it gets what its file's `setup` returned."""
 
     whole_row = True

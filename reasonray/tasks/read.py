@@ -5,51 +5,22 @@ import json
 import math
 import re
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, Protocol
+from typing import Any
 
 from reasonray.config.schema import Source
+from reasonray.envs.base import Environment, extended
 from reasonray.errors import Unusable, UserError, describe, suggest
 from reasonray.records import Task
 from reasonray.tasks.messages import unfold_chat
-from reasonray.tasks.rows import MAX_ROW, TOO_LONG, Rows, column_name, numbered, read_rows
+from reasonray.tasks.rows import COLUMNS, MAX_ROW, TOO_LONG, Rows, column_name, numbered, read_rows
 from reasonray.tasks.workbook import SheetDate
 
 MAX_RESPONSE = 2**20  # characters in a stored response, or in a row's actions together
-
-# Where a row has several of a field's names, the first one wins.
-COLUMNS = {
-    "id": ("id", "task_id", "unique_id", "problem_id", "_id", "uid"),
-    "question": ("question", "problem", "prompt", "query", "input", "instruction", "task", "messages"),
-    "answer": (
-        "answer",
-        "final_answer",
-        "correct_answer",
-        "expected_answer",
-        "gold",
-        "ground_truth",
-        "target",
-        "label",
-        "output",
-    ),
-    "solution": ("solution", "rationale"),
-}
-
-
-class Reader(Protocol):
-    """An environment's part in reading tasks."""
-
-    origin: str
-    whole_row: bool
-
-    def rows(self, source: Source, split: str) -> Iterable[dict[str, Any]] | None: ...
-
-    def read_row(self, row: dict[str, Any]) -> dict[str, Any]: ...
-
-    def prepare(self, task: Task) -> Task: ...
+LONG_RESPONSE = f"a response may hold at most {MAX_RESPONSE:,} characters"
 
 
 def read_for(
-    env: Reader,
+    env: Environment,
     source: Source,
     split: str = "train",
     *,
@@ -57,12 +28,13 @@ def read_for(
     note: Callable[[str], None] | None = None,
 ) -> list[Task]:
     """A source as an environment reads it. To be `graded`, each row needs a reply, and a task may have several."""
+    env = extended(env)
 
     def prepare(task: Task) -> Task:
         if graded and not replies(task):
             raise ValueError("no `response` to grade, and no list of `actions`")
         if graded and sum(map(len, replies(task))) > MAX_RESPONSE:
-            raise ValueError(f"a response may hold at most {MAX_RESPONSE:,} characters")
+            raise ValueError(LONG_RESPONSE)
         return env.prepare(task)
 
     def rows(source: Source, split: str, question_columns: Collection[str]) -> Rows:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 from xml.etree import ElementTree
 
 import pyarrow as pa
@@ -19,12 +19,32 @@ from reasonray.config.schema import Source
 from reasonray.errors import UserError, first_line, suggest
 from reasonray.tasks.workbook import read_sheets
 
-T = TypeVar("T")
 Rows = Iterator[tuple[str, dict[str, Any]]]
 
 MAX_ROW = 16 * 2**20  # characters
 TOO_LONG = f"a row may hold at most {MAX_ROW:,} characters"
+_DELIMITERS = ",;\t|"
 HEADER_SEARCH = 20  # lines that may stand above a table's header
+
+# Where a row has several of a field's names, the first one wins.
+COLUMNS = {
+    "id": ("id", "task_id", "unique_id", "problem_id", "_id", "uid"),
+    "question": ("question", "problem", "prompt", "query", "input", "instruction", "task", "messages"),
+    "answer": (
+        "answer",
+        "final_answer",
+        "correct_answer",
+        "expected_answer",
+        "gold",
+        "ground_truth",
+        "target",
+        "label",
+        "output",
+    ),
+    "solution": ("solution", "rationale"),
+}
+# Columns that environments read. They only help to tell a header from a title.
+_OTHER_COLUMNS = ("nums", "numbers", "game", "actions", "response", "test_list", "input_output", "options", "choices")
 
 
 def column_name(name: str) -> str:
@@ -54,7 +74,7 @@ def read_rows(source: Source, split: str, question_columns: Collection[str]) -> 
             if suffix not in (".jsonl", ".ndjson", ".json", ".csv", ".tsv"):
                 raise UserError(f"{path}: not a .jsonl, .json, .csv, .tsv, .xlsx, .xml or .parquet file")
             text = io.TextIOWrapper(stream, encoding="utf-8-sig").read()
-        yield from _csv(path, text, question_columns) if suffix.endswith("sv") else _json(path, text)
+        yield from _csv(source, text, question_columns) if suffix.endswith("sv") else _json(path, text)
     except FileNotFoundError:
         raise UserError(f"{path}: no such file") from None
     except UnicodeDecodeError:
@@ -107,10 +127,12 @@ def _json(path: str, text: str) -> Rows:
         line += text.count("\n", start, end)
 
 
-def _csv(path: str, text: str, question_columns: Collection[str]) -> Rows:
+def _csv(source: Source, text: str, question_columns: Collection[str]) -> Rows:
     csv.field_size_limit(MAX_ROW)
-    lines = list(io.StringIO(text))
-    top, delimiter = _find_header(lines, question_columns)
+    path, lines = source.path, list(io.StringIO(text))
+    candidates = [line[:10_000].split(delimiter) for line in lines[:HEADER_SEARCH] for delimiter in _DELIMITERS]
+    top, which = divmod(_find_header(candidates, source, question_columns)[0], len(_DELIMITERS))
+    delimiter = _DELIMITERS[which]
     reader = csv.reader(lines[top:], delimiter=delimiter, skipinitialspace=True, strict=True)
 
     def records() -> Iterator[tuple[str, list[str]]]:
@@ -144,13 +166,13 @@ def _xlsx(source: Source, content: bytes, question_columns: Collection[str]) -> 
         sheets = read_sheets(content)
     except Exception as error:  # of the archive, its XML, or the workbook in that
         raise UserError(f"{source.path}: not readable as an .xlsx workbook: {first_line(error)}") from None
-    tops = {name: _best_header(enumerate(rows[:HEADER_SEARCH]), question_columns) for name, rows in sheets.items()}
-    names = [source.split] if source.split else [name for name in sheets if tops[name] is not None] or list(sheets)[:1]
+    tops = {name: _find_header(rows[:HEADER_SEARCH], source, question_columns) for name, rows in sheets.items()}
+    names = [source.split] if source.split else [name for name in sheets if tops[name][1]] or list(sheets)[:1]
     if len(names) != 1:
         raise UserError(f"{source.path}: tasks stand on the sheets {', '.join(names)}; name one in `split` or --split")
     if (name := names[0]) not in sheets:
         raise UserError(f"{source.path}: no sheet '{name}'; {suggest(name, sheets)}")
-    top, width = tops[name] or 0, max(map(len, sheets[name]), default=0)
+    top, width = tops[name][0], max(map(len, sheets[name]), default=0)
     # Padded, since a note beside the table is no sign of a broken row, as it is in a CSV file.
     records = ((f"row {n}", row + [""] * (width - len(row))) for n, row in enumerate(sheets[name][top:], top + 1))
     return _table(source.path, records, "")
@@ -169,19 +191,16 @@ def _xml(source: Source, content: bytes, question_columns: Collection[str]) -> R
     return numbered(e.attrib | {child.tag: "".join(child.itertext()).strip() for child in e} for e in elements)
 
 
-def _find_header(lines: list[str], question_columns: Collection[str]) -> tuple[int, str]:
-    """The header's line and delimiter: spreadsheets put titles above it, and vary the delimiter."""
-    candidates = [
-        ((number, delimiter), [cell.strip().strip('"') for cell in line[:10_000].split(delimiter)])
-        for number, line in enumerate(lines[:HEADER_SEARCH])
-        for delimiter in ",;\t|"
-    ]
-    # Some environments make the question from other columns.
-    named = (at for at, cells in candidates if len(cells) > 1 and all(column_name(c).isidentifier() for c in cells))
-    return _best_header(candidates, question_columns) or next(named, (0, ","))
+def _find_header(rows: list[list[str]], source: Source, question_columns: Collection[str]) -> tuple[int, bool]:
+    """Which row is the header, since spreadsheets put titles above it, and whether its names show that."""
+    known = set(question_columns).union(*COLUMNS.values(), _OTHER_COLUMNS, map(column_name, source.columns.values()))
 
+    def rank(cells: list[str]) -> tuple[bool, bool, bool]:
+        names = [name for cell in cells if (name := column_name(cell.strip().strip('"')))]
+        asks = any(name in question_columns for name in names)
+        # Two known names are enough: counting further would let a row of such words displace the header above it.
+        # A lone word may be a title, and some environments make the question from columns of their own.
+        return len(known.intersection(names)) > 1, asks, len(names) > 1 and (asks or all(map(str.isidentifier, names)))
 
-def _best_header(candidates: Iterable[tuple[T, list[str]]], question_columns: Collection[str]) -> T | None:
-    """The first candidate that names a question column. A lone word may be a title, and comes last."""
-    found = [hit for hit in candidates if any(column_name(cell) in question_columns for cell in hit[1])]
-    return min(found, key=lambda hit: sum(bool(cell.strip()) for cell in hit[1]) == 1)[0] if found else None
+    ranks = [rank(cells) for cells in rows or [[]]]
+    return ranks.index(best := max(ranks)), any(best[:2])

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from reasonray import UserError, plugins
-from reasonray.cli.rows import env_plugin, grade_rows, read, task_source
-from reasonray.config.load import load_job
-from reasonray.config.schema import Limits
+from reasonray.cli.rows import env_plugin, grade_rows, read
+from reasonray.config.load import load_job, locate_tasks
+from reasonray.config.schema import Limits, Source
 from reasonray.envs.load import build_env
 from reasonray.envs.worker import EnvWorker, Move
 from reasonray.evaluation.summary import Summary
@@ -21,7 +21,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 MINE = """
 import itertools, os
 from reasonray import Outcome, Verdict
-from reasonray.envs import OneAnswer
+from reasonray.envs import Extended, OneAnswer
 
 def setup(first: int = 0):
     return itertools.count(first)
@@ -47,7 +47,13 @@ class Board(OneAnswer):
     rows = 3
     def grade(self, task, response): return Verdict(1, Outcome.CORRECT)
 
-class Counter(OneAnswer):
+class Maze(Board):
+    stop, breakdown, whole_row = "DONE", 3, True
+    origin = property(lambda self: (0, 0))
+    def rows(self): return ["ab"]
+    def read_row(self, number): return self.rows()[number]
+
+class Counter(OneAnswer, Extended):
     stop, breakdown = (" END",), "parity"
 
     def rows(self, source, split):
@@ -70,7 +76,7 @@ def mine(tmp_path, monkeypatch):
 
 
 def tasks(env, file, limit=None, **options):
-    return read(env, task_source(str(file), None, None, [], limit), **options)
+    return read_for(build_env(env), Source(path=locate_tasks(str(file), Path.cwd()), limit=limit), **options)
 
 
 def grade(name, rows, *options, workers=1, seconds=10):
@@ -178,6 +184,7 @@ def test_the_sql_example_only_reads_and_is_bounded(tmp_path):
         "SELECT 7; DROP TABLE books": "one statement",
         "SELECT zeroblob(1000000000)": "too big",
         endless: "interrupted",
+        "```sql" + "a" * 1_000_000: "The query failed",
         "SELECT COUNT(*) FROM authors": "[(5,)]",
     }
     rows = [own[0] | {"response": response} for response in bad]
@@ -197,3 +204,11 @@ def test_the_game_example_trains_on_won_games(job):
     assert run.summary.rounds[1].examples == 4 and run.summary.rounds[1].eval["eval"].breakdown["large"].accuracy == 1
     games = [{"stones": 5, "actions": actions} for actions in (["2"], ["pass"], ["1"])]
     assert [v.outcome for v in grade(EXAMPLES / "nim/game.py:Nim", games)] == ["wrong", "unparsed", "truncated"]
+
+
+def test_a_plain_environment_keeps_the_hooks_names_for_itself():
+    file = write_jsonl(Path("t.jsonl"), [{"question": "q", "response": "a"}])
+    env, found = read(str(file), "mine.py:Maze", None, None, [], graded=True)
+    assert [(task.row, verdict.reward) for task, verdict in grade_rows(env, found)] == [({"response": "a"}, 1)]
+    assert (build_env(env).stop, build_env(env).breakdown) == ((), None)
+    assert list(grade_rows(env, [])) == []

@@ -10,6 +10,7 @@ import pytest
 
 from reasonray import UserError
 from reasonray.config.schema import Source
+from reasonray.envs.countdown import Countdown
 from reasonray.envs.math import Math
 from reasonray.tasks.read import MAX_RESPONSE, read_for, read_tasks
 from reasonray.tasks.rows import MAX_ROW
@@ -64,6 +65,8 @@ def read(path, content=None, **source):
         ("t.csv", "Problem\nTerm 2,\n\n" + CSV + ",\n\n"),
         ("t.csv", CSV.replace("question,answer", " Problem , Final Answer ,")),
         ("t.csv", CSV.replace('"Agent', 'question,answer\n"Agent')),
+        ("t.csv", "Task,Week 3\n" + CSV),
+        ("t.xlsx", workbook(tasks=[["Task", "Week 3"], *CELLS])),
         ("t.jsonl", JSONL),
         ("t.jsonl", "\ufeff\n" + JSONL.replace("\n", "\r\n\r\n")),
         ("t.jsonl", JSONL.replace('"0.50"', "0.50")),
@@ -189,3 +192,11 @@ def test_rows_and_responses_have_limits(tmp_path):
     (path := tmp_path / "t.jsonl").write_text(jsonl(*rows))
     with pytest.raises(UserError, match="line 2: a response may hold at most 1,048,576 characters"):
         read_for(Math(), Source(path=str(path)), graded=True)
+
+
+def test_a_header_needs_no_question_column_and_no_row_displaces_it(tmp_path):
+    (tmp_path / "t.csv").write_text('Puzzles,Easy\nnums,target\n"3,5",8\n')
+    (tmp_path / "t.xlsx").write_bytes(workbook(a=[["Task"], ["nums", "target"], ["3,5", 8]]))
+    for name in ("t.csv", "t.xlsx"):
+        assert [task.row["nums"] for task in read_for(Countdown(), Source(path=str(tmp_path / name)))] == [[3, 5]]
+    assert read(tmp_path / "t.csv", "question,answer,topic\ninput,output,label\n") == [("1", "input", "output")]

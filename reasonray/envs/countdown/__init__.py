@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt
 
 from reasonray.config.load import GENERATED
 from reasonray.config.schema import Source
-from reasonray.envs.base import OneAnswer
+from reasonray.envs.base import Extended, OneAnswer
 from reasonray.envs.countdown import grader, trace
 from reasonray.envs.countdown.generate import BUCKETS, Generator
 from reasonray.envs.countdown.puzzle import Puzzle
@@ -21,7 +21,7 @@ DEFAULT_LIMIT = 1000
 Range = tuple[NonNegativeInt, NonNegativeInt]  # both ends included
 
 
-class Countdown(OneAnswer):
+class Countdown(OneAnswer, Extended):
     system = (
         "Combine the numbers with + - * / to reach the target. Use each number exactly once. Every intermediate "
         "result must be a whole number, 0 or more. End your reply with 'Answer:' and one expression."
