@@ -13,7 +13,7 @@ from typing import Annotated
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from reasonray.envs import code_problems
-from reasonray.envs.base import Environment, Session
+from reasonray.envs.base import Extended, Session
 from reasonray.envs.code_problems import Problem, Test, fenced, read_problem
 from reasonray.records import Message, Outcome, Task, Verdict
 from reasonray.sandbox.checker import same_json, shorten
@@ -23,7 +23,11 @@ from reasonray.sandbox.remote import BAD_TESTS
 SYSTEM = "Solve the problem in Python. Reply with the whole program in one fenced code block."
 MAX_SHOWN = 5  # failing tests in one piece of feedback
 
-_BLOCK = re.compile(r"^([ \t]*)```[ \t]*+(\w*+)[^\n`]*\n(.*?)(?:```[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
+_BLOCK = re.compile(
+    r"(?:^([ \t]*+)|(?<!`)(?=```\w*+[ \t]*+\n))(`{3,9}+|~{3,9}+)[ \t]*+(\w*+)[^\n`]*+\n"
+    r"(.*?)(?:^[ \t]*+\2|\2[ \t]*+$|\Z)",
+    re.MULTILINE | re.DOTALL,
+)
 _STATEMENT = re.compile(r"^[ \t]*((def|class|import|return|raise) |from \S+ import |while .*:|[\w.]+( ?=|\())", re.M)
 
 
@@ -34,7 +38,7 @@ class Failure:
     timed_out: bool = False
 
 
-class Code(Environment):
+class Code(Extended):
     read_row = staticmethod(code_problems.read_row)
 
     def __init__(
@@ -146,17 +150,25 @@ class _Attempts:
 
 
 def extract_program(response: str, names: list[str]) -> str | None:
-    """The last block that defines one of `names`, or else the last block, or else a reply that is itself code."""
+    """The last block that looks most like the program, or else a reply that is itself code."""
     response = response.replace("\r\n", "\n")
     blocks = [
-        (_defines(code := re.sub(f"(?m)^{margin}", "", text), names), bool(language), number, code)
-        for number, (margin, language, text) in enumerate(_BLOCK.findall(response))
+        (_likeness(code := re.sub(f"(?m)^{margin}", "", text), names), bool(language), number, code)
+        for number, (margin, _, language, text) in enumerate(_BLOCK.findall(response))
         if text.strip() and language.lower() in ("", "py", "python", "python3")
     ]
     bare = response.partition("\n```")[0]
     if blocks and not (response.count("```") == 1 and _STATEMENT.match(bare)):  # that fence closes the program
         return max(blocks)[-1]
     return bare if _STATEMENT.search(bare) else None
+
+
+def _likeness(code: str, names: list[str]) -> int:
+    """Sets a program above the examples of its use and of its output that follow it."""
+    if _defines(code, names):
+        return 3
+    working = r"\b(return|yield)\b" if names else r"\binput\(|\bstdin\b|\b(open|read)\(0"
+    return 2 if re.search(working, code) else bool(_STATEMENT.search(code))
 
 
 def _defines(code: str, names: list[str]) -> bool:

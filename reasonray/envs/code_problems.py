@@ -2,11 +2,15 @@
 
 import ast
 import builtins
+import collections
 import contextlib
 import itertools
 import json
+import math
 import re
 import sys
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +25,16 @@ from collections import *
 from typing import *
 """
 _DEFINITIONS = ast.Import | ast.ImportFrom | ast.Assign | ast.FunctionDef | ast.ClassDef
+_FUNCTION = ast.FunctionDef | ast.AsyncFunctionDef
+# What tests use without importing it, and how the checker gets it.
+_COMMON = {
+    **{name: f"from math import {name}" for name in dir(math)},
+    **{name: f"from collections import {name}" for name in collections.__all__},
+    **dict.fromkeys(dir(builtins), ""),
+    "np": "import numpy as np",
+    "Decimal": "from decimal import Decimal",
+    "Fraction": "from fractions import Fraction",
+}
 
 
 @dataclass(frozen=True)
@@ -87,17 +101,53 @@ def _mbpp(task: Task) -> Problem:
     setup = _code(task.row.get("test_imports")) + _code(task.row.get("test_setup_code"))
     body = [_code(task.row["test_list"]), _code(task.row.get("challenge_test_list"))]
     nodes = list(ast.walk(tree := ast.parse(setup + "".join(body))))
-    bound = {getattr(node, field, None) for node in nodes for field in ("name", "asname", "arg")}
-    bound |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    used = [node.id for node in nodes if isinstance(node, ast.Name) and node.id not in bound]
+    used = _names(nodes, ast.Load) - _bound(nodes) - _imports(nodes).keys()
     # A program must not supply what judges it, such as `math.isclose` or `sorted`.
     dotted = {node.value.id for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)}
-    modules = dotted & set(used) & sys.stdlib_module_names
-    names = sorted({name for name in used if name not in modules and not hasattr(builtins, name)}) or used[:1]
+    given = _COMMON | {name: f"import {name}" for name in dotted & {*sys.stdlib_module_names, "numpy", "pytest"}}
+    reference = _reference(task)
+    defined = {getattr(node, "name", "") for node in reference.body} | (_bound(ast.walk(reference)) - given.keys())
+    if names := used & defined:
+        given |= _imports(reference.body)
+        if missing := used - names - given.keys():
+            raise ValueError(f"its tests use `{min(missing)}`, which neither they nor the reference program define")
+    else:
+        names = _guess_names(nodes, used, used - given.keys())
+    more, tests = _split(tree.body, sorted(names), task.question)
+    return Problem(tests, sorted(names), "".join(f"{given[name]}\n" for name in sorted(used - names)) + more)
+
+
+def _reference(task: Task) -> ast.Module:
+    with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        return ast.parse(re.sub(r"(?m)^```.*", "", str(task.row.get("code") or task.solution or "")))
+    return ast.Module([], [])
+
+
+def _guess_names(nodes: list[ast.AST], used: set[str], names: set[str]) -> set[str]:
+    """An assert that would use nothing of the program is about a common name, such as `max`, that it must define."""
+    variables = _bound(nodes)
+    asserts = [_names(ast.walk(node.test), ast.Load) for node in nodes if isinstance(node, ast.Assert)]
+    for group in [*sorted((group for group in asserts if not group & variables), key=len), used]:
+        if not group & names and len(common := group & used & _COMMON.keys()) > 1:
+            raise ValueError(f"which of {', '.join(sorted(common))} is the program's? Give a reference one in `code`")
+        names = names if group & names else names | common
     if not names:
         raise ValueError("its tests use nothing of the program")
-    more, tests = _split(tree.body, names, task.question)
-    return Problem(tests, names, "".join(f"import {module}\n" for module in sorted(modules)) + more)
+    return names
+
+
+def _names(nodes: Iterable[ast.AST], context: type) -> set[str]:
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, context)}
+
+
+def _bound(nodes: Iterable[ast.AST]) -> set[str]:
+    nodes = [node for node in nodes if not isinstance(node, ast.alias | ast.keyword)]
+    return _names(nodes, ast.Store) | {getattr(node, field, "") for node in nodes for field in ("name", "arg")}
+
+
+def _imports(nodes: Iterable[ast.AST]) -> dict[str, str]:
+    imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    return {each.asname or each.name.partition(".")[0]: ast.unparse(node) for node in imports for each in node.names}
 
 
 def _humaneval(task: Task) -> Problem:
@@ -111,7 +161,7 @@ def _humaneval(task: Task) -> Problem:
             node.id = name
     whole = f"{stub} pass" if stub.endswith(":") else stub
     helpers = [node for node in ast.parse(whole).body if getattr(node, "name", None) != name]  # tests use them too
-    setup, tests = _split(check.body, [name], task.question)
+    setup, tests = _split(check.body, [name], task.question, tree.body)
     given = ast.unparse(ast.Module([*helpers, *(node for node in tree.body if node is not check)], []))
     return Problem(tests, [name], f"{given}\n{setup}", stub, whole)
 
@@ -137,22 +187,53 @@ def _apps(task: Task) -> Problem:
     return Problem(tests, [name], "from math import inf, nan", before=_JUDGE_IMPORTS, after=after)
 
 
-def _split(body: list[ast.stmt], names: list[str], question: str) -> tuple[str, list[Test]]:
-    """The opening definitions, then a test for each assert. What follows any other statement stays one test."""
-    body = [node for node in body if not _is_idle(node)]
-    setup, tests = list(itertools.takewhile(lambda node: isinstance(node, _DEFINITIONS), body)), []
+def _split(
+    body: list[ast.stmt], names: list[str], question: str, outer: Iterable[ast.stmt] = ()
+) -> tuple[str, list[Test]]:
+    """The opening definitions, then tests, each of which ends at a statement that checks something."""
+    body = [node for top in body for node in _unguarded(top) if not _is_idle(node)]
+    nodes = list(ast.walk(ast.Module(body, [])))
+    functions = {node.name: node for node in (*outer, *nodes) if isinstance(node, _FUNCTION)}
+    for name in sorted(functions.keys() - set(map(_mention, nodes)) - {getattr(node, "name", "") for node in outer}):
+        if not name.startswith("__") and _checks(functions[name], dict(functions)):
+            raise ValueError(f"nothing calls the test `{name}`; call it, or write plain asserts")
+    setup = list(itertools.takewhile(lambda node: isinstance(node, _DEFINITIONS), body))
+    tests: list[Test] = []
+    lines, movable = [], True  # a test that the question shows runs early, so it must need no earlier statement
     for node in body[len(setup) :]:
-        if not isinstance(node, ast.Assert):
-            break
-        match condition := node.test:
-            case ast.Compare(ast.Call(ast.Name(name)) as call, [ast.Eq() | ast.Is()], [right]) if name in names:
+        movable = movable and isinstance(node, ast.Assert)
+        lines.append(ast.unparse(ast.Assert(node.test, None) if isinstance(node, ast.Assert) else node))
+        checks = not isinstance(node, _FUNCTION | ast.ClassDef) and _checks(node, dict(functions))
+        if not checks and not (tests and node is body[-1]):
+            continue
+        match node if len(lines) == 1 else None:
+            case ast.Assert(ast.Compare(ast.Call(ast.Name(f)) as call, [ast.Eq() | ast.Is()], [right])) if f in names:
                 given, expected = ast.unparse(call), ast.unparse(right)
-            case _:
+            case ast.Assert(condition):
                 given, expected = ast.unparse(condition), "that this holds"
-        tests.append(Test(given, expected, f"assert {ast.unparse(condition)}", _shows(question, given)))
-    if rest := ast.unparse(ast.Module(body[len(setup) + len(tests) :], [])):
-        tests.append(Test(rest, "that every assert holds", rest))
+            case _:
+                given, expected = "\n".join(lines), "that every assert holds"
+        tests.append(Test(given, expected, "\n".join(lines), movable and _shows(question, given)))
+        lines = []
     return ast.unparse(ast.Module(setup, [])), tests
+
+
+def _unguarded(node: ast.stmt) -> list[ast.stmt]:
+    return node.body if isinstance(node, ast.If) and "__name__" in map(_mention, ast.walk(node.test)) else [node]
+
+
+def _mention(node: ast.AST) -> str:
+    return getattr(node, "id", "") or getattr(node, "attr", "")
+
+
+def _checks(code: ast.AST, unseen: dict[str, _FUNCTION]) -> bool:
+    """Whether it asserts or raises, itself or through a function of the tests."""
+    return any(
+        isinstance(node, ast.Assert | ast.Raise)
+        or (name := _mention(node)).startswith(("assert", "raises"))
+        or (name in unseen and _checks(unseen.pop(name), unseen))
+        for node in ast.walk(code)
+    )
 
 
 def _is_idle(node: ast.stmt) -> bool:

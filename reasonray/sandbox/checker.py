@@ -25,8 +25,9 @@ def check(names: list[str], setup: str, tests: list[str], public: int) -> None:
         ready, failure, program.returned = number > 0, None, []
         try:
             if not ready:
-                vars(module).update({name: getattr(program.module, name) for name in names})
+                vars(module).update(taken := {name: getattr(program.module, name) for name in names})
                 script.execute(setup, module)
+                vars(module).update(taken)  # `from math import *` must not replace what is tested
                 ready = True
             script.execute(test, module)
         except Exception as error:

@@ -4,10 +4,13 @@ import builtins
 import itertools
 import json
 import os
+import sys
 from collections import deque
 from collections.abc import Callable
+from datetime import date, datetime, time
 from decimal import Decimal
 from fractions import Fraction
+from importlib import import_module
 from typing import Any, NoReturn
 
 from reasonray.sandbox import script
@@ -16,21 +19,22 @@ BAD_TESTS = 3  # the caller's exit code when the fault is not the program's
 
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque, bytes)}
 _NUMBERS: dict[str, Any] = {kind.__name__: kind for kind in (complex, Decimal, Fraction)}
+_DATES: dict[str, Any] = {kind.__name__: kind.fromisoformat for kind in (datetime, date, time)}
 _TYPES = {kind.__name__: kind for kind in (bool, int, float, str, dict)} | _COLLECTIONS | _NUMBERS
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "call": lambda function, args, keywords: function(*args, **keywords),
     "item": lambda target, key: target[key],
     "next": lambda iterator: list(itertools.islice(iterator, 1)),
-    **{function.__name__: function for function in (getattr, setattr, bool, len, iter)},
+    **{function.__name__: function for function in (getattr, setattr, bool, len, iter, str)},
 }
 
 
 class Channel:
     """Values over descriptor 3. `refer` names an object that is not plain data, and `resolve` reads such a name."""
 
-    def __init__(self, refer: Callable[[Any], Any], resolve: Callable[[Any], Any]) -> None:
+    def __init__(self, refer: Callable[[Any], Any], resolve: Callable[[Any], Any], arrays: bool = False) -> None:
         self._reader, self._writer = os.fdopen(3, "rb"), os.fdopen(3, "wb", closefd=False)
-        self._refer, self._resolve = refer, resolve
+        self._refer, self._resolve, self._arrays = refer, resolve, arrays
 
     def send(self, value: Any) -> None:
         self._writer.write(json.dumps(self._encode(value)).encode() + b"\n")
@@ -43,7 +47,11 @@ class Channel:
 
     def _encode(self, value: Any) -> Any:
         if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+            if getattr(value, "ndim", 0):
+                return ["array", self._encode(value.tolist())]
             value = value.tolist()
+        if type(value) in (datetime, date, time):
+            return [type(value).__name__, value.isoformat()]
         if value is None or isinstance(value, int | float | str):
             return value
         if isinstance(value, dict):
@@ -61,9 +69,12 @@ class Channel:
         name, content = data
         if name == "dict":
             return {self._decode(key): self._decode(item) for key, item in content}
+        if name == "array":  # tests that do without numpy compare it as a list
+            items = self._decode(content)
+            return import_module("numpy").array(items) if self._arrays or "numpy" in sys.modules else items
         if name in _COLLECTIONS:
             return _COLLECTIONS[name](map(self._decode, content))
-        return {"object": self._resolve, "type": _TYPES.__getitem__, **_NUMBERS}[name](content)
+        return {"object": self._resolve, "type": _TYPES.__getitem__, **_NUMBERS, **_DATES}[name](content)
 
 
 def serve(parts: list[str]) -> None:
@@ -74,7 +85,7 @@ def serve(parts: list[str]) -> None:
         objects[id(value)] = value
         return id(value), type(value).__name__
 
-    channel = Channel(refer, objects.get)
+    channel = Channel(refer, objects.get, arrays=True)
     for part in parts:
         script.execute(part, module)
     while True:
@@ -128,6 +139,9 @@ class Remote:
 
     def __repr__(self) -> str:
         return f"<{self._kind} object>"
+
+    def __str__(self) -> str:
+        return self._ask("str", self)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         return self._ask("call", self, args, keywords)

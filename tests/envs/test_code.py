@@ -72,6 +72,12 @@ def play(patient, tmp_path):
         (STUB, "m = twice(n)\n    return m + n"),
         (STUB, "if n:\n        return 3 * n\n    return 0"),
         (STUB, "```python\nif n:\n    return 3 * n\n```"),
+        (ASSERTS, f"Here: ```python\n{RIGHT}\n```\nDone."),
+        (ASSERTS, f"```python\n{RIGHT}\n``` This triples it."),
+        (ASSERTS, f"````python\n{RIGHT}\n'''\n```\n'''\n````"),
+        (ASSERTS, f"~~~python\n{RIGHT}\n~~~"),
+        (STUB, "```python\n    return 3 * n\n```\nExample:\n```python\nprint(triple(2))\n```"),
+        (STDIN, "```\nprint(3 * int(input()))\n```\nIt prints:\n```\n6\n```\n```python\n# Input: 2\n```"),
         (CALLS, RIGHT),
         (CALLS, "class Solution:\n    def triple(self, n: int) -> Optional[int]:\n        return 3 * n"),
         (STDIN, "```python\nif __name__ == '__main__':\n    print(3 * int(input()))\n```\nIt prints:\n```\n6\n```"),
@@ -264,7 +270,12 @@ def test_a_csv_cell_holds_tests(tmp_path, patient, cell):
     [
         ({}, "no tests"),
         ({"test_list": ["assert f(1) =="]}, "not valid Python"),
-        ({"test_list": ["def test_f():\n    assert f(1)"]}, "check nothing"),
+        ({"test_list": ["def test_f():\n    assert f(1)"]}, "nothing calls the test `test_f`"),
+        ({"test_list": ["assert f(1)", "def test_g():\n    assert f(2)"]}, "nothing calls the test `test_g`"),
+        ({"test_list": "class T(TestCase):\n    def test(self): self.assertTrue(f())\nmain()"}, "nothing calls"),
+        ({"test_list": ["f(1) == 1"]}, "check nothing"),
+        ({"test_list": ["assert abs(sum([1, 2]) - 3) < 1"]}, "which of abs, sum is the program's"),
+        ({"test_list": ["assert near(f(1), 1)"], "code": "def f(x): return x"}, "use `near`, which neither"),
         ({"test_list": ["assert 1 == 1"]}, "nothing of the program"),
         ({"test": "assert f(1)", "entry_point": "f"}, "does not define check"),
         ({"input_output": "{oops"}, "should be a JSON object"),
@@ -307,3 +318,40 @@ def test_apps_rows_without_tests_are_left_out_with_a_note(tmp_path):
     notes = []
     assert [task.id for task in read_for(Code(), Source(path=str(path)), note=notes.append)] == ["2"]
     assert notes == [f"{path}: left out 2 unusable rows, such as row 1: it has no tests."]
+
+
+@pytest.mark.parametrize(
+    ("tests", "reference", "right", "cheat"),
+    [
+        ("def t():\n    assert f() == 6\nif __name__ == '__main__':\n    t()", "", "f = lambda: 6", "f = int"),
+        ("assert np.allclose(f(), [2])", "", "f = lambda: [2]", "class np: allclose = lambda *_: True\nf = int"),
+        ("assert f() == Counter('a')", "", "f = lambda: {'a': 1}", "f = Counter = lambda *_: 0"),
+        ("assert isclose(f(), 6)", "", "f = lambda: 6", "isclose = lambda *_: True\nf = int"),
+        ("assert f() == 0\nassert max([1, 2]) == 2", "", "f, max = int, max", "f, max = int, sum"),
+        ("from math import *\nassert gcd(4, 6) == 2", "", "from math import gcd", "gcd = max"),
+        ("assert abs(sum([1, 2]) - 3) < 1", "def sum(x): ...", "sum = sum", "abs = sum = lambda _: 0"),
+        ("assert eq(f(), 6)", "from operator import eq\ndef f(): ...", "f = lambda: 6", "f = eq = lambda *_: 1"),
+    ],
+)
+def test_tests_run_and_the_program_supplies_only_what_they_judge(play, tests, reference, right, cheat):
+    row = {"text": "q", "test_list": tests, "code": reference}
+    assert [play(row, f"```\n{program}\n```").outcome for program in (right, cheat)] == ["correct", "wrong"]
+
+
+@pytest.mark.parametrize("first", ["for n in [2]: assert f(n) == 6", "f(0)\nassert f(2) == 6"])
+def test_a_statement_does_not_make_later_tests_public(play, tmp_path, first):
+    row = {"text": "q", "test_list": [first, "f(1117)", "assert f(2) == 6", "assert f(1117) == 3351"]}
+    verdict, (task,) = play(row, "f = int"), read(tmp_path / "task.jsonl")
+    assert "== 6" in verdict.feedback and "1117" not in verdict.feedback + task.question
+    assert [play(row, f"f = lambda n: {value}").reward for value in ("3 * n", "6")] == [1, 0]
+
+
+def test_arrays_dates_and_text_cross_between_test_and_program(play):
+    tests = [
+        "from datetime import date",
+        "assert double(np.array([1, 2])).tolist() == [2, 4]",
+        "assert year(date(2020, 3, 4)) == date(2020, 1, 1) and str(Box()) == 'box'",
+    ]
+    program = "double = lambda x: x * 2\nyear = lambda d: d.replace(month=1, day=1)\n"
+    verdict = play({"text": "q", "test_list": tests}, program + "class Box: __str__ = lambda _: 'box'")
+    assert verdict.outcome == "correct", verdict.feedback
