@@ -6,7 +6,7 @@ from dataclasses import replace
 from string import ascii_uppercase
 from typing import Any, Literal
 
-from reasonray.envs.base import OneAnswer, Session
+from reasonray.envs.base import Extended, OneAnswer, Session
 from reasonray.envs.math import Math, final_number
 from reasonray.records import Outcome, Task, Verdict
 
@@ -19,20 +19,31 @@ _INSTRUCTIONS = {
 }
 _NUMBER_TYPES = ("integer", "numeric")
 _KEY_COLUMNS = ("answer_idx", "answer_index", "answerkey", "answer_key", "correct_option", "correct", "key")
+_MAX_NUMBER = 1000  # characters given to math-verify, which is slow on long text
 _TOLERANCE = 0.01 + 1e-9  # as floats, 0.51 - 0.5 is a little more than 0.01
 
 _BOX = re.compile(r"\\boxed\s*\{((?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+)\}")
 _ANSWER_IS = re.compile(
-    r"(?:answer|correct (?:option|choice))s?[\s*]*+(?:(?:is|are|would be)\b[\s*]*+:?|:)[\s*]*+", re.I
+    r"\b(?=[ac])(?<!incorrect )(?<!wrong )(?<!false )(?<!other )(?<!remaining )(?<!possible )(?<!alternative )"
+    r"(?:answer|correct (?:option|choice))s?[\s*]*+(?:(?:is|are|would be)\b[\s*]*+:?|:)[\s*]*+",
+    re.I,
 )
-_MARKUP = re.compile(r"\\(?:text\w*|math\w+|[()\[\] ,;])|[{}$*`\"]")
-_BETWEEN = r"(?:[\s,;/&]|\b(?:and|or)\b)"
+_LIST = re.compile(r".*(?:\n[-* ]*+\(?[A-Z](?:[).:].*|[* ]*+$))*+", re.MULTILINE)
+_MARKUP = re.compile(r"\\(?:text\w*|math\w+|q?quad|[()\[\] ,;]|(?=[{}&]))|[{}$*`\"]")
+_RELATION = re.compile(r"^not\b|[<>\u2260\u2264\u2265]|!=|\\(?:neq?|[lg]eq?|[lg]t|not)(?![a-z])")
+_OR = r"\b(?:or|maybe|perhaps|possibly|probably|also)\b"
+_BETWEEN = rf"(?:[\s,;/&|]|\band\b|{_OR})"
 # A capital that is a label, as opposed to a word ("A rare disease") or the start of one ("B-cell", "B12").
 _LABEL = r"(?:[(\[][A-Za-z][)\]]|(?![AI] (?!and\b|or\b|because\b|since\b|is\b)[a-z])[A-Z](?![\w'+-]))"
+_LABELS = rf"(?:options? )?{_LABEL}(?:{_BETWEEN}++{_LABEL}){{0,25}}+"
+_RULED_OUT = re.compile(
+    rf"\b(?:not|than|instead of) {_LABELS}|(?<!\w){_LABELS} (?:is|are) (?!also|too|right|correct|possibl|likely)"
+    r"|\b(?:because|since|whereas)\b(?:(?!\bor (?:maybe|perhaps|possibly)).)*+"
+)
 _LABELLED_LINE = re.compile(r"^ *+(\(?[A-Z](?:[).:]|$| is (?:the )?(?:correct|right)).*)", re.MULTILINE)
 
 
-class Choice(OneAnswer):
+class Choice(OneAnswer, Extended):
     system = "Reason step by step before you answer."
     breakdown = "subject"
 
@@ -76,7 +87,7 @@ class Choice(OneAnswer):
     def grade(self, task: Task, response: str) -> Verdict:
         kind, gold = task.row["answer_type"], str(task.answer)
         if kind in _NUMBER_TYPES:
-            if (number := final_number(response)) is None:
+            if (number := _number(response)) is None:
                 return Verdict(0.0, Outcome.UNPARSED, "No final number was found.")
             given, right = f"{number:g}", abs(number - float(gold)) <= _TOLERANCE
         else:
@@ -138,25 +149,38 @@ def _written_options(question: str) -> dict[str, str]:
     return options
 
 
-def _statement(response: str) -> str:
-    """Where a reply commits itself: its last boxes, or else what follows its last "answer is"."""
+def _statement(response: str) -> tuple[str, bool]:
+    """Where a reply commits itself, and whether that is its last boxes or else what follows its last "answer is"."""
     if boxes := list(_BOX.finditer(response)):
         last = [boxes.pop()]
         while boxes and re.fullmatch(f"{_BETWEEN}*", _MARKUP.sub("", response[boxes[-1].end() : last[-1].start()])):
             last.append(boxes.pop())
-        return ", ".join(box[1] for box in reversed(last))
+        return ", ".join(box[1] for box in reversed(last)), True
     *before, rest = _ANSWER_IS.split(response)
-    return rest.partition("\n")[0] if before else ""
+    if not before:
+        return "", False
+    is_list = response.removesuffix(rest).rstrip("* ").endswith("\n")
+    lines = _LIST.findall(rest)[0].split("\n") if is_list else [rest.partition("\n")[0]]
+    return ", ".join(line.removeprefix("- ") for line in lines), False
+
+
+def _number(response: str) -> float | None:
+    statement, boxed = _statement(response)
+    if not boxed and not re.search(r"\d", statement):
+        return final_number(response[-_MAX_NUMBER:].replace("\\boxed{", " "))
+    if _RELATION.search(_RULED_OUT.sub("", statement)) or len(statement) > _MAX_NUMBER:
+        return None
+    return final_number(f"\\boxed{{{statement}}}" if boxed else f"The answer is {statement}")
 
 
 def _chosen(response: str, options: dict[str, str]) -> str:
-    statement = _statement(response)
+    statement, boxed = _statement(response)
     text = _MARKUP.sub("", statement or response.strip().rpartition("\n")[2]).strip()
     text = re.sub(r"^(?:option|choice)s?\s+", "", text, flags=re.I)
     if letters := _only_letters(text, options) or _by_text(text, options):
         return letters
     if statement:
-        return _labelled(text, options)
+        return _labelled(text, options, boxed)
     lines = _LABELLED_LINE.findall(_MARKUP.sub("", response))
     return _labelled(lines[0], options) if len(lines) == 1 else ""  # a reply that lists the options picks none
 
@@ -183,10 +207,16 @@ def _by_text(text: str, options: dict[str, str]) -> str:
     return ""
 
 
-def _labelled(text: str, options: dict[str, str]) -> str:
-    """The letters of `B. Paris`, `A or B, I think` or `(A) Rome and (C) Oslo`."""
-    if not (lead := re.match(rf"{_LABEL}(?:{_BETWEEN}++{_LABEL})*+", text)):
+def _labelled(text: str, options: dict[str, str], boxed: bool = False) -> str:
+    """The letters of `B. Paris`, `A or maybe B` or `(A) Rome and (C) Oslo`. In a box, every letter counts."""
+    if not (lead := re.match(_LABEL, text)):
         return ""
-    later = re.findall(r"(?:[,;]|\band|\bor) \(?([A-Z])\)", text)
-    letters = {letter.upper() for letter in re.findall(r"\b[A-Za-z]\b", lead[0]) + later}
-    return "".join(sorted(letters & set(options)))
+    for letter, own in options.items():  # an option's own text may hold letters, as in `B. Vitamin A`
+        own = re.escape(_MARKUP.sub("", own).rstrip("."))
+        text = re.sub(rf"\b({letter}[)\].:\s-]++)(?i:{own})(?!\w)", r"\1", text) if own else text
+    rest = _RULED_OUT.sub(".", text[lead.end() :])
+    joined = re.findall(rf"(?:^\s*+|[,;/&|+] ?|\band |{_OR},? )({_LABELS})|{_OR} (A)\b", rest)
+    later = rest if boxed else " ".join(map("".join, joined))
+    letters = [lead[0].strip("()[]"), *re.findall(r"\b[A-Z]\b|(?<=\()[a-z](?=\))", later)]
+    letters.append(_by_text(re.split(_OR, rest)[-1].lstrip(".:,- "), options))  # `B or Rome`
+    return "".join(sorted(set(map(str.upper, letters)) & set(options)))

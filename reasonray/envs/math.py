@@ -58,7 +58,7 @@ def final_number(response: str) -> float | None:
     """The value of a reply's final answer, if that is one real number. A percent sign is a unit."""
     for found in _parse(re.sub(r"\\?%", "", response))[:1]:
         with contextlib.suppress(TypeError, ValueError, OverflowError):
-            return float(getattr(found, "rhs", found))
+            return float(found.rhs if getattr(found, "is_Equality", False) else found)
     return None
 
 

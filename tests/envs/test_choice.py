@@ -81,6 +81,10 @@ def test_an_unclear_row_is_refused(task, row, message):
                 "A is wrong, so the answer is B because it is.",
                 "The answer is A. No: the answer is (B), since (A) is in Italy.",
                 "**Final answer:**\n\n**Option B**\nA fine city.",
+                "Answer: B\n\nThe other answers are A, C and D.\nIncorrect answer: A\nIncorrect option: D",
+                "The answer is B (not A or C).",
+                "The answer is B, and A is wrong.",
+                "The answer is B because vitamins A, C and D grow there.",
             ]
         ),
         *(
@@ -92,6 +96,17 @@ def test_an_unclear_row_is_refused(task, row, message):
                 "Answer: (B) Paris or (D) Oslo",
                 r"\boxed{A} or \boxed{B}",
                 r"\boxed{ABCD}",
+                r"\boxed{B|A|C|D}",
+                r"\boxed{B \quad C}",
+                r"\boxed{B + C}",
+                r"\boxed{B. Paris, D. Oslo}",
+                r"\boxed{B. Oslo}",
+                r"\boxed{B} or maybe \boxed{C}",
+                "Answer: B. Paris or maybe A instead",
+                "Answer: B because it is large, or maybe C",
+                "Answer: B or Oslo",
+                "Answer:\nB\nC",
+                "The answer is C.\n\nIncorrect answer: B",
             ]
         ),
         *(("unparsed", r) for r in ["", "A hard one.", "Answer: B12", "Take B and think.", r"\boxed{}", r"\boxed{E}"]),
@@ -112,6 +127,12 @@ def test_only_a_committed_choice_counts(task, outcome, response):
         ("MCQ(multiple)", "ABD", "AC", 0),
         ("MCQ(multiple)", "ABD", "ABCD", 0),
         (None, "ABCDE", "ABCD", 0.75),
+        ("MCQ(multiple)", "BC", "B. q, C. r", 1),
+        ("MCQ(multiple)", "BC", r"\{B, C\}", 1),
+        ("MCQ(multiple)", "BC", r"B \& C", 1),
+        ("Numeric", "2.50", r"x \neq 2.5", 0),
+        ("Numeric", "2.50", "x>2.5", 0),
+        ("Numeric", "2.50", r"x \approx 2.5", 1),
         ("Integer", "6", "x = 6.0", 1),
         ("Integer", "6", r"6\sqrt{2}", 0),
         ("Integer", "6", "5, 6", 0),
@@ -147,3 +168,17 @@ def test_published_exams(data, file, types):
         other = ("B" if task.answer == "A" else "A") if "options" in task.row else float(task.answer) + 1
         verdicts = [env.open(task).step(f"\\boxed{{{given}}}") for given in (task.answer, other)]
         assert [verdict.outcome for verdict in verdicts] == ["correct", "wrong"]
+
+
+@pytest.mark.parametrize(
+    ("row", "response", "reward"),
+    [
+        ({"options": ["Iron", "Vitamin A"], "answer": "B"}, r"\boxed{B. Vitamin A}", 1),
+        ({"options": CITIES, "answer": "BD"}, "The correct options are:\n- B\n- D\n\nA. Rome is not.", 1),
+        ({"type": "Numeric", "gold": "2.5"}, r"So $x \geq 2.5$", 0),
+        ({"type": "Numeric", "gold": "2.5"}, "The answer is 2.5 m, since x > 0.", 1),
+        pytest.param({"type": "Numeric", "gold": "2.5"}, r"\boxed{" * 100_000 + "\nSo it is 2.5", 1, id="rambling"),
+    ],
+)
+def test_statements_of_other_kinds(task, row, response, reward):
+    assert Choice().grade(task(**row), response).reward == reward
