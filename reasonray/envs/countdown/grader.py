@@ -12,14 +12,19 @@ from reasonray.records import Outcome, Verdict
 MAX_STEP = 300  # characters in one step or expression
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 _LABEL = re.compile(r"<answer>|\\boxed|\b(?:answer|solution|operations)\**:", re.IGNORECASE)
+_CHECK = re.compile(r"\b(?:check|verif|so\b|thus|therefore|indeed)", re.IGNORECASE)
 _SPELLINGS = {
-    r"(?m)^[ \t]*(?:[-*]|\d+[.)]) |\\left|\\right": "",  # a list's markers are not arithmetic
+    r"[\u2212\u2013]": "-",
+    r"(?m)^[ \t]*(?:[-*]|\d+[.)]) |\\left|\\right|\\(?=\*)": "",  # a list's markers are not arithmetic
+    r"\\[][(),;:! ]": " ",
     r"\\d?frac\{([^{}]*)\}\{([^{}]*)\}": r"((\1)/(\2))",
     r"\\times|\\cdot|[\u00d7\u00b7]|(?<=[\d )])x(?=[\d (])": "*",
     r"\\div|\u00f7": "/",
-    r"\u2212": "-",
+    # Every other operation becomes ^, which stays in its expression and is refused there.
+    r"(?:sqrt|\u221a)(?:\[\d\])?[ {]*|\\(?:pm|b?mod)|[a-z]\d*+(?=\()|\}?\^\{?|[%\u00b2\u00b3]": "^",
+    r"\[([^][,'\n]*)\]": r"(\1)",
 }
-_ARITHMETIC = re.compile(r"(?:[-+*/=() \t0-9]|(?<=\d)\.(?=\d))+")
+_ARITHMETIC = re.compile(r"(?:[-+*/^=() \t0-9]|(?<=\d)\.(?=\d)|!(?=[ )]*+[-+*/=]))+")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _OPERATION = re.compile(r"\d[ \t)]*[-+*/]")
 
@@ -31,7 +36,7 @@ class _Illegal(Exception):
 def grade(puzzle: Puzzle, reply: str) -> Verdict:
     pool = list(puzzle.nums)
     try:
-        for step in _steps(reply, len(pool)):
+        for step in _steps(reply, puzzle):
             pool.append(_replay(step, pool))
     except _Illegal as error:
         return Verdict(0.0, Outcome.WRONG, str(error))
@@ -44,16 +49,29 @@ def grade(puzzle: Puzzle, reply: str) -> Verdict:
     return Verdict(1.0, Outcome.CORRECT, "The target is reached.")
 
 
-def _steps(reply: str, size: int) -> list[str]:
+def _steps(reply: str, puzzle: Puzzle) -> list[str]:
     if (path := trace.claimed_path(reply)) is not None:
         return path
     if trace.STATE in reply:
         raise _Illegal("The search ended without reaching the goal.")
-    answer = _LABEL.split(reply)[-1].partition("</answer>")[0]
-    if not (steps := _arithmetic(answer) or _arithmetic(reply)):
-        raise ValueError("the reply holds no arithmetic")
-    if len(re.findall(r"\d+", _expression(steps[-1]))) >= size:  # one expression; what came before was working
-        return steps[-1:]
+    *before, answer = _LABEL.split(reply)
+    answer, size = answer.partition("</answer>")[0], len(puzzle.nums)
+    if not _arithmetic(answer) and re.match(rf"\W*+{puzzle.target}[^\w\n]*+$", answer, re.MULTILINE):
+        answer = reply  # a bare result stands for the working above it
+    steps: list[str] = []
+    whole, moves = "", 0
+    for part in map(_arithmetic, _CHECK.split(answer)):
+        checking = moves >= size - 1
+        for step in part:
+            if (count := len(re.findall(r"\d+", _expression(step)))) >= size:
+                whole = step
+            if count >= size or not checking:
+                steps.append(step)
+                moves += count - 1 if "=" in step or count >= size else 0
+    if not steps:
+        raise ValueError("the answer holds no arithmetic")
+    if whole and (before or whole == steps[-1]):  # one expression; the rest is working, or a check
+        return [whole]
     return [step for step in steps[:-1] if "=" in step] + steps[-1:]
 
 
