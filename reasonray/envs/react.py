@@ -2,17 +2,24 @@
 
 import re
 from abc import ABC, abstractmethod
+from itertools import pairwise
 from typing import Any
 
 import yaml
 
 from reasonray.chat import END_THINK
 from reasonray.records import Message, Outcome, Verdict
+from reasonray.tasks.read import LONG_RESPONSE, MAX_RESPONSE
 
 STOP = ("\nObservation",)  # or the model would write the observation itself
-_ACTION = re.compile(r"\bAction(?: \d+)?\**:[*\s]*(.*)", re.IGNORECASE)
-_THOUGHT = re.compile(r"[>*\s]*(?:Thought|Think)(?: \d+)?\**:", re.IGNORECASE)
-_OBSERVATION = re.compile(r"^Observation.*?(?=^(?:Thought|Action)(?: \d+)?:|\Z)", re.MULTILINE | re.DOTALL)
+_MARGIN = r"^[-#>*`\d. \t]*+"
+_LABELLED = r"Action(?: \d+)?\**+:[*`\s]*+(.*)"
+_ACTION = re.compile(_MARGIN + _LABELLED, re.IGNORECASE | re.MULTILINE)
+_INLINE_ACTION = re.compile(rf"\b{_LABELLED}")
+_THOUGHT = rf"{_MARGIN}(?i:Thought|Think)(?: \d+)?\**+:"
+_BARE_ACTION = re.compile(rf"^(?!{_THOUGHT})[^\w\n]*+\w.*", re.MULTILINE)
+_OBSERVATION = re.compile(rf"{_MARGIN}Observation.*", re.MULTILINE)
+_LONG_OBSERVATION = re.compile(rf"{_OBSERVATION.pattern}(?:\n(?!{_THOUGHT}|{_MARGIN}(?i:Action)[ \d*]*+:).*)*+", re.M)
 
 
 class ReactSession(ABC):
@@ -41,23 +48,28 @@ def with_turns(row: dict[str, Any]) -> dict[str, Any]:
     given = row.get("actions") or row.get("response")
     if not isinstance(given, str) or not given.strip() or END_THINK in given:  # the last is one turn of a model's
         return row
+    if len(given) > MAX_RESPONSE:
+        raise ValueError(LONG_RESPONSE)
     if row.get("actions") and given.lstrip().startswith("["):
         try:
             return row | {"actions": yaml.safe_load(given)}  # reads JSON, and Python's quotes too
         except yaml.YAMLError:
             raise ValueError(f"`actions` opens a list, and is not one: {given[:40]}") from None
-    # Recorded observations are dropped: only the environment's own count.
-    lines = [line for line in _OBSERVATION.sub("", given).splitlines() if line.strip()]
-    labelled, turns = _ACTION.search(given), [""]
-    for line in lines:
-        turns[-1] += f"{line}\n"
-        if _action(line) and (not labelled or _ACTION.search(line)):
-            turns.append("")
-    return row | {"actions": [turn.strip() for turn in turns if turn]}
+    # Recorded observations are dropped: only the environment's own count. Only a label can end one of several lines.
+    turns = []
+    for part in (_LONG_OBSERVATION if _labelled(_OBSERVATION.sub("", given)) else _OBSERVATION).split(given):
+        ends = [action.end() for action in _labelled(part) or _BARE_ACTION.finditer(part)]
+        turns += [part[start:end].strip() for start, end in pairwise([0, *ends, len(part)])]
+    return row | {"actions": [turn for turn in turns if turn.strip("`")]}
+
+
+def _labelled(text: str) -> list[re.Match[str]]:
+    """A label within a line may be a thought's own words, and counts only where none starts a line."""
+    return list(_ACTION.finditer(text)) or list(_INLINE_ACTION.finditer(text))
 
 
 def _action(reply: str) -> str:
     """The first labelled action; without a label, the lines that are not thoughts."""
-    if labelled := _ACTION.search(reply):
-        return labelled[1].strip("`* \r")
-    return "\n".join(line for line in reply.splitlines() if not _THOUGHT.match(line)).strip(">`* \n")
+    if labelled := _labelled(reply):
+        return labelled[0][1].strip("`* \r")
+    return "\n".join(_BARE_ACTION.findall(reply)).strip(">`* \r")

@@ -5,8 +5,9 @@ import pytest
 from reasonray.config.schema import Source
 from reasonray.envs.documents import MAX_SENTENCE
 from reasonray.envs.hotpot import Hotpot
+from reasonray.envs.react import with_turns
 from reasonray.errors import UserError
-from reasonray.tasks.read import read_for
+from reasonray.tasks.read import MAX_RESPONSE, read_for
 from tests.support.command import reasonray
 from tests.support.local import LocalRun, write_jsonl
 
@@ -150,3 +151,23 @@ def test_a_round_trains_on_the_models_turns_and_never_on_an_observation(job, tmp
         [i for i, on in zip(example["input_ids"], example["loss_mask"], strict=True) if on]
     )
     assert trained == "Action: Search[Mira Holt]<|im_end|>Action: Finish[River Lenne]<|im_end|>"
+
+
+def test_a_label_inside_a_thought_is_not_the_action(episode):
+    start = episode()
+    assert start().step("Thought: my last action: to end.\nAction: Finish[River Lenne]").outcome == "correct"
+    assert start().step("Thought: Not Action: Finish[River Lenne].\nAction: Finish[Rhine]").outcome == "wrong"
+    assert start().step("Thought: Done. Action: Finish[River Lenne]").outcome == "correct"
+
+
+@pytest.mark.parametrize("label", ["", "**Action:** ", "Thought: my next action: go.\nAction: "])
+def test_a_transcript_keeps_the_turns_after_an_observation(label):
+    turns = [f"{label}Search[Eskdal]", f"{label}Finish[Lenne]"]
+    assert with_turns({"response": "\nObservation: A town.\n".join(turns)})["actions"] == turns
+
+
+def test_a_transcript_is_read_up_to_the_limit():
+    text = "a\n" * (MAX_RESPONSE // 2 - 10) + "Action: Finish[x]"
+    assert with_turns({"response": text})["actions"] == [text]
+    with pytest.raises(ValueError, match="at most 1,048,576"):
+        with_turns({"response": text * 2})
