@@ -38,3 +38,7 @@ def job(tiny, tmp_path):
         "sampling": {"samples": 4, "max_tokens": 60},
         "output": str(tmp_path / "run"),
     }
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: "ray" in item.keywords)  # the quick tests first

@@ -13,7 +13,7 @@ from ray._private import ray_constants
 from ray._private.accelerators import NvidiaGPUAcceleratorManager
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
-from reasonray.errors import UserError, first_line
+from reasonray.errors import RunError, UserError, first_line
 
 LOOPBACK = {
     ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # Ray then takes 127.0.0.1 as the node's address
@@ -57,7 +57,7 @@ def connect(address: str | None, cpus: float) -> Iterator[str | None]:
             stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
             ray_constants.ENABLE_RAY_CLUSTER = False  # read from the environment when Ray was imported
             stack.callback(ray.shutdown)
-            with _environment({"HOME": home}):
+            with _environment({"HOME": home}), _starting():
                 context = ray.init(
                     "local",
                     num_cpus=max(os.cpu_count() or 1, math.ceil(cpus)),
@@ -73,6 +73,14 @@ def connect(address: str | None, cpus: float) -> Iterator[str | None]:
                 where = address or os.environ["RAY_ADDRESS"]
                 raise UserError(f"cannot join the Ray cluster at {where}: {first_line(error)}") from None
         yield context.dashboard_url
+
+
+@contextmanager
+def _starting() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # on a busy machine, Ray raises a bare one
+        raise RunError(f"Ray did not start on this machine: {first_line(error)}") from error
 
 
 @contextmanager

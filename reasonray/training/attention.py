@@ -29,7 +29,8 @@ class TreeAttention:
         self._back = torch.tensor([back[place] for place in range(len(back))], device=device)
 
     def __call__(self, _: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None) -> Tensor:
-        outputs = [attend(*qkv, scale, window) for qkv in zip(*map(self._batches, (q, k, v)), strict=True)]
+        batches = zip(self._batches(q), self._batches(k), self._batches(v), strict=True)
+        outputs = [attend(*qkv, scale, window) for qkv in batches]
         tokens = torch.cat([output.transpose(1, 2).flatten(0, 1) for output in outputs])
         return tokens.index_select(0, self._back)[None].transpose(1, 2)
 

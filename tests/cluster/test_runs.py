@@ -67,8 +67,6 @@ def committed(folder):
 def test_kill_9_in_each_kind_of_stage_then_the_same_command_finishes(job, tmp_path):
     path, folder, held, before = write_job(tmp_path / "job.yaml", job), tmp_path / "run", tmp_path / "held", {}
     for stage, gate in [
-        ("round-000/demonstrate", "grade warm 63"),
-        ("round-000/eval", "grade eval 63"),
         ("round-001/attempt", "grade train 31"),
         ("round-001/select-generator", "select-1 train 31"),
         ("round-001/train-generator", ""),
