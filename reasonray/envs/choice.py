@@ -24,12 +24,13 @@ _TOLERANCE = 0.01 + 1e-9  # as floats, 0.51 - 0.5 is a little more than 0.01
 
 _BOX = re.compile(r"\\boxed\s*\{((?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+)\}")
 _ANSWER_IS = re.compile(
-    r"\b(?=[ac])(?<!incorrect )(?<!wrong )(?<!false )(?<!other )(?<!remaining )(?<!possible )(?<!alternative )"
-    r"(?:answer|correct (?:option|choice))s?[\s*]*+(?:(?:is|are|would be)\b[\s*]*+:?|:)[\s*]*+",
+    r"\b(?=[abc])(?<!incorrect )(?<!wrong )(?<!false )(?<!other )(?<!remaining )(?<!possible )(?<!alternative )"
+    r"(?:answer|(?:best|correct) (?:option|choice))s?[\s*\"]*+(?:(?:is|are|would be)\b[\s*]*+:?|:|- )[\s*]*+"
+    r"|(?<=<)answer>\s*+|final answer[* ]*+\n[\s*]*+",
     re.I,
 )
 _LIST = re.compile(r".*(?:\n[-* ]*+\(?[A-Z](?:[).:].*|[* ]*+$))*+", re.MULTILINE)
-_MARKUP = re.compile(r"\\(?:text\w*|math\w+|q?quad|[()\[\] ,;]|(?=[{}&]))|[{}$*`\"]")
+_MARKUP = re.compile(r"\\(?:text\w*|math\w+|q?quad|[()\[\] ,;]|(?=[{}&]))|</answer>|__|[{}$*`\"]")
 _RELATION = re.compile(r"^not\b|[<>\u2260\u2264\u2265]|!=|\\(?:neq?|[lg]eq?|[lg]t|not)(?![a-z])")
 _OR = r"\b(?:or|maybe|perhaps|possibly|probably|also)\b"
 _BETWEEN = rf"(?:[\s,;/&|]|\band\b|{_OR})"

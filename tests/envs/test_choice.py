@@ -72,6 +72,11 @@ def test_an_unclear_row_is_refused(task, row, message):
             for response in [
                 "B",
                 "b.",
+                "<answer>B</answer>",
+                '{"answer": "B"}',
+                "The best choice is __B__.",
+                "Answer - B",
+                "A. Rome - no\nB. Paris - yes\n\n### Final Answer\n**B. Paris**",
                 "B) Paris",
                 "Paris",
                 "**B. Paris**\n\nIt lies on the Seine.",
