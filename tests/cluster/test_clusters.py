@@ -122,4 +122,4 @@ def test_a_task_that_kills_its_engine_is_set_aside_and_a_role_has_its_own_model(
 
 def test_one_fault_of_each_kind(tmp_path):
     can_mount = subprocess.run(["unshare", "--mount", "mount", "-t", "tmpfs", "tmpfs", tmp_path]).returncode == 0
-    faults.weather(dict.fromkeys(faults.FIFTY, 1) | {"disk": int(can_mount)}, outage=1, tasks=90, rounds=1)
+    faults.weather(dict.fromkeys(faults.FIFTY, 1) | {"notice": 0, "disk": int(can_mount)}, outage=1, tasks=90, rounds=1)
