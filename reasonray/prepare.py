@@ -9,6 +9,7 @@ from reasonray import plugins
 from reasonray.config.schema import Job, Source
 from reasonray.envs import Environment
 from reasonray.envs.load import build_env
+from reasonray.envs.read import read_for
 from reasonray.errors import UserError, describe, first_line, suggest
 from reasonray.methods import Method
 from reasonray.methods.warm_start import demonstration
@@ -16,7 +17,7 @@ from reasonray.models import Model, find_model
 from reasonray.records import GENERATOR, Policy, Task, derive_seed, digest
 from reasonray.roles.prompt import Prompt
 from reasonray.rollout.order import Setup
-from reasonray.tasks.read import read_for, without
+from reasonray.tasks.read import without
 
 
 @dataclass

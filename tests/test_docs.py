@@ -8,7 +8,7 @@ from reasonray.config.load import load_job
 from reasonray.config.schema import Plugin, Source
 from reasonray.envs.choice import Choice
 from reasonray.envs.load import build_env
-from reasonray.tasks.read import read_for
+from reasonray.envs.read import read_for
 from tests.support.local import LocalRun
 
 ROOT = Path(__file__).parents[1]

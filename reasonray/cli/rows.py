@@ -14,10 +14,11 @@ from reasonray.chat import final_answer
 from reasonray.config.load import locate_plugin, locate_tasks, parse_value
 from reasonray.config.schema import Limits, Plugin, Source
 from reasonray.envs.load import build_env
+from reasonray.envs.read import read_for
 from reasonray.envs.worker import EnvWorker, Move
 from reasonray.errors import UserError
 from reasonray.records import Outcome, Task, Verdict
-from reasonray.tasks.read import read_for, replies
+from reasonray.tasks.read import replies
 
 
 def env_plugin(name: str, options: list[str]) -> Plugin:

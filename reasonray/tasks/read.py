@@ -8,57 +8,14 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from reasonray.config.schema import Source
-from reasonray.envs.base import Environment, extended
 from reasonray.errors import Unusable, UserError, describe, suggest
 from reasonray.records import Task
 from reasonray.tasks.messages import unfold_chat
-from reasonray.tasks.rows import COLUMNS, MAX_ROW, TOO_LONG, Rows, column_name, numbered, read_rows
+from reasonray.tasks.rows import COLUMNS, MAX_ROW, TOO_LONG, Rows, column_name, read_rows
 from reasonray.tasks.workbook import SheetDate
 
 MAX_RESPONSE = 2**20  # characters in a stored response, or in a row's actions together
 LONG_RESPONSE = f"a response may hold at most {MAX_RESPONSE:,} characters"
-
-
-def read_for(
-    env: Environment,
-    source: Source,
-    split: str = "train",
-    *,
-    graded: bool = False,
-    note: Callable[[str], None] | None = None,
-) -> list[Task]:
-    """A source as an environment reads it. To be `graded`, each row needs a reply, and a task may have several."""
-    env = extended(env)
-
-    def prepare(task: Task) -> Task:
-        if graded and not replies(task):
-            raise ValueError("no `response` to grade, and no list of `actions`")
-        if graded and sum(map(len, replies(task))) > MAX_RESPONSE:
-            raise ValueError(LONG_RESPONSE)
-        return env.prepare(task)
-
-    def rows(source: Source, split: str, question_columns: Collection[str]) -> Rows:
-        try:
-            if (own := env.rows(source, source.split or split)) is not None:
-                yield from numbered(own)
-                return
-        except UserError:
-            raise
-        except Exception as error:
-            raise UserError(f"{source.path}: {_reason(error)}") from error
-        yield from read_rows(source, split, question_columns)
-
-    env.origin = source.path
-    return read_tasks(
-        source,
-        prepare,
-        split,
-        unique=not graded,
-        read_row=env.read_row,
-        read_rows=rows,
-        whole_row=env.whole_row,
-        note=note,
-    )
 
 
 def replies(task: Task) -> list[str]:
@@ -100,7 +57,7 @@ def read_tasks(
             if note and isinstance(error, Unusable):
                 unusable.append(f"{place}: {error}")
                 continue
-            raise UserError(f"{source.path}, {place}: {_reason(error)}") from error
+            raise UserError(f"{source.path}, {place}: {reason(error)}") from error
         if not isinstance(task, Task):
             raise UserError(f"env: its `prepare` must return the task, and returned {task!r}")
         if unique and task.id in places:
@@ -124,7 +81,7 @@ def without(tasks: list[Task], held_out: Iterable[Task], question: Callable[[Tas
     return [task for task in tasks if key(task) not in taken]
 
 
-def _reason(error: Exception) -> str:
+def reason(error: Exception) -> str:
     """A ValueError says what is wrong with the tasks. Anything else is a fault in a user's own code."""
     return str(error) if isinstance(error, ValueError) else describe(error)
 

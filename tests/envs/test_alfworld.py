@@ -11,9 +11,9 @@ import pytest
 from reasonray.config.schema import Source
 from reasonray.envs import alfworld
 from reasonray.envs.alfworld import Alfworld
+from reasonray.envs.read import read_for
 from reasonray.errors import UserError
 from reasonray.records import Task
-from reasonray.tasks.read import read_for
 from tests.support.command import reasonray
 from tests.support.local import write_jsonl
 

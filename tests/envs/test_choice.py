@@ -6,7 +6,8 @@ import pytest
 from reasonray import UserError
 from reasonray.config.schema import Source
 from reasonray.envs.choice import Choice
-from reasonray.tasks.read import MAX_RESPONSE, read_for
+from reasonray.envs.read import read_for
+from reasonray.tasks.read import MAX_RESPONSE
 from tests.support.local import write_jsonl
 
 CITIES = ["Rome", "Paris", "A small town", "Oslo"]

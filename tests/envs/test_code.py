@@ -6,9 +6,10 @@ import pytest
 
 from reasonray.config.schema import Limits, Plugin, Source
 from reasonray.envs.code import Code
+from reasonray.envs.read import read_for
 from reasonray.envs.worker import EnvWorker, Move
 from reasonray.errors import UserError
-from reasonray.tasks.read import read_for, read_tasks
+from reasonray.tasks.read import read_tasks
 from tests.support.command import reasonray
 from tests.support.local import write_jsonl
 

@@ -10,8 +10,8 @@ from reasonray.config.schema import Source
 from reasonray.envs.countdown import Countdown, search, trace
 from reasonray.envs.countdown.grader import grade
 from reasonray.envs.countdown.puzzle import Move, Puzzle, moves, solve
+from reasonray.envs.read import read_for
 from reasonray.errors import UserError
-from reasonray.tasks.read import read_for
 from tests.support.command import reasonray
 from tests.support.local import write_jsonl
 

@@ -6,8 +6,9 @@ from reasonray.config.schema import Source
 from reasonray.envs.documents import MAX_SENTENCE
 from reasonray.envs.hotpot import Hotpot
 from reasonray.envs.react import with_turns
+from reasonray.envs.read import read_for
 from reasonray.errors import UserError
-from reasonray.tasks.read import MAX_RESPONSE, read_for
+from reasonray.tasks.read import MAX_RESPONSE
 from tests.support.command import reasonray
 from tests.support.local import LocalRun, write_jsonl
 

@@ -12,9 +12,9 @@ from reasonray.cli.rows import env_plugin, grade_rows, read
 from reasonray.config.load import load_job, locate_tasks
 from reasonray.config.schema import Limits, Source
 from reasonray.envs.load import build_env
+from reasonray.envs.read import read_for
 from reasonray.envs.worker import EnvWorker, Move
 from reasonray.evaluation.summary import Summary
-from reasonray.tasks.read import read_for
 from tests.support.local import LocalRun, write_jsonl
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

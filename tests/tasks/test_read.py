@@ -12,7 +12,8 @@ from reasonray import UserError
 from reasonray.config.schema import Source
 from reasonray.envs.countdown import Countdown
 from reasonray.envs.math import Math
-from reasonray.tasks.read import MAX_RESPONSE, read_for, read_tasks
+from reasonray.envs.read import read_for
+from reasonray.tasks.read import MAX_RESPONSE, read_tasks
 from reasonray.tasks.rows import MAX_ROW
 
 CLEAN = [("1", "Half of 1, in écus?", "0.50"), ("2", "Agent\nnumber?", "007")]

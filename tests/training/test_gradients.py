@@ -145,3 +145,17 @@ def test_fused_norms_change_no_gradient(tmp_path, architecture, fused):
     modeling._fuse_norms(ours)
     assert ("forward" in vars(ours.model.norm)) == fused
     torch.testing.assert_close(plain_step(ours, examples), plain_step(plain, examples), atol=1e-5, rtol=1e-4)
+
+
+def test_layers_are_recomputed_only_while_activations_would_not_fit(tiny, monkeypatch):
+    examples, scorer = random_examples(6), logprobs.Scorer(AutoModelForCausalLM.from_pretrained(tiny))
+    _, expected = plain_step(adapted(AutoModelForCausalLM.from_pretrained(tiny)), examples)
+    fuse_lora(adapted(scorer.model).train())
+    monkeypatch.setattr(torch.cuda, "memory_allocated", iter([0, 1000] * 3).__next__)  # before and after each trial
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (10_000, 10_000))
+    for budget, recomputes in ((100, False), (4096, True), (100, False)):
+        (gradients := Gradients(scorer, budget)).fit_memory(longest=41)
+        gradients.compute(examples)
+        assert scorer.model.is_gradient_checkpointing == recomputes
+        torch.testing.assert_close(gradients.flat, expected, atol=1e-5, rtol=1e-4)
