@@ -30,6 +30,7 @@ services:
   prometheus:
     image: prom/prometheus:v3.7.3
     ports: ["127.0.0.1:9090:9090"]
+    secrets: [ray-token]
     volumes:
       - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - metrics:/prometheus
@@ -51,6 +52,9 @@ services:
       - ./grafana/dashboards.yml:/etc/grafana/provisioning/dashboards/reasonray.yml:ro
       - ./grafana/reasonray.json:/etc/grafana/dashboards/reasonray.json:ro
     depends_on: [prometheus]
+
+secrets:
+  ray-token: {environment: RAY_AUTH_TOKEN}
 
 volumes:
   runs:

@@ -265,3 +265,10 @@ def test_every_panel_follows_the_chosen_run_and_keeps_the_labels_of_its_legend()
             assert re.search(r'ray_reasonray_\w+\{run=~"\$run"', target["expr"])
             kept = re.search(r"by \((.*?)\)", target["expr"])[1].split(", ")
             assert re.findall(r"\{\{(\w+)\}\}", target["legendFormat"]) == kept
+
+
+def test_prometheus_sends_rays_token():
+    compose, (scrape,) = load("docker/compose.yaml"), load("docker/prometheus.yml")["scrape_configs"]
+    (secret,) = compose["services"]["prometheus"]["secrets"]
+    assert scrape["authorization"]["credentials_file"] == f"/run/secrets/{secret}"
+    assert compose["secrets"][secret] == {"environment": "RAY_AUTH_TOKEN"}

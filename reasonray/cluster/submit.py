@@ -26,7 +26,8 @@ PATIENCE_SECONDS = 120  # for a dashboard that stops answering
 def connect(address: str) -> Any:
     if not re.match(r"https?://", address):
         raise UserError(f"--address: '{address}' should be the dashboard's URL, such as http://127.0.0.1:8265")
-    logging.getLogger("ray.dashboard.modules.dashboard_sdk").disabled = True  # it reports every upload
+    for name in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+        logging.getLogger(name).addFilter(lambda record: record.levelno > logging.INFO)  # they report every upload
     try:
         return JobSubmissionClient(address)
     except Exception as error:  # Ray has its own errors for a refused token, a closed port and an old cluster
