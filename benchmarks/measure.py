@@ -31,8 +31,11 @@ def flops(config, tokens, targets, passes):
     return 2 * passes * ((shape.parameters - shape.embeddings) * tokens + shape.vocabulary * shape.hidden * targets)
 
 
-def paired(title, sides, runs):
-    """Runs the sides in turn, and prints medians. Each returns its figures; the first figure is a rate."""
+def paired(title, sides, runs, compared=None):
+    """Runs the sides in turn, and prints medians. Each returns its figures; the first figure is a rate.
+
+    `compared` names pairs of sides. By default the first is compared with each of the others.
+    """
     results = {name: [] for name in sides}
     for number in range(runs):
         for name in sorted(sides, reverse=bool(number % 2)):
@@ -41,8 +44,8 @@ def paired(title, sides, runs):
     print(title)
     for name, figures in results.items():
         print(f"  {name}: {show({key: statistics.median(run[key] for run in figures) for key in figures[0]})}")
-    ours, *peers = sides
-    for peer in peers:
+    first, *others = sides
+    for ours, peer in compared or [(first, other) for other in others]:
         rates = ([next(iter(run.values())) for run in results[name]] for name in (ours, peer))
         ratios = [a / b for a, b in zip(*rates, strict=True)]
         each = ", ".join(f"{ratio:.2f}" for ratio in ratios)

@@ -53,6 +53,7 @@ def fine_tune(model, tokenizer, pairs, batch, epochs, micro_batch=1):
             learning_rate=5e-4,
             lr_scheduler_type="linear",
             completion_only_loss=True,
+            train_sampling_strategy="group_by_length" if micro_batch > 1 else "random",
             gradient_checkpointing=False,
             use_cpu=True,
             bf16=False,

@@ -23,9 +23,10 @@ from reasonray.config.load import load_job
 from reasonray.engines.base import EngineSpec, Request, start_engine
 from reasonray.engines.vllm import engine_args
 from reasonray.envs.math import Math
+from reasonray.launch import launch
 from reasonray.models import Weights
 from reasonray.prepare import prepare
-from reasonray.records import Example
+from reasonray.records import Example, Policy, derive_seed
 from reasonray.store.files import Store
 from reasonray.training.trainer import Trainer
 from tests.support.command import reasonray, write_job
@@ -33,8 +34,8 @@ from tests.support.examples import train
 from tests.support.models import plain_logprobs
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SAMPLES, MAX_TOKENS, TEMPERATURE = 8, 256, 0.8
-SAMPLING_TASKS, TRAINING_TASKS, JOB_TASKS = 8, 16, 12
+SAMPLES, MAX_TOKENS, TEMPERATURE = 8, 512, 0.8  # as in jobs/gsm8k.yaml
+SAMPLING_TASKS, TRAINING_TASKS, JOB_TASKS = 4, 8, 8
 GENERATE_BATCH = 64
 
 
@@ -78,43 +79,43 @@ class Sides:
 
         return asyncio.run(sample())
 
+    def tuned(self):
+        model, tokenizer = peers.load(MODEL)
+        return peft.PeftModel.from_pretrained(model, self.adapter).merge_and_unload(), tokenizer
+
     def generate(self):
-        prompts, (model, tokenizer) = self.prompts(), peers.load(MODEL)
-        model, started = peft.PeftModel.from_pretrained(model, self.adapter).merge_and_unload(), now()
+        prompts, (model, tokenizer), started = self.prompts(), self.tuned(), now()
         answers = peers.generate(model, tokenizer, prompts * SAMPLES, MAX_TOKENS, TEMPERATURE, GENERATE_BATCH)
         return self.sampled(prompts, sum(map(len, answers)), now() - started)
 
-    def vllm_alone(self, adapter=None):
+    def vllm_alone(self):
         os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "2")
         from vllm import LLM, SamplingParams
         from vllm.lora.request import LoRARequest
 
-        prompts = self.prompts()
+        tasks = self.read(self.settings(SAMPLING_TASKS)).train
         llm = LLM(**engine_args(EngineSpec("vllm", self.model.weights, self.model.context)))
-        settings = SamplingParams(SAMPLES, temperature=TEMPERATURE, max_tokens=MAX_TOKENS, detokenize=False)
-        lora, started = adapter and LoRARequest("a", 1, str(adapter)), now()
-        outputs = llm.generate([{"prompt_token_ids": p} for p in prompts], settings, lora_request=lora)
-        return self.sampled(prompts, sum(len(a.token_ids) for o in outputs for a in o.outputs), now() - started)
-
-    def vllm_with_adapter(self):
-        return self.vllm_alone(self.adapter)
+        lora = LoRARequest("a", 1, str(self.adapter))
+        llm.generate({"prompt_token_ids": [1]}, SamplingParams(max_tokens=1), lora_request=lora)
+        # The pool's own seeds, so that both write about the same text.
+        seeds = [derive_seed(0, f"round-001/attempt/{t.id}/generator/{n}", 0) for t in tasks for n in range(SAMPLES)]
+        settings = [SamplingParams(temperature=TEMPERATURE, max_tokens=MAX_TOKENS, seed=seed) for seed in seeds]
+        prompts, started = list(map(self.prompt, tasks)), now()
+        inputs = [{"prompt_token_ids": prompt} for prompt in prompts for _ in range(SAMPLES)]
+        outputs = llm.generate(inputs, settings, lora_request=lora)
+        return self.sampled(prompts, sum(len(output.outputs[0].token_ids) for output in outputs), now() - started)
 
     def vllm_pool(self):
         # The evaluation before it pays for the engine's start, which vLLM alone is not charged either.
         settings = self.settings(SAMPLING_TASKS, engine={"kind": "vllm"}, evaluation={"max_tokens": 1})
-        stage = self.attempt(settings)
-        return self.sampled(self.prompts(), stage["completion_tokens"], stage["seconds"])
+        stage = self.attempt(settings, Policy(adapter=str(self.adapter)))
+        return self.sampled(self.prompts(), stage.completion_tokens, stage.seconds)
 
-    def attempt(self, settings):
+    def attempt(self, settings, start=None):
         """The summary of a stage that samples the training tasks, with no training after it."""
         settings["tasks"]["eval"] = {"path": str(self.data / "test.jsonl"), "limit": 1}
-        rounds = self.run(settings | {"rounds": 1, "method": f"{Path(__file__).with_name('only.py')}:SampleOnly"})
-        return rounds[1]["stages"][0]
-
-    def run(self, settings):
-        done = reasonray("run", write_job(self.folder / "job.yaml", settings), timeout=None)
-        assert done.returncode == 0, done.stderr
-        return json.loads(Path(settings["output"], "summary.json").read_text())["rounds"]
+        job = load_job(settings | {"rounds": 1, "method": f"{Path(__file__).with_name('only.py')}:SampleOnly"})
+        return launch(prepare(job, start)).rounds[1].stages[0]
 
     def pairs(self):
         """Four answers for each task: the solutions that GSM8K's authors published from four models."""
@@ -135,7 +136,7 @@ class Sides:
     def trained(self, pairs, seconds, load):
         peak, model = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, load()
         with torch.no_grad():
-            loss = -torch.cat([plain_logprobs(model, p + a)[-len(a) :] for p, a in pairs[::3]]).mean().item()
+            loss = -torch.cat([plain_logprobs(model, p + a)[-len(a) :] for p, a in pairs[::5]]).mean().item()
         answers, prompts = sum(len(a) for _, a in pairs), sum(len(p) for p, _ in pairs)
         work = flops(model.config, prompts / 4 + answers, answers, 2)
         return {"tokens/s": (prompts + answers) / seconds, "loss after": loss, "GiB": peak, "FLOP/s": work / seconds}
@@ -149,13 +150,11 @@ class Sides:
         trainer.preload(Weights(MODEL))
         started, settings = now(), {"batch_size": 8, "epochs": 1, "report": lambda _: times.append(now())}
         train(MODEL, self.folder, "adapter", examples, trainer=trainer, **settings)
-        return self.trained(
-            pairs, times[-1] - started, lambda: peft.AutoPeftModelForCausalLM.from_pretrained(self.adapter)
-        )
+        return self.trained(pairs, times[-1] - started, lambda: self.tuned()[0])
 
     def sft_trainer(self):
         pairs = self.pairs()
-        model, seconds = peers.fine_tune(*peers.load(MODEL), pairs, 8, 1, int(os.environ.get("MICRO_BATCH", 1)))
+        model, seconds = peers.fine_tune(*peers.load(MODEL), pairs, 8, 1)
         return self.trained(pairs, seconds, lambda: model)
 
     def job_settings(self):
@@ -165,7 +164,10 @@ class Sides:
 
     def job(self):
         settings, started = self.job_settings(), now()
-        stages = [stage for result in self.run(settings) for stage in result["stages"]]
+        done = reasonray("run", write_job(self.folder / "job.yaml", settings), timeout=None)
+        assert done.returncode == 0, done.stderr
+        rounds = json.loads(Path(settings["output"], "summary.json").read_text())["rounds"]
+        stages = [stage for result in rounds for stage in result["stages"]]
         seconds, written = now() - started, sum(stage["completion_tokens"] for stage in stages)
         examples = max(stage["examples"] for stage in stages)
         return {"jobs/hour": 3600 / seconds, "s": seconds, "tokens": written, "examples": examples}
@@ -178,7 +180,7 @@ class Sides:
         return {"jobs/hour": 3600 / seconds, "s": seconds, "tokens": written, "examples": examples}
 
     def orchestration(self):
-        episodes = round(4000 * self.scale) * SAMPLES
+        episodes = round(2000 * self.scale) * SAMPLES
         with scale.scripted_run(episodes, rounds=2) as (folder, _, _):
             stage = json.loads((folder / "summary.json").read_text())["rounds"][2]["stages"][0]
             return {"episodes/s": episodes / stage["seconds"], "s idle between rounds": idle_seconds(folder, 2)}
@@ -190,7 +192,7 @@ class Sides:
         job["tasks"]["train"]["limit"] = round(96 * self.scale)
         job["sampling"] |= {"samples": 4, "enough": enough}
         stage = self.attempt(job)
-        solved, written = stage["solved"], stage["completion_tokens"]
+        solved, written = stage.solved, stage.completion_tokens
         return {"solved per 1,000 tokens": 1000 * solved / written, "solved": solved, "tokens": written}
 
     def even(self):
@@ -209,4 +211,5 @@ def idle_seconds(folder, number):
 
 if __name__ == "__main__":
     name, folder = sys.argv[1], Path(sys.argv[2])
+    torch.manual_seed(0)
     (folder / "figures.json").write_text(json.dumps(getattr(Sides(folder, float(sys.argv[3])), name)()))

@@ -18,13 +18,13 @@ from reasonray.cluster.actors import KEEP_MEMORY
 
 VLLM_PYTHON = Path(__file__).parents[1] / ".venv-vllm/bin/python"
 ROWS = {
-    "sampling": ("Sampling with an adapter", ["engine", "generate", "vllm_with_adapter"]),
-    "pool": ("Sampling through the vLLM pool, graded and stored", ["vllm_pool", "vllm_alone"]),
     "training": ("Training", ["trainer", "sft_trainer"]),
+    "sampling": ("Sampling with an adapter", ["engine", "generate", "vllm_alone", "vllm_pool"]),
     "job": ("A whole two-round job", ["job", "script"]),
     "orchestration": ("Orchestration alone", ["orchestration"]),
     "adaptive": ("Adaptive sampling", ["adaptive", "even"]),
 }
+RATIOS = {"sampling": [("engine", "generate"), ("engine", "vllm_alone"), ("vllm_pool", "vllm_alone")]}
 
 
 def run_side(name, folder, scale, limit):
@@ -52,10 +52,11 @@ def main():
     print(f"Matrix products reach {(limit := matmul_limit()) / 1e9:.0f} GFLOP/s on {os.cpu_count()} cores.")
     with tempfile.TemporaryDirectory() as folder:
         side = partial(run_side, folder=folder, scale=options.scale, limit=limit)
-        if "sampling" in options.rows:
-            side("trainer")  # leaves the adapter
-        for title, names in map(ROWS.get, options.rows):
-            paired(title, {name: partial(side, name) for name in names}, options.runs)
+        for row in options.rows:
+            if row == "sampling" and not Path(folder, "adapter").exists():
+                side("trainer")  # leaves the adapter
+            title, names = ROWS[row]
+            paired(title, {name: partial(side, name) for name in names}, options.runs, RATIOS.get(row))
 
 
 if __name__ == "__main__":

@@ -124,7 +124,7 @@ class Train(Section):
         None, "Examples in a step. Default: half the square root of their number, from 4 to 128.", ge=1
     )
     micro_batch_tokens: int | None = free(
-        None, "Tokens in one forward pass; this sets memory use. Default: 8192 on a GPU, else 1024.", ge=1
+        None, "Tokens in one forward pass; this sets memory use. Default: 8192 on a GPU, else 512.", ge=1
     )
     workers: int | None = free(None, "Training workers, one GPU each. Default: one per GPU, or 1.", ge=1)
     min_workers: int | None = free(None, "Train on as few as this while GPUs are lacking. Default: `workers`.", ge=1)

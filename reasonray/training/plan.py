@@ -18,7 +18,7 @@ def default_batch_size(examples: int) -> int:
 
 
 def default_micro_batch(on_gpu: bool) -> int:
-    return 8192 if on_gpu else 1024
+    return 8192 if on_gpu else 512
 
 
 def default_epochs(examples: int, batch_size: int) -> int:
