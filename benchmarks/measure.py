@@ -34,7 +34,7 @@ def flops(config, tokens, targets, passes):
 def paired(title, sides, runs, compared=None):
     """Runs the sides in turn, and prints medians. Each returns its figures; the first figure is a rate.
 
-    `compared` names pairs of sides. By default the first is compared with each of the others.
+    `compared` lists two sides and a figure for each ratio. By default the first side is set beside each other one.
     """
     results = {name: [] for name in sides}
     for number in range(runs):
@@ -45,11 +45,11 @@ def paired(title, sides, runs, compared=None):
     for name, figures in results.items():
         print(f"  {name}: {show({key: statistics.median(run[key] for run in figures) for key in figures[0]})}")
     first, *others = sides
-    for ours, peer in compared or [(first, other) for other in others]:
-        rates = ([next(iter(run.values())) for run in results[name]] for name in (ours, peer))
+    for ours, peer, figure in compared or [(first, other, next(iter(results[first][0]))) for other in others]:
+        rates = ([run[figure] for run in results[name]] for name in (ours, peer))
         ratios = [a / b for a, b in zip(*rates, strict=True)]
         each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
-        print(f"  {ours} / {peer}: {statistics.median(ratios):.2f} ({each})", flush=True)
+        print(f"  {ours} / {peer}, {figure}: {statistics.median(ratios):.2f} ({each})", flush=True)
 
 
 def show(figures):

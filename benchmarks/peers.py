@@ -69,7 +69,10 @@ def fine_tune(model, tokenizer, pairs, batch, epochs, micro_batch=1):
 
 
 def rest(name, train, held_out, rounds, samples, max_tokens, batch):
-    """The same work as a reasonray job. A task is its prompt's tokens and its answer."""
+    """The same work as a reasonray job. A task is its prompt's tokens and its answer.
+
+    Returns the tokens written and the examples kept, and then the tokens and seconds of the last round's sampling.
+    """
     base, tokenizer = load(name)
     model, kept, written = base, {}, 0
 
@@ -85,8 +88,10 @@ def rest(name, train, held_out, rounds, samples, max_tokens, batch):
 
     right_answers(held_out, 0)
     for _ in range(rounds):
+        before, started = written, time.perf_counter()
         kept |= {(*prompt, *ids): (prompt, ids) for prompt, ids in right_answers(train * samples, 0.8)}
+        last = written - before, time.perf_counter() - started
         if kept:
             model = fine_tune(copy.deepcopy(base), tokenizer, kept.values(), 4, 1)[0].merge_and_unload()
         right_answers(held_out, 0)
-    return written, len(kept)
+    return written, len(kept), *last

@@ -26,7 +26,7 @@ from reasonray.envs.math import Math
 from reasonray.launch import launch
 from reasonray.models import Weights
 from reasonray.prepare import prepare
-from reasonray.records import Example, Policy, derive_seed
+from reasonray.records import Example, derive_seed
 from reasonray.store.files import Store
 from reasonray.training.trainer import Trainer
 from tests.support.command import reasonray, write_job
@@ -35,8 +35,8 @@ from tests.support.models import plain_logprobs
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLES, MAX_TOKENS, TEMPERATURE = 8, 512, 0.8  # as in jobs/gsm8k.yaml
-SAMPLING_TASKS, TRAINING_TASKS, JOB_TASKS = 4, 8, 8
-GENERATE_BATCH = 64
+SAMPLING_TASKS, TRAINING_TASKS, JOB_TASKS, EVAL_TASKS = 4, 8, 12, 4
+GENERATE_BATCH = 96
 
 
 class Sides:
@@ -83,39 +83,39 @@ class Sides:
         model, tokenizer = peers.load(MODEL)
         return peft.PeftModel.from_pretrained(model, self.adapter).merge_and_unload(), tokenizer
 
-    def generate(self):
-        prompts, (model, tokenizer), started = self.prompts(), self.tuned(), now()
-        answers = peers.generate(model, tokenizer, prompts * SAMPLES, MAX_TOKENS, TEMPERATURE, GENERATE_BATCH)
-        return self.sampled(prompts, sum(map(len, answers)), now() - started)
+    def merged(self, **more):
+        """Settings for the model with its adapter merged: vLLM's CPU build is several times slower with a LoRA."""
+        os.environ["VLLM_CPU_NUM_OF_RESERVED_CPU"] = "0"  # or it would compute on one core of two
+        if not (self.folder / "merged").exists():
+            for part in self.tuned():
+                part.save_pretrained(self.folder / "merged")
+        engine = {"kind": "vllm", "vllm_args": {"enable_lora": False}}
+        return self.settings(SAMPLING_TASKS, model=str(self.folder / "merged"), engine=engine, **more)
 
     def vllm_alone(self):
         os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "2")
+        tasks = self.read(self.merged()).train
         from vllm import LLM, SamplingParams
-        from vllm.lora.request import LoRARequest
 
-        tasks = self.read(self.settings(SAMPLING_TASKS)).train
-        llm = LLM(**engine_args(EngineSpec("vllm", self.model.weights, self.model.context)))
-        lora = LoRARequest("a", 1, str(self.adapter))
-        llm.generate({"prompt_token_ids": [1]}, SamplingParams(max_tokens=1), lora_request=lora)
+        llm = LLM(**engine_args(EngineSpec("vllm", self.model.weights, self.model.context, lora_rank=None)))
+        llm.generate({"prompt_token_ids": [1]}, SamplingParams(max_tokens=1))
         # The pool's own seeds, so that both write about the same text.
         seeds = [derive_seed(0, f"round-001/attempt/{t.id}/generator/{n}", 0) for t in tasks for n in range(SAMPLES)]
         settings = [SamplingParams(temperature=TEMPERATURE, max_tokens=MAX_TOKENS, seed=seed) for seed in seeds]
         prompts, started = list(map(self.prompt, tasks)), now()
-        inputs = [{"prompt_token_ids": prompt} for prompt in prompts for _ in range(SAMPLES)]
-        outputs = llm.generate(inputs, settings, lora_request=lora)
+        outputs = llm.generate([{"prompt_token_ids": prompt} for prompt in prompts for _ in range(SAMPLES)], settings)
         return self.sampled(prompts, sum(len(output.outputs[0].token_ids) for output in outputs), now() - started)
 
     def vllm_pool(self):
         # The evaluation before it pays for the engine's start, which vLLM alone is not charged either.
-        settings = self.settings(SAMPLING_TASKS, engine={"kind": "vllm"}, evaluation={"max_tokens": 1})
-        stage = self.attempt(settings, Policy(adapter=str(self.adapter)))
+        stage = self.attempt(self.merged(evaluation={"max_tokens": 1}))
         return self.sampled(self.prompts(), stage.completion_tokens, stage.seconds)
 
-    def attempt(self, settings, start=None):
+    def attempt(self, settings):
         """The summary of a stage that samples the training tasks, with no training after it."""
         settings["tasks"]["eval"] = {"path": str(self.data / "test.jsonl"), "limit": 1}
         job = load_job(settings | {"rounds": 1, "method": f"{Path(__file__).with_name('only.py')}:SampleOnly"})
-        return launch(prepare(job, start)).rounds[1].stages[0]
+        return launch(prepare(job)).rounds[1].stages[0]
 
     def pairs(self):
         """Four answers for each task: the solutions that GSM8K's authors published from four models."""
@@ -159,7 +159,7 @@ class Sides:
 
     def job_settings(self):
         settings = self.settings(JOB_TASKS, train={"batch_size": 4, "epochs": 1}, select={"max_per_task": SAMPLES})
-        settings["tasks"]["eval"] = settings["tasks"]["train"] | {"path": str(self.data / "test.jsonl")}
+        settings["tasks"]["eval"] = {"path": str(self.data / "test.jsonl"), "limit": EVAL_TASKS}
         return settings
 
     def job(self):
@@ -167,17 +167,23 @@ class Sides:
         done = reasonray("run", write_job(self.folder / "job.yaml", settings), timeout=None)
         assert done.returncode == 0, done.stderr
         rounds = json.loads(Path(settings["output"], "summary.json").read_text())["rounds"]
-        stages = [stage for result in rounds for stage in result["stages"]]
+        stages, last = [stage for result in rounds for stage in result["stages"]], rounds[2]["stages"][0]
         seconds, written = now() - started, sum(stage["completion_tokens"] for stage in stages)
+        assert rounds[1]["examples"], "round 2 sampled without an adapter"
         examples = max(stage["examples"] for stage in stages)
-        return {"jobs/hour": 3600 / seconds, "s": seconds, "tokens": written, "examples": examples}
+        return self.finished(seconds, written, examples, last["completion_tokens"], last["seconds"])
 
     def script(self):
         sets = self.read(self.job_settings())
         tasks = [[(self.prompt(task), task.answer) for task in each] for each in (sets.train, sets.eval["eval"])]
-        written, examples = peers.rest(MODEL, *tasks, 2, SAMPLES, MAX_TOKENS, GENERATE_BATCH)
-        seconds = time.time() - psutil.Process().create_time()
-        return {"jobs/hour": 3600 / seconds, "s": seconds, "tokens": written, "examples": examples}
+        figures = peers.rest(MODEL, *tasks, 2, SAMPLES, MAX_TOKENS, GENERATE_BATCH)
+        return self.finished(time.time() - psutil.Process().create_time(), *figures)
+
+    def finished(self, seconds, written, examples, last_written, last_seconds):
+        """The second round's attempts are also the measure of sampling with an adapter."""
+        prompts = map(self.prompt, self.read(self.job_settings()).train)
+        last = self.sampled(list(prompts), last_written, last_seconds)
+        return {"jobs/hour": 3600 / seconds, "s": seconds, "examples": examples} | last | {"tokens": written}
 
     def orchestration(self):
         episodes = round(2000 * self.scale) * SAMPLES

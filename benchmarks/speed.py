@@ -19,12 +19,15 @@ from reasonray.cluster.actors import KEEP_MEMORY
 VLLM_PYTHON = Path(__file__).parents[1] / ".venv-vllm/bin/python"
 ROWS = {
     "training": ("Training", ["trainer", "sft_trainer"]),
-    "sampling": ("Sampling with an adapter", ["engine", "generate", "vllm_alone", "vllm_pool"]),
+    "sampling": ("Sampling", ["engine", "vllm_alone", "vllm_pool"]),
     "job": ("A whole two-round job", ["job", "script"]),
     "orchestration": ("Orchestration alone", ["orchestration"]),
     "adaptive": ("Adaptive sampling", ["adaptive", "even"]),
 }
-RATIOS = {"sampling": [("engine", "generate"), ("engine", "vllm_alone"), ("vllm_pool", "vllm_alone")]}
+RATIOS = {
+    "sampling": [("engine", "vllm_alone", "tokens/s"), ("vllm_pool", "vllm_alone", "tokens/s")],
+    "job": [("job", "script", "jobs/hour"), ("job", "script", "tokens/s")],
+}
 
 
 def run_side(name, folder, scale, limit):
