@@ -7,6 +7,7 @@ from typing import Any
 from reasonray.records import Finish, Message, Turn
 
 THINK, END_THINK = "<think>", "</think>"
+_GAP = "\n[...]\n"
 _MARK = "reasonray0reply0mark"  # stands for a reply, to find what the template puts after one
 
 
@@ -76,6 +77,13 @@ class Chat:
         if self.opens_reasoning:
             reply = reply.lstrip().removeprefix(THINK).lstrip() if END_THINK in reply else f"{END_THINK}\n\n{reply}"
         return self.encode(self._as_text(reply))
+
+    def shorten(self, text: str, tokens: int) -> str:
+        """Text cut down to about so many tokens, by leaving out its middle."""
+        if len(ids := self.encode(self._as_text(text))) <= tokens:
+            return text
+        half = max(1, (tokens - len(self.encode(_GAP))) // 2)
+        return self.decode(ids[:half]) + _GAP + self.decode(ids[-half:])
 
     def close(self, ids: list[int], finish: Finish, stop: Sequence[str], given: int = 0) -> tuple[list[int], str]:
         """The tokens to keep of a reply whose first `given` were supplied, and its text.

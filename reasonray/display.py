@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Table
 
-from reasonray.evaluation.summary import Accuracy, RoundSummary, Score, Summary
+from reasonray.evaluation.summary import Accuracy, RoundSummary, Score, StageSummary, Summary
 from reasonray.records import Outcome
 from reasonray.store.claim import Position
 from reasonray.store.files import Store
@@ -87,18 +87,25 @@ class Display:
         for name in ("n", "accuracy", "95% interval", "with cut-off"):
             table.add_column(name, justify="right", no_wrap=True)
         table.add_column("other outcomes")
+        stages, lines = {stage.name: stage for stage in result.stages}, list[str]()
         for name, score in result.scores.items():
             table.add_row(name, *_cells(score), f"{score.accuracy_with_cut_off:.1%}", _shares(score.outcomes))
             for value, part in score.breakdown.items():
                 table.add_row(f"  {value}", *_cells(part))
-        lines = []
+            _add_labels(table, stages.get(f"eval-{name}") or stages[name])
+            for way, measure in score.measures.items():
+                cost = f"{measure.prompt_tokens / measure.n:,.0f} + {measure.completion_tokens / measure.n:,.0f}"
+                table.add_row(f"  {way}", *_cells(measure), "", f"{cost} tokens a task")
         for stage in result.stages:
             if not stage.evaluates and (episodes := sum(stage.outcomes.values())):
                 share = stage.outcomes[Outcome.CORRECT] / episodes
                 table.add_row(stage.name, str(episodes), f"{share:.1%}", "", "", _shares(stage.outcomes))
-                lines.append(
-                    f"{stage.solved} of {stage.tasks} tasks solved, {stage.duplicates / episodes:.0%} duplicates"
-                )
+                _add_labels(table, stage)
+                if lines:
+                    lines.append(f"{stage.rescued} tasks solved by {stage.name} that were not before")
+                else:
+                    repeats = stage.duplicates / episodes
+                    lines.append(f"{stage.solved} of {stage.tasks} tasks solved, {repeats:.0%} duplicates")
         if result.round or result.examples:
             lines.append(f"{result.examples} examples kept")
         read, written = (sum(getattr(s, f"{kind}_tokens") for s in result.stages) for kind in ("prompt", "completion"))
@@ -107,6 +114,9 @@ class Display:
             duration(result.seconds),
         ]
         self._show(table)
+        for stage in result.stages:
+            if counts := [f"{number} {what}" for what, number in stage.counts.items() if number]:
+                self._show(f"{stage.name}: {'; '.join(counts)}")
         self._show("; ".join(lines) + "\n")
 
     def conclusion(self, summary: Summary, store: Store) -> None:
@@ -134,6 +144,12 @@ def duration(seconds: float) -> str:
 
 def _cells(score: Accuracy) -> tuple[str, ...]:
     return str(score.n), f"{score.accuracy:.1%}", f"{score.low:.1%} - {score.high:.1%}"
+
+
+def _add_labels(table: Table, stage: StageSummary) -> None:
+    for label, part in sorted(stage.labels.items()):
+        share = part.n / sum(stage.outcomes.values())
+        table.add_row(f"  {label} ({share:.0%})", str(part.n), f"{part.correct / part.n:.1%}")
 
 
 def _shares(outcomes: dict[Outcome, int]) -> str:

@@ -30,7 +30,11 @@ BUILT_IN: dict[Kind, dict[str, str]] = {
         "hotpot": "reasonray.envs.hotpot:Hotpot",
         "alfworld": "reasonray.envs.alfworld:Alfworld",
     },
-    "method": {"rest": "reasonray.methods.rest:Rest"},
+    "method": {
+        "rest": "reasonray.methods.rest:Rest",
+        "rerest": "reasonray.methods.rerest:ReRest",
+        "smart": "reasonray.methods.smart:Smart",
+    },
 }
 NEEDS: dict[Kind, tuple[str, ...]] = {"env": ("prepare", "start", "open"), "method": ("roles", "round")}
 
@@ -59,8 +63,15 @@ def checked_options(kind: Kind, plugin: Plugin, parameters: Mapping[str, inspect
             try:
                 options[name] = TypeAdapter(parameters[name].annotation).validate_python(value)
             except ValidationError as error:
-                raise UserError(f"{kind}.{name}: {error.errors()[0]['msg']}, not {value!r}") from None
+                raise UserError(f"{kind}.{name}{_problem(error, value)}") from None
     return options
+
+
+def _problem(error: ValidationError, value: Any) -> str:
+    first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    if not (first["loc"] and isinstance(first["loc"][0], int)):
+        return f": {first['msg']}, not {value!r}"
+    return "".join(f".{part}" for part in first["loc"]) + f": {first['msg'].removeprefix('Value error, ')}"
 
 
 def source(plugin: Plugin) -> bytes:

@@ -1,6 +1,7 @@
 """Everything that can be checked before a cluster starts or a model loads."""
 
 import random
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field
 
 from jinja2 import TemplateError
@@ -12,6 +13,7 @@ from reasonray.envs.load import build_env
 from reasonray.envs.read import read_for
 from reasonray.errors import UserError, describe, first_line, suggest
 from reasonray.methods import Method
+from reasonray.methods.base import procedures
 from reasonray.methods.warm_start import demonstration
 from reasonray.models import Model, find_model
 from reasonray.records import GENERATOR, Policy, Task, derive_seed, digest
@@ -48,6 +50,8 @@ class Prepared:
     prompt: str  # the first task's, as the generator will see it
     start: Policy  # the generator's weights before any training
     breakdown: str | None = None  # the environment's
+    votes: bool = False  # the environment gives answers to vote on
+    others: Mapping[str, Policy] = field(default_factory=dict)  # the other roles' first weights, if trained
 
     @property
     def setup(self) -> Setup:
@@ -66,7 +70,7 @@ class Prepared:
         prints = {
             "env": plugins.source_digest(self.job.env),
             "method": plugins.source_digest(self.job.method),
-            "the first weights": digest(astuple(self.start)),
+            "the first weights": digest(*map(astuple, (self.start, *self.others.values()))),
         }
         for role, model in self.models.items():
             if (key := _model_key(self.job, role)) not in prints:
@@ -74,10 +78,13 @@ class Prepared:
         return prints | {key: digest([digest(vars(t)) for t in tasks]) for key, tasks in self.tasks.by_key().items()}
 
 
-def prepare(job: Job, start: Policy | None = None) -> Prepared:
+def prepare(job: Job, start: Policy | None = None, others: Mapping[str, Policy] | None = None) -> Prepared:
     env, method = build_env(job.env), plugins.build("method", job.method)
     if not job.sampling.stop:
         job = job.model_copy(update={"sampling": job.sampling.model_copy(update={"stop": list(env.stop)})})
+    if job.tasks.validation and not job.patience:
+        job = job.model_copy(update={"patience": getattr(method, "default_patience", None)})
+    _check_procedures(job, env, method)
     for role in job.roles:
         if role not in method.roles:
             raise UserError(f"unknown key 'roles.{role}'; {suggest(role, method.roles)}")
@@ -99,7 +106,21 @@ def prepare(job: Job, start: Policy | None = None) -> Prepared:
             raise UserError(f"{key}: {limit} tokens leave no room to answer; the shortest prompt has {least}")
     prompt = _render(env, model, prompts[GENERATOR], first)
     sources = {"env": plugins.source(job.env), "method": plugins.source(job.method)}
-    return Prepared(job, method, models, sources, tasks, prompt, start or Policy(), env.breakdown)
+    if job.evaluation.samples > 1 and not job.evaluation.temperature:
+        tasks.notes.append("evaluation.temperature is 0, so a task's answers will all be the same.")
+    start, others = start or Policy(), others or {}
+    return Prepared(job, method, models, sources, tasks, prompt, start, env.breakdown, env.gives_answers, others)
+
+
+def _check_procedures(job: Job, env: Environment, method: Method) -> None:
+    for name in job.evaluation.procedures:
+        if name not in (offered := procedures(method)):
+            hint = suggest(name, offered) if offered else "`rerest` has `reflection`, and `smart` has `strategies`"
+            raise UserError(f"evaluation.procedures: the method {job.method.name} has no '{name}'; {hint}")
+        if offered[name].votes and not env.gives_answers:
+            raise UserError(f"evaluation.procedures: '{name}' votes, and {job.env.name} has no answers to vote on")
+        if offered[name].votes and not job.evaluation.temperature:
+            raise UserError(f"evaluation.temperature: '{name}' votes among varied answers; set it to about 0.7")
 
 
 def _model_key(job: Job, role: str) -> str:

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal, TypedDict
 
-GENERATOR = "generator"
+GENERATOR, REFLECTOR = "generator", "reflector"
 PROBE_FILE = "probe.json"  # in each adapter folder
 
 # Why a turn ended: an end-of-turn token, a stop string, or the token limit.
@@ -41,6 +41,7 @@ class Verdict:
     reward: float
     outcome: Outcome
     feedback: str = ""  # may be shown to a model, so it never holds the gold answer
+    answer: str | None = field(default=None, compare=False)  # the one given, in a normal form to vote on
 
 
 @dataclass(frozen=True)
@@ -92,10 +93,17 @@ class Episode:
     prompt_tokens: int
     completion_tokens: int
     turns: list[Turn]
+    answer: str | None = None
+    label: str | None = None  # the way that it was played, such as a strategy
+    notes: int = 0  # leading turns that the environment never saw
+
+    @property
+    def played(self) -> list[Turn]:
+        return self.turns[self.notes :]
 
     @property
     def text(self) -> str:
-        return "\n".join(turn.text for turn in self.turns)
+        return "\n".join(turn.text for turn in self.played)
 
 
 @dataclass(frozen=True)
@@ -109,6 +117,18 @@ class Example:
     input_ids: list[int]
     loss_mask: list[bool]
     prefix_length: int  # leading prompt tokens, which the group's other examples may share
+    # Of a preference pair: a worse episode, and its tokens after the same prefix.
+    rejected_episode_id: str | None = None
+    rejected_ids: list[int] | None = None
+    rejected_mask: list[bool] | None = None
+
+    @property
+    def sides(self) -> list["Example"]:
+        """The sequences to score: this one, and then a pair's rejected one."""
+        if not (self.rejected_ids and self.rejected_mask):
+            return [self]
+        ids, mask = self.input_ids[: self.prefix_length], self.loss_mask[: self.prefix_length]
+        return [self, replace(self, input_ids=ids + self.rejected_ids, loss_mask=mask + self.rejected_mask)]
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,11 @@
 """The round loop."""
 
-import asyncio
 import json
 
 from reasonray.deadline import tasks_in_time
-from reasonray.evaluation.breakdown import break_down
-from reasonray.evaluation.summary import RoundSummary, Score, Summary, score, summarise
-from reasonray.methods.rest import attempt
+from reasonray.evaluating import evaluate
+from reasonray.evaluation.summary import Summary
 from reasonray.methods.warm_start import warm_start
-from reasonray.records import GENERATOR, Task
 from reasonray.stages import DurableRound, Run
 from reasonray.store.identity import SUMMARY_FILE
 
@@ -32,7 +29,7 @@ async def run_rounds(run: Run) -> Summary:
             r = DurableRound(run, number, tasks, job.train)
             await prepared.method.round(r)
 
-        summary.add(await _evaluate(run, r))
+        summary.add(await evaluate(run, r))
         for name, result in summary.rounds[-1].scores.items():
             run.track("accuracy", name, result.accuracy, number)
         stalled = job.patience is not None and number - summary.best_round >= job.patience
@@ -45,23 +42,3 @@ async def run_rounds(run: Run) -> Summary:
             run.display.note(f"Stopping early: validation has not improved since round {summary.best_round}.")
             break
     return summary
-
-
-async def _evaluate(run: Run, r: DurableRound) -> RoundSummary:
-    sets, sampling = run.prepared.tasks, run.prepared.job.eval_sampling
-
-    async def measure(name: str, tasks: list[Task]) -> Score:
-        stage = await r.explore(name, attempt, roles=[GENERATOR], tasks=tasks, sampling=sampling)
-        result = score(stage.tally)
-        if column := run.prepared.breakdown:
-            result.breakdown = await asyncio.to_thread(break_down, run.store, stage, tasks, column)
-        return result
-
-    return RoundSummary(
-        round=r.number,
-        validation=await measure("validation", sets.validation) if sets.validation else None,
-        eval={name: await measure(name if name == "eval" else f"eval-{name}", t) for name, t in sets.eval.items()},
-        examples=sum(stage.tally.examples for stage in r.stages if stage.kind == "select"),
-        policies=dict(run.policies),
-        stages=[summarise(stage) for stage in r.stages],
-    )

@@ -196,7 +196,8 @@ class DurableRound:
             )
 
     async def _fit(self, stage: Stage, role: str) -> Stage:
-        run, settings, started = self._run, self._settings, time.time()
+        run, started = self._run, time.time()
+        settings = self._settings.model_copy(update={"objective": self._job.objective(role, self.number)})
         sources = run.selected[role] if settings.data == "all" else run.selected[role][-1:]
         order = TrainOrder(
             weights=run.prepared.models[role].weights,

@@ -147,7 +147,7 @@ def grade(
 
     plugin, rows = read(file, env, config, split, column or [], graded=True, options=option, limit=limit)
     for task, verdict in grade_rows(plugin, rows, workers, timeout):
-        print(json.dumps({"id": task.id, **vars(verdict)}), flush=True)
+        print(json.dumps({"id": task.id} | {k: v for k, v in vars(verdict).items() if k != "answer"}), flush=True)
 
 
 @app.command("eval")
@@ -159,11 +159,15 @@ def evaluate(
     number: Annotated[int | None, typer.Option("--round", help="A run's round. Default: its best.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
     address: Address = None,
+    procedure: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also answer this way: reflection, or strategies.")
+    ] = None,
 ) -> None:
     """Score a model or a run on a task set. With output=DIR, the episodes are kept there."""
     from reasonray.cli.evaluate import evaluate
 
-    options = [f"{key}={json.dumps(value)}" for key, value in (("tasks.eval", tasks), ("env", env)) if value]
+    given = {"tasks.eval": tasks, "env": env, "evaluation.procedures": procedure}
+    options = [f"{key}={json.dumps(value)}" for key, value in given.items() if value]
     scores = evaluate(target, [*options, *(overrides or [])], number, address, tables=not as_json)
     if as_json:
         print(json.dumps({name: score.model_dump(mode="json") for name, score in scores.items()}))

@@ -55,7 +55,7 @@ def _round_rows(prepared: Prepared) -> dict[str, str]:
     return {
         "Sampling": f"{tasks:,} tasks x {sampling.samples} samples a round, "
         f"at most {tasks * sampling.samples * sampling.max_tokens:,} new tokens a turn",
-        "Training": f"{what}, from {start}, on the examples of {data}",
+        "Training": f"{what}, from {start}, on the {'DPO pairs' if train.objective == 'dpo' else 'examples'} of {data}",
     }
 
 

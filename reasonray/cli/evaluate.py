@@ -31,13 +31,13 @@ def evaluate(
     source: Any
     if store.exists(RUN_FILE):
         job, fingerprints = read_run(store)
-        source, start = job.model_dump(mode="json"), _weights(store, number)
+        source, weights = job.model_dump(mode="json"), _weights(store, number)
         for key, settings in (("model", source), *((f"roles.{r}.model", s) for r, s in source["roles"].items())):
             settings["revision"] = fingerprints.get(key, "").partition("@")[2] or None
     elif number is not None:
         raise UserError(f"--round: {target} is not a run folder")
     else:
-        source, start = target if target.endswith((".yaml", ".yml")) else {"model": target, "tasks": {}}, Policy()
+        source, weights = target if target.endswith((".yaml", ".yml")) else {"model": target, "tasks": {}}, {}
 
     # In the current folder, which other nodes are likelier to share than this machine's temporary one.
     scratch = Path.cwd() / f"eval-{uuid.uuid4().hex[:8]}"
@@ -45,7 +45,7 @@ def evaluate(
     if not job.tasks.eval:
         raise UserError(f"'{target}' is not a run or a job with eval tasks; for a model, name them with --tasks FILE")
     try:
-        return launch(prepare(job, start), address, tables=tables).rounds[0].eval
+        return launch(prepare(job, weights.pop(GENERATOR, None), weights), address, tables=tables).rounds[0].eval
     except RunError as error:
         scratch = scratch / SCRATCH  # the rest is kept for its log
         raise RunError(f"{error}\n{job.output}/{LOG_FILE} has the details.") from None
@@ -53,12 +53,15 @@ def evaluate(
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _weights(store: Store, number: int | None) -> Policy:
+def _weights(store: Store, number: int | None) -> dict[str, Policy]:
     if not store.exists(SUMMARY_FILE):
         raise UserError(f"{store.uri} has not finished a round yet")
     summary = Summary.model_validate_json(store.read(SUMMARY_FILE))
     number = summary.best_round if number is None else number
     if not 0 <= number < len(summary.rounds):
         raise UserError(f"--round: {store.uri} has rounds 0 to {len(summary.rounds) - 1}")
-    policy = summary.rounds[number].policies[GENERATOR]
-    return Policy(*(path and store.location(path) for path in (policy.base, policy.adapter)))
+    return {
+        role: Policy(*(path and store.location(path) for path in (policy.base, policy.adapter)))
+        for role, policy in summary.rounds[number].policies.items()
+        if policy.trained
+    }

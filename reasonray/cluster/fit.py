@@ -19,8 +19,8 @@ from reasonray.errors import RunError, UserError
 from reasonray.models import Weights
 from reasonray.records import TrainResult
 from reasonray.resources import Need
+from reasonray.store import tables
 from reasonray.store.files import Store
-from reasonray.store.tables import read_table
 from reasonray.training.orders import TrainOrder, TrainProgress
 
 CLOSE_SECONDS = 60
@@ -66,7 +66,7 @@ def read_examples(store: Store, files: list[str], cpus: float) -> Any:
     import ray.data
 
     def read(batch: pa.Table) -> pa.Table:
-        return pa.concat_tables(read_table(store, file) for file in batch["file"].to_pylist())
+        return tables.read_examples(store, batch["file"].to_pylist())
 
     # Not `read_parquet`: it samples the files in tasks that need a whole CPU, which a small cluster may never free.
     names = ray.data.from_items([{"file": file} for file in files], override_num_blocks=max(1, len(files) // 64))

@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from reasonray.records import GENERATOR
+
 
 def key(default: Any, doc: str, **bounds: Any) -> Any:
     """A key that is part of what a run means: a resumed run refuses a change to it."""
@@ -92,6 +94,7 @@ class Evaluation(Section):
     top_p: float = key(1.0, "Nucleus sampling.", gt=0, le=1)
     top_k: int | None = key(None, "Sample among the likeliest tokens only.", ge=1)
     stop: list[Annotated[str, Field(min_length=1)]] | None = key(None, "Default: `sampling.stop`.")
+    procedures: list[str] = key([], "More ways to answer the eval sets, which the method offers.")
 
 
 class Select(Section):
@@ -115,9 +118,11 @@ class Train(Section):
         "fresh", "Begin each round from the weights of round 0, or from the last round's."
     )
     data: Literal["all", "round"] = key("all", "Train on the examples of all rounds, or of this one.")
+    objective: Literal["sft", "dpo"] = key("sft", "The generator's loss after the warm start.")
+    beta: float = key(0.1, "DPO's beta: higher keeps the model nearer to where it began.", gt=0)
     full: bool = key(False, "Fine-tune every weight instead of a LoRA adapter.")
     lora: Lora = key(Lora(), "The adapter.")
-    learning_rate: float | None = key(None, "The peak rate. Default: 5e-4, or 1e-5 with `full`.", gt=0)
+    learning_rate: float | None = key(None, "The peak rate. Default: 5e-4, or 1e-5 with `full`; a tenth for DPO.", gt=0)
     epochs: int | None = key(None, "Default: 1, or up to 3 to give a small set about 24 steps.", ge=1)
     max_length: int | None = key(None, "Longer examples are dropped. Default: `engine.context`.", ge=2)
     batch_size: int | None = free(
@@ -199,7 +204,7 @@ class Job(Section):
     model: Location = free(..., "A Hub model or a local folder, with a chat template.")
     revision: str | None = free(None, "The Hub model's branch, tag or commit.")
     env: Plugin = key(Plugin(name="math"), "`math`, `choice`, `code`, `countdown`, `hotpot`, `alfworld`, or your own.")
-    method: Plugin = key(Plugin(name="rest"), "The method: `rest`, or `path.py:Class`.")
+    method: Plugin = key(Plugin(name="rest"), "`rest`, `rerest`, `smart`, or `path.py:Class`.")
     tasks: Tasks = key(..., "Each source is a path, or a mapping with the keys of `tasks.train`.")
     rounds: int = free(2, "Rounds of self-training. Raise it to go on with a finished run.", ge=0)
     tasks_per_round: int | None = key(None, "Sample only this many tasks a round, taking them in turn.", ge=1)
@@ -211,7 +216,7 @@ class Job(Section):
     max_hours: float | None = free(None, "Shrink the last round so that the run ends in about this time.", gt=0)
     pip: list[str] = free([], "More requirements, which `submit` installs and `run` checks for.")
     trackers: list[Literal["tensorboard", "wandb"]] = free([], "Also log to `tensorboard` or `wandb`.")
-    roles: dict[str, Role] = key({}, "Prompts, models and pools, by role. ReST has one role, `generator`.")
+    roles: dict[str, Role] = key({}, "Prompts, models and pools, by role: `generator`, or `reflector`.")
     sampling: Sampling = key(Sampling(), "Decoding for training tasks.")
     evaluation: Evaluation = key(Evaluation(), "Decoding for eval and validation tasks.")
     select: Select = key(Select(), "Which answers become training examples.")
@@ -232,13 +237,16 @@ class Job(Section):
     @property
     def eval_sampling(self) -> Sampling:
         inherited = self.sampling.model_dump(include={"max_tokens", "stop"})
-        return Sampling(**inherited | self.evaluation.model_dump(exclude_none=True))
+        return Sampling(**inherited | self.evaluation.model_dump(exclude={"procedures"}, exclude_none=True))
 
     def without_secrets(self) -> Self:
         """The job as files and trackers get it. Only keys that may change on resume are masked."""
         pip = [re.sub(r"(https?://)[^/\s]+@", r"\1***@", line) for line in self.pip]
         vllm_args = {name: value for name, value in self.engine.vllm_args.items() if name != "hf_token"}
         return self.model_copy(update={"pip": pip, "engine": self.engine.model_copy(update={"vllm_args": vllm_args})})
+
+    def objective(self, role: str, number: int) -> Literal["sft", "dpo"]:
+        return self.train.objective if role == GENERATOR and number else "sft"
 
     def role(self, name: str) -> Role:
         return self.roles.get(name, Role())

@@ -22,6 +22,7 @@ class Request:
     stop: tuple[str, ...] = ()
     stop_ids: tuple[int, ...] = ()
     adapter: str | None = None
+    allowed_ids: tuple[int, ...] = ()  # if any, the only tokens that may be written
 
 
 @dataclass(frozen=True)

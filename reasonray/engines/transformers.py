@@ -170,13 +170,17 @@ def _length(request: Request) -> int:
 
 def _choose(logits: Tensor, samples: list[_Sample]) -> tuple[list[int], list[float]]:
     """Each row's token and its log-probability. A row draws from its own generator, whatever the batch."""
-    logprobs = logits.float().log_softmax(-1)
+    logprobs = permitted = logits.float().log_softmax(-1)
+    if limited := {i: list(s.request.allowed_ids) for i, s in enumerate(samples) if s.request.allowed_ids}:
+        permitted = logprobs.index_fill(0, torch.tensor(list(limited), device=logits.device), -torch.inf)
+        for i, allowed in limited.items():
+            permitted[i, allowed] = logprobs[i, allowed]
     by_settings: dict[tuple[float, float, int | None], list[int]] = {}
     for i, sample in enumerate(samples):
         by_settings.setdefault((sample.request.temperature, sample.request.top_p, sample.request.top_k), []).append(i)
     tokens = torch.empty(len(samples), dtype=torch.long, device=logits.device)
     for (temperature, top_p, top_k), rows in by_settings.items():
-        scores = logprobs if len(rows) == len(samples) else logprobs[rows]
+        scores = permitted if len(rows) == len(samples) else permitted[rows]
         if temperature == 0:
             tokens[rows] = scores.argmax(-1)
             continue

@@ -91,6 +91,7 @@ class VllmEngine:
             top_p=request.top_p,
             top_k=request.top_k or 0,
             seed=seed,
+            allowed_token_ids=list(request.allowed_ids) or None,
             stop=list(request.stop),
             stop_token_ids=list(request.stop_ids),
             ignore_eos=True,  # the request's own stop ids are the only ones

@@ -17,6 +17,8 @@ class Session(Protocol):
 
 
 class Environment(ABC):
+    gives_answers: bool = False  # its verdicts hold an `answer` to vote on
+
     def prepare(self, task: Task) -> Task:
         """Check and complete a task as it is read. ValueError says what is wrong with its row."""
         return task
@@ -53,7 +55,7 @@ class _Plain(Extended):
     """An object of which only `prepare`, `start` and `open` are used."""
 
     def __init__(self, own: Environment) -> None:
-        self._own = own
+        self._own, self.gives_answers = own, getattr(own, "gives_answers", False)
 
     def prepare(self, task: Task) -> Task:
         return self._own.prepare(task)

@@ -47,6 +47,7 @@ _LABELLED_LINE = re.compile(r"^ *+(\(?[A-Z](?:[).:]|$| is (?:the )?(?:correct|ri
 class Choice(OneAnswer, Extended):
     system = "Reason step by step before you answer."
     breakdown = "subject"
+    gives_answers = True
 
     def __init__(self, index_from: Literal[0, 1] | None = None) -> None:
         """`index_from` is the number of the first option, where answers are given as numbers."""
@@ -95,11 +96,13 @@ class Choice(OneAnswer, Extended):
             if not (given := _chosen(response, task.row["options"])):
                 return Verdict(0.0, Outcome.UNPARSED, "No option was chosen. End with a letter in \\boxed{}.")
             if set(given) < set(gold):
-                return Verdict(min(0.25 * len(given), 0.75), Outcome.WRONG, f"{given} is only part of the answer.")
+                return Verdict(
+                    min(0.25 * len(given), 0.75), Outcome.WRONG, f"{given} is only part of the answer.", given
+                )
             right = given == gold
         if right:
-            return Verdict(1.0, Outcome.CORRECT, "The final answer is correct.")
-        return Verdict(0.0, Outcome.WRONG, f"The final answer, {given}, is wrong.")
+            return Verdict(1.0, Outcome.CORRECT, "The final answer is correct.", given)
+        return Verdict(0.0, Outcome.WRONG, f"The final answer, {given}, is wrong.", given)
 
     def _key(self, answer: str, options: dict[str, str]) -> str:
         """The right letters, from an answer cell that holds letters, an option's text, or its number."""

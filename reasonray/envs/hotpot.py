@@ -40,6 +40,7 @@ Action: Finish[Baltic Sea]"""
 
 class Hotpot(Extended):
     stop = react.STOP
+    gives_answers = True
 
     def __init__(self, documents: list[str | Source] | str | Source | None = None, max_steps: PositiveInt = 6) -> None:
         """Without `documents`, a question searches the paragraphs of its own row."""
@@ -112,9 +113,9 @@ class _Inquiry(react.ReactSession):
             return Verdict(0.0, Outcome.UNPARSED, "The answer is empty.")
         given, gold = _words(answer), _words(self._answer)
         if given == gold:
-            return Verdict(1.0, Outcome.CORRECT, "The answer is correct.")
+            return Verdict(1.0, Outcome.CORRECT, "The answer is correct.", " ".join(given))
         # Neither the answer nor its F1 is quoted: a near miss would give the gold answer away.
-        return Verdict(_f1(given, gold), Outcome.WRONG, "The answer is wrong.")
+        return Verdict(_f1(given, gold), Outcome.WRONG, "The answer is wrong.", " ".join(given))
 
 
 def _words(answer: str) -> list[str]:

@@ -21,6 +21,7 @@ _UNIT = re.compile(r"(?<=\d) +\( ?(?:[mg]|(?:\w-)?[A-Za-z]{2}[A-Za-z ./-]*)\)(?=
 
 class Math(OneAnswer):
     system = "Solve the problem step by step, and put your final answer in \\boxed{}."
+    gives_answers = True
 
     def prepare(self, task: Task) -> Task:
         answer, solution = task.answer, task.solution
@@ -50,16 +51,27 @@ class Math(OneAnswer):
         answer = _UNIT.sub("", str(task.answer))
         in_words = re.search(r"[^\W\d_]{2}", answer.replace(".", "")) and "\\" not in answer
         if (in_words and _words(answer) == _words(_stated_answer(response) or "")) or _matches(answer, given):
-            return Verdict(1.0, Outcome.CORRECT, "The final answer is correct.")
-        return Verdict(0.0, Outcome.WRONG, f"The final answer, {str(given[-1])[:100]}, is wrong.")
+            return Verdict(1.0, Outcome.CORRECT, "The final answer is correct.", _normal(given))
+        return Verdict(0.0, Outcome.WRONG, f"The final answer, {str(given[-1])[:100]}, is wrong.", _normal(given))
 
 
 def final_number(response: str) -> float | None:
     """The value of a reply's final answer, if that is one real number. A percent sign is a unit."""
-    for found in _parse(re.sub(r"\\?%", "", response))[:1]:
+    return _value(_parse(re.sub(r"\\?%", "", response)))
+
+
+def _value(given: list[Any]) -> float | None:
+    for found in given[:1]:
         with contextlib.suppress(TypeError, ValueError, OverflowError):
             return float(found.rhs if getattr(found, "is_Equality", False) else found)
     return None
+
+
+def _normal(given: list[Any]) -> str:
+    """So that 0.5 and 1/2 are one vote."""
+    # Evaluating a tower of powers could outlast the step.
+    value = None if re.search(r"\^|\*\*|!", str(given[-1])) else _value(given)
+    return "".join(str(given[-1]).split())[:200] if value is None else f"{value + 0.0:.12g}"
 
 
 def _parse(text: str) -> list[Any]:

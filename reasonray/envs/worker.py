@@ -32,6 +32,7 @@ class Move:
     episode_id: str
     task: Task
     actions: tuple[str, ...] = ()  # none asks for the opening
+    executed: bool = False  # the first action holds a program, and what that prints is taken in its place
 
 
 class EnvWorker:
@@ -150,15 +151,21 @@ class _Host:
         if session is None or not move.actions or taken != move.actions[:-1]:
             session, taken = self._env.open(move.task), ()
         reply: Reply = session.messages
-        for action in move.actions[len(taken) :]:
+        for number, action in enumerate(move.actions[len(taken) :], len(taken)):
             if taken != move.actions[:-1]:
                 self._pipe.send(None)  # each replayed step has the whole time limit
-            if isinstance(reply := _checked(session.step(action)), Verdict):
+            reply = self._printed(action) if move.executed and not number else action
+            if isinstance(reply, Verdict) or isinstance(reply := _checked(session.step(reply)), Verdict):
                 return reply
         self._sessions[move.episode_id] = (session, move.actions)
         if len(self._sessions) > MAX_SESSIONS:
             del self._sessions[next(iter(self._sessions))]
         return reply
+
+    def _printed(self, action: str) -> str | Verdict:
+        from reasonray.envs.program import printed_answer
+
+        return printed_answer(action, self._seconds / 2)  # the rest of the step is the grader's
 
 
 def _is_error(reply: Reply) -> bool:
@@ -180,4 +187,5 @@ def _checked(reply: Any) -> str | Verdict:
         raise TypeError(f"a step returns an observation (str) or a Verdict, not {reply!r}")
     if not 0 <= reply.reward <= 1:
         raise ValueError(f"a reward lies between 0 and 1, and this is {reply.reward}")
-    return Verdict(float(reply.reward), Outcome(reply.outcome), str(reply.feedback))
+    answer = None if reply.answer is None else str(reply.answer)
+    return Verdict(float(reply.reward), Outcome(reply.outcome), str(reply.feedback), answer)

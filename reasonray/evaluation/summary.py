@@ -1,9 +1,11 @@
 """What `summary.json` holds. All of it derives from what the stages committed."""
 
+import re
+
 from pydantic import BaseModel
 
 from reasonray.records import Outcome, Policy
-from reasonray.store.manifests import FORMAT, Stage, Tally
+from reasonray.store.manifests import FORMAT, Part, Stage, Tally
 
 
 class Accuracy(BaseModel):
@@ -13,11 +15,19 @@ class Accuracy(BaseModel):
     high: float
 
 
+class Measure(Accuracy):
+    """One way of answering, such as a vote, and what it costs for the whole set."""
+
+    prompt_tokens: int
+    completion_tokens: int
+
+
 class Score(Accuracy):
     reward: float
     accuracy_with_cut_off: float  # counting truncated answers whose text so far was right
     outcomes: dict[Outcome, int]
     breakdown: dict[str, Accuracy] = {}  # by the values of the column that the environment names
+    measures: dict[str, Measure] = {}
 
 
 class StageSummary(BaseModel):
@@ -32,10 +42,13 @@ class StageSummary(BaseModel):
     examples: int  # kept by a select stage, or trained on by a train stage
     overlong: int
     loss: float | None  # the mean over a train stage's steps
+    rescued: int = 0
+    labels: dict[str, Part] = {}
+    counts: dict[str, int] = {}
 
     @property
     def evaluates(self) -> bool:
-        return self.name.partition("-")[0] in ("eval", "validation")
+        return bool(re.match(r"(eval|validation)\b", self.name))
 
 
 class RoundSummary(BaseModel):
@@ -85,7 +98,17 @@ def score(tally: Tally) -> Score:
         reward=tally.reward / tally.episodes,
         accuracy_with_cut_off=(correct + tally.right_when_cut) / tally.episodes,
         outcomes=_all_outcomes(tally),
+        measures=measures(tally),
     )
+
+
+def measures(tally: Tally) -> dict[str, Measure]:
+    found = {}
+    for name, part in tally.measures.items():
+        low, high = wilson(share := part.correct / part.n, part.n)
+        cost = {"prompt_tokens": round(part.prompt_tokens), "completion_tokens": round(part.completion_tokens)}
+        found[name] = Measure(n=part.n, accuracy=share, low=low, high=high, **cost)
+    return found
 
 
 def wilson(share: float, n: int) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """Methods: short async programs over roles and an environment. They know nothing of Ray or files."""
 
-from reasonray.methods.base import Method, Round
-from reasonray.rollout import Group
+from reasonray.methods.base import Method, Procedure, Round
+from reasonray.rollout import Brief, Group, Note, Way
 
-__all__ = ["Group", "Method", "Round"]
+__all__ = ["Brief", "Group", "Method", "Note", "Procedure", "Round", "Way"]

@@ -1,11 +1,12 @@
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
-from reasonray.records import Episode, Example
+from reasonray.records import GENERATOR, Episode, Example
 from reasonray.rollout import Group
 from reasonray.store.manifests import Stage
 
-# Both run in rollout workers, once for each task, so they must be functions at a module's top level.
+# Both run in rollout workers, once for each task, so they must be top-level functions, or the method's own.
 Program = Callable[[Group], Awaitable[list[Episode]]]
 Builder = Callable[[Group], list[Example]]
 
@@ -28,7 +29,22 @@ class Round(Protocol):
         """Train a role on the examples that `build` makes of those stages' episodes."""
 
 
+@dataclass(frozen=True)
+class Procedure:
+    """Another way to answer an eval set. Its group's `earlier` are the plain answers, and it calls `measure`."""
+
+    program: Program
+    roles: Sequence[str] = (GENERATOR,)
+    votes: bool = False
+
+
 class Method(Protocol):
+    """It may also have an `eval_program`, `eval_procedures` and a `default_patience`; see docs/extending.md."""
+
     roles: tuple[str, ...]
 
     async def round(self, r: Round) -> None: ...
+
+
+def procedures(method: Method) -> dict[str, Procedure]:
+    return getattr(method, "eval_procedures", {})

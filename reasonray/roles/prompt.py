@@ -1,5 +1,6 @@
 """A role's opening messages: system prompt, worked examples, and the task through a template."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from jinja2 import StrictUndefined, TemplateError, meta
@@ -44,9 +45,9 @@ class Prompt:
     def question(self, task: Task, text: str) -> str:
         return self._fill(f"task '{task.id}'", task.row | {"id": task.id, "question": text})
 
-    def with_examples(self, messages: list[Message]) -> list[Message]:
+    def with_examples(self, messages: list[Message], more: Sequence[Message] = (), own: bool = True) -> list[Message]:
         system = 1 if messages[0]["role"] == "system" else 0
-        return [*messages[:system], *self._examples, *messages[system:]]
+        return [*messages[:system], *(self._examples if own else ()), *more, *messages[system:]]
 
     def _fill(self, what: str, columns: dict[str, Any]) -> str:
         try:

@@ -1,5 +1,6 @@
 """Playing episodes and turning them into examples, one chunk of tasks at a time."""
 
+from reasonray.rollout.brief import Brief, Note, Way
 from reasonray.rollout.group import Group
 
-__all__ = ["Group"]
+__all__ = ["Brief", "Group", "Note", "Way"]

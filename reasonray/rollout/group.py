@@ -1,50 +1,31 @@
 """One task in one stage: all that a method's programs see."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
 from reasonray.chat import Chat, final_answer, join_turns
-from reasonray.engines.base import Completion, Request
 from reasonray.envs.worker import Move, Reply
 from reasonray.errors import UserError
-from reasonray.records import (
-    GENERATOR,
-    Episode,
-    Example,
-    Message,
-    Outcome,
-    Task,
-    Turn,
-    Verdict,
-    derive_seed,
-    digest,
-)
-from reasonray.roles.prompt import Prompt
-from reasonray.rollout.order import ChunkOrder, Setup
-from reasonray.store.manifests import round_name
+from reasonray.records import GENERATOR, Episode, Example, Message, Outcome, Task, Verdict, digest
+from reasonray.rollout.brief import Brief
+from reasonray.rollout.order import Services
+from reasonray.rollout.talk import Talk, recite
+from reasonray.store.manifests import Part, Tally, round_name
 
 SET_ASIDE = Verdict(0.0, Outcome.ERROR, "Set aside: this task crashed its worker every time.")
-
-
-@dataclass(frozen=True)
-class Services:
-    """What the groups of one chunk share."""
-
-    setup: Setup
-    order: ChunkOrder
-    prompt: Callable[[str], Prompt]
-    sample: Callable[[tuple[str, Request], int], Awaitable[Completion]]
-    act: Callable[[Move], Awaitable[Reply]]
+_PLAIN = Brief()
 
 
 class Group:
     def __init__(self, task: Task, earlier: list[Episode], services: Services) -> None:
         self.task = task
         self.earlier = earlier  # this task's episodes in the stages that this one builds on
-        self.samples = services.order.sampling.samples
+        self.sampling = services.order.sampling
+        self.samples = self.sampling.samples
         self.first_sample = 0  # adaptive sampling runs a program again, and numbers its episodes on
+        self.most_examples = services.setup.job.select.top_k or services.setup.job.select.max_per_task
+        self.reported = Tally()
         self._services, self._order, self._models = services, services.order, services.setup.models
-        self._asked: dict[str, list[Message]] = {}
+        self._worded: dict[str, list[Message]] = {}
         self._openings: dict[str, list[int]] = {}
 
     async def play(
@@ -55,18 +36,19 @@ class Group:
         parent: Episode | None = None,
         prefill: str = "",
         script: Sequence[str] | None = None,
+        brief: Brief = _PLAIN,
     ) -> Episode:
         """Play one episode to its verdict. `role` and `sample` set it apart from the group's others.
 
         The first reply continues `prefill`. With a `script`, those are the replies, and no model is asked.
         """
-        stage, prompt, sample = self._order.stage, self._services.prompt(role), self.first_sample + sample
+        stage, sample = self._order.stage, self.first_sample + sample
         if script is None and role not in self._order.policies:
             raise UserError(f"method: stage '{stage.name}' plays the role '{role}', which it does not declare")
         episode_id = f"{round_name(stage.round)}/{stage.name}/{self.task.id}/{role}/{sample}"
-        chat, talk = self._models[role].chat, _Talk(episode_id, role, [], [])
+        chat, talk = self.chat(role), Talk(episode_id, role, self._services)
         actions: tuple[str, ...] = ()
-        right_when_cut = False
+        right_when_cut, way, notes = False, None, 0
 
         reply: Reply = SET_ASIDE
         if self.task.id not in self._order.set_aside:
@@ -74,27 +56,29 @@ class Group:
         while not isinstance(reply, Verdict):
             if isinstance(reply, str):
                 messages = [Message(role="user", content=reply)]
-                ids = chat.follow_up(messages)
+                ids, prefill = chat.follow_up(messages), ""
             else:
-                if (key := f"{role}{reply}") not in self._asked:
-                    self._asked[key] = prompt.ask(self.task, reply)
-                messages = self._asked[key]
-                trained = role in self._order.policies and self._order.policies[role].trained
-                ids = self._opening(role, messages, examples=prompt.role.examples_once_trained or not trained)
+                messages = brief.opening or self.word(role, reply)
+                ids = self._opening(role, messages, brief.examples)
+                if brief.note and await talk.reply(messages, ids, brief.note.prefill, brief.note.max_tokens):
+                    messages, notes = [Message(role="user", content=brief.note.then)], 1
+                    ids = chat.follow_up(messages)
+                if brief.ways:
+                    way = brief.ways[await talk.choose(ids, [way.prefill for way in brief.ways])]
+                    prefill = way.prefill + prefill
             if script is None:
-                turn = await self._sample(talk, messages, ids, "" if actions else prefill)
-            else:
-                turn = _recite(chat, messages, ids, script[len(actions)]) if len(actions) < len(script) else None
+                turn = await talk.reply(messages, ids, prefill)
+            elif turn := recite(chat, messages, ids, script[len(actions)]) if len(actions) < len(script) else None:
+                talk.turns.append(turn)
             if turn is None:
                 reply = _truncated("The context is full." if script is None else "The script ended early.")
                 break
-            talk.turns.append(turn)
-            action = final_answer(turn.text, opened=chat.opens_reasoning and script is None)
-            if action is None:
+            text = turn.text.removeprefix(way.prefill) if way and not actions else turn.text
+            if (action := final_answer(text, opened=chat.opens_reasoning and script is None)) is None:
                 reply = _truncated("The reasoning was never closed.")
                 break
             actions += (action,)
-            reply = await self._services.act(Move(episode_id, self.task, actions))
+            reply = await self._services.act(Move(episode_id, self.task, actions, bool(way and way.executed)))
             if turn.finish == "length":
                 right_when_cut = isinstance(reply, Verdict) and reply.outcome == Outcome.CORRECT
                 reply = _truncated("The reply was cut off at the token limit.")
@@ -114,6 +98,9 @@ class Group:
             prompt_tokens=talk.prompt_tokens,
             completion_tokens=talk.completion_tokens,
             turns=talk.turns,
+            answer=reply.answer,
+            label=way.label if way else None,
+            notes=notes,
         )
 
     def select(self, episodes: Iterable[Episode]) -> list[Episode]:
@@ -130,21 +117,22 @@ class Group:
         distinct: dict[str, Episode] = {}
         for episode in sorted(filter(accepted, episodes), key=lambda episode: -episode.reward):
             distinct.setdefault(" ".join(episode.text.split()), episode)
-        return list(distinct.values())[: rule.top_k or rule.max_per_task]
+        return list(distinct.values())[: self.most_examples]
 
-    def example(self, episode: Episode) -> Example:
-        """An episode as a training example of the role that is being trained."""
+    def example(self, episode: Episode, opening: list[Message] | None = None) -> Example:
+        """An episode as a training example of the role that is being trained, as played or behind another opening."""
         (role,) = self._order.policies
-        if self._models[role] is not self._models[episode.role]:
-            raise UserError(f"method: the {role} cannot train on the tokens of the {episode.role}'s other model")
-        prompt, first = self._services.prompt(episode.role), episode.turns[0]
-        opening = first.prompt_ids
-        if prompt.role.examples and not prompt.role.examples_in_training:
-            opening = self._opening(episode.role, first.messages, examples=False)
-        ids, mask = join_turns(episode.turns, opening)
+        chat, turns, first = self.chat(role), episode.played if opening else episode.turns, episode.turns[0]
+        own = self._services.prompt(role if opening else episode.role).role
+        prompt, foreign = first.prompt_ids, self._models[role] is not self._models[episode.role]
+        if opening or foreign or (own.examples and not own.examples_in_training):
+            prompt = self._opening(role, opening or first.messages, own=own.examples_in_training)
+        if foreign:  # another model's tokens mean nothing to this one
+            turns = [recite(chat, turn.messages, chat.follow_up(turn.messages), turn.text) for turn in turns]
+        ids, mask = join_turns(turns, prompt)
         return Example(
             # Without the prompt, which changes once worked examples are dropped.
-            example_id=digest(episode.task_id, first.messages, ids[len(opening) :]),
+            example_id=digest(episode.task_id, opening or first.messages, ids[len(prompt) :]),
             episode_id=episode.episode_id,
             task_id=episode.task_id,
             round=self._order.stage.round,
@@ -152,65 +140,47 @@ class Group:
             reward=episode.reward,
             input_ids=ids,
             loss_mask=mask,
-            prefix_length=len(opening),
+            prefix_length=len(prompt),
         )
 
-    def _opening(self, role: str, messages: list[Message], examples: bool) -> list[int]:
-        messages = self._services.prompt(role).with_examples(messages) if examples else messages
+    def count(self, what: str, number: int = 1) -> None:
+        """Add to a count that the round reports."""
+        self.reported.counts[what] = self.reported.counts.get(what, 0) + number
+
+    def measure(self, name: str, correct: float, spent: Sequence[Episode], share: float = 1) -> None:
+        """Score this task under one way of answering, which costs that share of these episodes' tokens."""
+        self.reported.measures[name] = Part(
+            n=1,
+            correct=correct,
+            prompt_tokens=share * sum(episode.prompt_tokens for episode in spent),
+            completion_tokens=share * sum(episode.completion_tokens for episode in spent),
+        )
+
+    def chat(self, role: str) -> Chat:
+        return self._models[role].chat
+
+    def trained(self, role: str) -> bool:
+        return role in self._order.policies and self._order.policies[role].trained
+
+    def word(self, role: str, opening: list[Message]) -> list[Message]:
+        """An opening, with the role's system prompt and through its template."""
+        if (key := f"{role}{opening}") not in self._worded:
+            self._worded[key] = self._services.prompt(role).ask(self.task, opening)
+        return self._worded[key]
+
+    def room(self, role: str, opening: list[Message], examples: Sequence[Message] = ()) -> int:
+        """The tokens that an opening leaves for the rest of an episode that can still be trained on."""
+        context = self._models[role].context
+        limit = min(context, self._services.setup.job.train.max_length or context)
+        return limit - len(self._opening(role, opening, examples))
+
+    def _opening(self, role: str, messages: list[Message], more: Sequence[Message] = (), own: bool = True) -> list[int]:
+        prompt = self._services.prompt(role)
+        own = own and (prompt.role.examples_once_trained or not self.trained(role))
+        messages = prompt.with_examples(messages, more, own)
         if (key := f"{role}{messages}") not in self._openings:
-            self._openings[key] = self._models[role].chat.opening(messages)
+            self._openings[key] = self.chat(role).opening(messages)
         return self._openings[key]
-
-    async def _sample(self, talk: "_Talk", messages: list[Message], ids: list[int], prefill: str) -> Turn | None:
-        sampling, policy, model = self._order.sampling, self._order.policies[talk.role], self._models[talk.role]
-        given = model.chat.encode(prefill) if prefill else []
-        context = talk.ids + ids + given
-        if (room := model.context - len(context)) < 1:
-            return None
-        request = Request(
-            prompt_ids=tuple(context),
-            max_tokens=min(sampling.max_tokens, room),
-            temperature=sampling.temperature,
-            top_p=sampling.top_p,
-            top_k=sampling.top_k,
-            stop=tuple(sampling.stop),
-            stop_ids=model.chat.stop_ids,
-            adapter=policy.adapter,
-        )
-        seed = derive_seed(self._services.setup.job.seed, talk.episode_id, len(talk.turns))
-        completion = await self._services.sample((talk.role, request), seed)
-        kept, text = model.chat.close(given + completion.token_ids, completion.finish, sampling.stop, len(given))
-        talk.ids += ids + kept
-        talk.prompt_tokens += len(context)
-        talk.completion_tokens += len(completion.token_ids)
-        sampled = len(kept) - len(given) - (completion.finish == "stop")
-        return Turn(
-            policy.name,
-            messages,
-            ids,
-            kept,
-            len(given),
-            completion.logprobs[:sampled],
-            text,
-            completion.finish,
-        )
-
-
-def _recite(chat: Chat, messages: list[Message], ids: list[int], text: str) -> Turn:
-    tokens = [*chat.recite(text), chat.end_of_turn]
-    return Turn("script", messages, ids, tokens, len(tokens), [], text, "end")
-
-
-@dataclass
-class _Talk:
-    """An episode in progress."""
-
-    episode_id: str
-    role: str
-    turns: list[Turn]
-    ids: list[int]
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
 
 
 def _truncated(reason: str) -> Verdict:

@@ -9,6 +9,7 @@ from reasonray.engines.base import Completion, Request
 from reasonray.envs.worker import Move, Reply
 from reasonray.models import Model
 from reasonray.records import Policy, Task
+from reasonray.roles.prompt import Prompt
 from reasonray.store.manifests import Stage
 
 Generate = Callable[[Request, list[int]], Awaitable[list[Completion]]]
@@ -38,3 +39,14 @@ class ChunkOrder:
     started: float  # when the stage would have begun, had it never been interrupted
     set_aside: frozenset[str] = frozenset()  # tasks that crash their worker, recorded as errors instead of played
     trial: bool = False  # commit nothing
+
+
+@dataclass(frozen=True)
+class Services:
+    """What the groups of one chunk share."""
+
+    setup: Setup
+    order: ChunkOrder
+    prompt: Callable[[str], Prompt]
+    sample: Callable[[tuple[str, Request], int], Awaitable[Completion]]
+    act: Callable[[Move], Awaitable[Reply]]

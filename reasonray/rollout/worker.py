@@ -14,11 +14,12 @@ from reasonray.records import Episode, Example, Outcome
 from reasonray.roles.prompt import Prompt
 from reasonray.rollout.adaptive import in_waves
 from reasonray.rollout.batcher import Batcher
-from reasonray.rollout.group import Group, Services
-from reasonray.rollout.order import ChunkOrder, Generate, Play, Setup
+from reasonray.rollout.group import Group
+from reasonray.rollout.order import ChunkOrder, Generate, Play, Services, Setup
+from reasonray.rollout.pairs import with_rejected
 from reasonray.store import tables
 from reasonray.store.files import Store
-from reasonray.store.manifests import Tally
+from reasonray.store.manifests import Part, Tally
 
 
 class RolloutWorker:
@@ -33,7 +34,7 @@ class RolloutWorker:
         groups = await self._groups(order, engines, env)
         file = order.stage.file(order.chunk)
         if order.stage.kind == "select":
-            examples, tally = self._fitting([example for group in groups for example in order.work(group)])
+            examples, tally = self._select(order, groups)
             tally.tasks, tally.seconds = len(groups), time.time() - order.started
             await asyncio.to_thread(tables.write_examples, self._store, file, examples, tally)
             return tally
@@ -46,7 +47,7 @@ class RolloutWorker:
         episodes = [episode for group in played for episode in group]
         if len({episode.episode_id for episode in episodes}) < len(episodes):
             raise UserError(f"method: stage '{order.stage.name}' plays one role and `sample` twice on a task")
-        tally = count(played)
+        tally = count(groups, played)
         tally.seconds = time.time() - order.started
         if not order.trial:
             await asyncio.to_thread(tables.write_episodes, self._store, file, episodes, tally)
@@ -69,10 +70,17 @@ class RolloutWorker:
         services = Services(self._setup, order, self._prompt, Batcher(sample), act)
         return [Group(task, earlier[task.id], services) for task in order.tasks]
 
-    def _fitting(self, examples: list[Example]) -> tuple[list[Example], Tally]:
-        length, models = self._setup.job.train.max_length, self._setup.models
-        kept = [example for example in examples if len(example.input_ids) <= (length or models[example.role].context)]
-        return kept, Tally(examples=len(kept), overlong=len(examples) - len(kept))
+    def _select(self, order: ChunkOrder, groups: list[Group]) -> tuple[list[Example], Tally]:
+        (role,), job = order.policies, self._setup.job
+        length, kept, overlong = job.train.max_length or self._setup.models[role].context, list[Example](), 0
+        for group in groups:
+            built = order.work(group)
+            fitting = [example for example in built if len(example.input_ids) <= length]
+            overlong += len(built) - len(fitting)
+            kept += (
+                with_rejected(group, fitting, length) if job.objective(role, order.stage.round) == "dpo" else fitting
+            )
+        return kept, _reported(groups) + Tally(examples=len(kept), overlong=overlong)
 
 
 async def _play(order: ChunkOrder, groups: list[Group]) -> list[list[Episode]]:
@@ -84,8 +92,14 @@ async def _play(order: ChunkOrder, groups: list[Group]) -> list[list[Episode]]:
             task.cancel()
 
 
-def count(groups: list[list[Episode]]) -> Tally:
-    episodes = [episode for group in groups for episode in group]
+def count(groups: list[Group], played: list[list[Episode]]) -> Tally:
+    episodes = [episode for own in played for episode in own]
+    labels: dict[str, Part] = {}
+    for episode in episodes:
+        if episode.label:
+            cost = {"prompt_tokens": episode.prompt_tokens, "completion_tokens": episode.completion_tokens}
+            part = Part(n=1, correct=episode.outcome == Outcome.CORRECT, **cost)
+            labels[episode.label] = labels.get(episode.label, Part()) + part
 
     def first(*outcomes: Outcome) -> str:
         for episode in episodes:
@@ -94,18 +108,28 @@ def count(groups: list[list[Episode]]) -> Tally:
                 return f"task '{episode.task_id}'{said} ({episode.outcome}): {_tail(episode.feedback, 2000)}"
         return ""
 
-    return Tally(
+    return _reported(groups) + Tally(
         tasks=len(groups),
-        solved=sum(any(episode.outcome == Outcome.CORRECT for episode in group) for group in groups),
+        solved=sum(map(_solve, played)),
+        rescued=sum(_solve(own) for g, own in zip(groups, played, strict=True) if g.earlier and not _solve(g.earlier)),
+        labels=labels,
         outcomes=Counter(episode.outcome for episode in episodes),
         reward=sum(episode.reward for episode in episodes),
         right_when_cut=sum(episode.right_when_cut for episode in episodes),
-        duplicates=sum(len(group) - len({episode.text for episode in group}) for group in groups),
+        duplicates=sum(len(own) - len({episode.text for episode in own}) for own in played),
         prompt_tokens=sum(episode.prompt_tokens for episode in episodes),
         completion_tokens=sum(episode.completion_tokens for episode in episodes),
         failure=first(*set(Outcome) - {Outcome.CORRECT}),
         error=first(Outcome.ERROR),
     )
+
+
+def _solve(episodes: list[Episode]) -> bool:
+    return any(episode.outcome == Outcome.CORRECT for episode in episodes)
+
+
+def _reported(groups: list[Group]) -> Tally:
+    return sum((group.reported for group in groups if group.reported.counts or group.reported.measures), Tally())
 
 
 def _tail(text: str, limit: int) -> str:

@@ -43,7 +43,8 @@ def check_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
 
     old, new = (_meaning(each, [*old_job.roles, *job.roles]) for each in (old_job, job))
     if not names & {"adapters", "models", "checkpoints"}:  # how to train is open until something is trained
-        old |= {key: value for key, value in new.items() if key.startswith("train.") and key != "train.max_length"}
+        selecting = ("train.max_length", "train.objective")
+        old |= {key: value for key, value in new.items() if key.startswith("train.") and key not in selecting}
     changes = [f"{key} was {_show(old.get(key))} and is now {_show(new.get(key))}" for key in _differ(old, new)]
     for key in _differ(old_fingerprints, fingerprints):
         was, now = old_fingerprints.get(key), fingerprints.get(key)

@@ -1,6 +1,5 @@
 """The small JSON records of a run folder, and where everything in it lies."""
 
-from collections import Counter
 from typing import Literal, Self
 
 from pydantic import BaseModel
@@ -10,11 +9,24 @@ from reasonray.records import Outcome, TrainResult
 FORMAT = 1
 
 
+class Part(BaseModel):
+    """How some episodes did, or some tasks under one way of answering."""
+
+    n: int = 0
+    correct: float = 0
+    prompt_tokens: float = 0
+    completion_tokens: float = 0
+
+    def __add__(self, other: Self) -> "Part":
+        return Part(**{name: value + getattr(other, name) for name, value in self})
+
+
 class Tally(BaseModel):
     """Counts over a chunk, or over a whole stage."""
 
     tasks: int = 0
     solved: int = 0  # tasks with a correct episode
+    rescued: int = 0  # of those, the ones that had none in the stages that this builds on
     outcomes: dict[Outcome, int] = {}
     reward: float = 0
     right_when_cut: int = 0
@@ -26,6 +38,9 @@ class Tally(BaseModel):
     seconds: float = 0  # the stage's running time when this was counted
     failure: str = ""  # one episode that was not correct, to show the user
     error: str = ""
+    labels: dict[str, Part] = {}  # episodes, by their label
+    measures: dict[str, Part] = {}  # tasks, by way of answering
+    counts: dict[str, int] = {}  # whatever the method counts
 
     @property
     def episodes(self) -> int:
@@ -36,15 +51,11 @@ class Tally(BaseModel):
 
     def __add__(self, other: Self) -> "Tally":
         summed = {name: value + getattr(other, name) for name, value in self if isinstance(value, int | float)}
-        return Tally.model_validate(
-            summed
-            | {
-                "outcomes": Counter(self.outcomes) + Counter(other.outcomes),
-                "seconds": max(self.seconds, other.seconds),
-                "failure": self.failure or other.failure,
-                "error": self.error or other.error,
-            }
-        )
+        for name in ("outcomes", "labels", "measures", "counts"):
+            ours, theirs = getattr(self, name), getattr(other, name)
+            summed[name] = ours | {key: ours[key] + value if key in ours else value for key, value in theirs.items()}
+        firsts = {"failure": self.failure or other.failure, "error": self.error or other.error}
+        return Tally.model_validate(summed | firsts | {"seconds": max(self.seconds, other.seconds)})
 
 
 class Stage(BaseModel):

@@ -38,6 +38,9 @@ EPISODES = pa.schema(
         "prompt_tokens": pa.int32(),
         "completion_tokens": pa.int32(),
         "turns": pa.list_(_TURN),
+        "answer": pa.string(),
+        "label": pa.string(),
+        "notes": pa.int32(),
     },
     metadata={"reasonray.format": str(FORMAT)},
 )
@@ -52,6 +55,9 @@ EXAMPLES = pa.schema(
         "input_ids": _IDS,
         "loss_mask": pa.list_(pa.bool_()),
         "prefix_length": pa.int32(),
+        "rejected_episode_id": pa.string(),
+        "rejected_ids": _IDS,
+        "rejected_mask": pa.list_(pa.bool_()),
     },
     metadata={"reasonray.format": str(FORMAT)},
 )
@@ -69,6 +75,12 @@ def write_examples(store: Store, name: str, examples: Sequence[Example], tally: 
 
 def read_table(store: Store, name: str) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(store.read(name))).read().replace_schema_metadata()
+
+
+def read_examples(store: Store, names: Sequence[str]) -> pa.Table:
+    """Columns that are newer than a file are null."""
+    tables = [EXAMPLES.remove_metadata().empty_table(), *(read_table(store, name) for name in names)]
+    return pa.concat_tables(tables, promote_options="default")
 
 
 def read_episodes(store: Store, name: str) -> list[Episode]:

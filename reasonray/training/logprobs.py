@@ -26,7 +26,7 @@ class Scorer:
     def logprobs(self, pack: list[Tree]) -> Tensor:
         """One value for each token under the loss, example after example."""
         if not self.packs:
-            return torch.cat([self._alone(example) for tree in pack for example in tree.examples])
+            return torch.cat([self._alone(example) for tree in pack for example in tree.sequences])
 
         ids: list[int] = []
         positions: list[int] = []
@@ -37,7 +37,7 @@ class Scorer:
             prefix = range(len(ids), len(ids) + tree.shared)
             ids += tree.examples[0].input_ids[: tree.shared]
             positions += range(tree.shared)
-            for example in tree.examples:
+            for example in tree.sequences:
                 rest = range(tree.shared, len(example.input_ids) - 1)
                 trained = [position for position in rest if example.loss_mask[position + 1]]
                 places += [len(ids) + position - tree.shared for position in trained]

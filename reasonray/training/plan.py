@@ -67,17 +67,21 @@ class Tree:
     @property
     def tokens(self) -> int:
         # An example's last token is only ever a target.
-        return self.shared + sum(len(example.input_ids) - 1 - self.shared for example in self.examples)
+        return self.shared + sum(len(side.input_ids) - 1 - self.shared for side in self.sequences)
+
+    @property
+    def sequences(self) -> list[Example]:
+        return [side for example in self.examples for side in example.sides]
 
 
 def pack(examples: list[Example], budget: int) -> list[list[Tree]]:
-    """Forward passes of at most `budget` tokens. An example that is longer gets one to itself."""
+    """Forward passes of at most `budget` tokens. An example or a pair that is longer gets one to itself."""
     by_prompt: dict[tuple[int, ...], list[Tree]] = {}
     for example in examples:
         # The prompt's last token stays with each example, since it predicts that example's first target.
         shared = example.prefix_length - 1
         trees = by_prompt.setdefault(tuple(example.input_ids[:shared]), [])
-        if not trees or trees[-1].tokens + len(example.input_ids) - 1 - shared > budget:
+        if not trees or trees[-1].tokens + Tree(shared, [example]).tokens - shared > budget:
             trees.append(Tree(shared, []))
         trees[-1].examples.append(example)
 

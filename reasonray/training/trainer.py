@@ -25,6 +25,7 @@ from reasonray.training import checkpoint, plan
 from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients, all_sum, autocast
 from reasonray.training.logprobs import Scorer
+from reasonray.training.objectives import Preference
 from reasonray.training.orders import TrainOrder, TrainProgress
 from reasonray.training.sharding import shard_layers, whole
 
@@ -53,11 +54,20 @@ class Trainer:
         batch_size = saved.batch_size if saved else settings.batch_size or plan.default_batch_size(count)
         epochs = settings.epochs or plan.default_epochs(count, batch_size)
         steps = plan.plan_steps(groups, batch_size, epochs, order.seed)
-        lengths = pc.list_value_length(table["input_ids"]).to_pylist()
+        rejected = pc.list_value_length(table["rejected_ids"]).fill_null(0)
+        lengths = pc.add(pc.list_value_length(table["input_ids"]), rejected).to_pylist()
+
+        def share(step: list[plan.Group]) -> list[Example]:
+            mine = plan.share(step, lengths, self._rank, self._workers)
+            return [_example(table, row) for group in mine for row in group]
 
         scorer, model = self._build(order)
-        gradients = Gradients(scorer, settings.micro_batch_tokens)
-        peak = settings.learning_rate or (1e-5 if settings.full else 5e-4)
+        dpo = Preference(settings.beta) if settings.objective == "dpo" else None
+        gradients = Gradients(scorer, settings.micro_batch_tokens, dpo)
+        if dpo:  # before a checkpoint is restored, while the weights are still the reference
+            for step in steps[len(saved.losses) if saved else 0 :]:
+                gradients.score([pair for pair in share(step) if pair.example_id not in dpo.reference], dpo.remember)
+        peak = settings.learning_rate or (1e-5 if settings.full else 5e-4) / (10 if dpo else 1)
         optimizer = torch.optim.AdamW(gradients.groups, peak, weight_decay=0.0, fused=True)
         losses, tokens = checkpoint.restore(saved, scorer.model, optimizer) if saved else ([], 0)
         del saved
@@ -66,8 +76,7 @@ class Trainer:
             gradients.fit_memory(max(lengths))
         due = time.monotonic() + settings.checkpoint_seconds
         for number in range(len(losses), len(steps)):
-            rows = [row for group in plan.share(steps[number], lengths, self._rank, self._workers) for row in group]
-            loss, computed = gradients.compute([_example(table, row) for row in rows])
+            loss, computed = gradients.compute(share(steps[number]))
             if not math.isfinite(loss + gradients.clip(1.0)):
                 raise RunError(f"training diverged at step {number + 1}; use a lower train.learning_rate")
             for group in optimizer.param_groups:

@@ -182,3 +182,22 @@ def test_the_gsm8k_job_on_vllm(data, tmp_path, pytestconfig):
     turns = [e["turns"][0] for e in read_rows(tmp_path / "run", "episodes") if e["stage"] == "eval"]
     assert [turn["policy"] for turn in turns] == ["base"] * 3 + ["adapters/generator/round-001"] * 3
     assert turns[0]["logprobs"] != turns[3]["logprobs"]
+
+
+@pytest.mark.vllm
+def test_one_vllm_engine_serves_generator_and_reflector_at_once(job, tmp_path):
+    overrides = ["method=rerest", "engine={kind: vllm, max_batch: 64}", "train.objective=dpo", "train.epochs=2"]
+    overrides += ["tasks.train.limit=8", "tasks.eval.limit=8", "evaluation.procedures=[reflection]"]
+    with Background(tmp_path, "run", write_job(tmp_path / "job.yaml", job), *overrides) as run:
+        run.until(lambda: "round 1 attempt: started" in run.output, 600)
+        engine = run.named("VLLM::EngineCore")
+        run.until(lambda: "round 1 eval.reflection: started" in run.output, 600)
+        assert run.named("VLLM::EngineCore") == engine and len(engine) == 1
+        assert run.process.wait(600) == 0, run.output
+    # These run concurrently, and each adapter passed its probe first.
+    together = [
+        e for e in read_rows(tmp_path / "run", "episodes") if (e["round"], e["stage"]) == (1, "eval.reflection")
+    ]
+    assert {(e["role"], e["turns"][0]["policy"]) for e in together} == {
+        (role, f"adapters/{role}/round-001") for role in ("generator", "reflector")
+    }

@@ -93,6 +93,19 @@ def test_concurrent_adapters_match_the_trainers_log_probabilities(served):
     assert len({served.one(replace(GREEDY, adapter=adapter)).logprobs[0] for adapter in (None, "a", "b")}) == 3
 
 
+def test_only_allowed_tokens_are_written_in_their_own_proportion(served):
+    logprobs = next_logits(served).log_softmax(-1)
+    allowed = logprobs.argsort()[[0, 40]].tolist()
+    limited, free = replace(SAMPLED, max_tokens=1, allowed_ids=tuple(allowed)), replace(GREEDY, max_tokens=1)
+    sampled, (greedy,), (other,) = served.generate(
+        (limited, list(range(200))), (replace(limited, temperature=0), [0]), (free, [0])
+    )
+    assert {completion.token_ids[0] for completion in sampled} == set(allowed)
+    share = sum(completion.token_ids == allowed[:1] for completion in sampled) / 200
+    assert share == pytest.approx(logprobs[allowed].softmax(0)[0].item(), abs=0.12)
+    assert (greedy.token_ids, other.token_ids) == (allowed[1:], [logprobs.argmax().item()])
+
+
 def test_a_seed_gives_its_own_sample_in_any_company(served):
     alone = served.one(SAMPLED, seed=2**59 + 99)
     other = replace(SAMPLED, prompt_ids=SAMPLED.prompt_ids[:9], max_tokens=5, adapter="a")

@@ -4,18 +4,9 @@ import pytest
 
 from reasonray import UserError
 from tests.support import models
-from tests.support.local import PLUGINS, LocalRun, sums, write_jsonl
+from tests.support.local import PLUGINS, LocalRun, sums, trained_text, write_jsonl
 
 ONE_TASK = ["rounds=1", "tasks.train.limit=1", "sampling.samples=1", "tasks.eval=null"]  # "0 + 0?"
-
-
-def trained_text(run, example):
-    """The example with its tokens under the loss in brackets."""
-    marked = "".join(
-        f"[{run.backend.chat.decode([token])}]" if trained else run.backend.chat.decode([token])
-        for token, trained in zip(example["input_ids"], example["loss_mask"], strict=True)
-    )
-    return marked.replace("][", "").replace("<|im_start|>", "<").replace("<|im_end|>", ">")
 
 
 def test_system_prompt_template_and_worked_examples(job, tmp_path):

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pyarrow as pa
 import pytest
@@ -25,6 +26,14 @@ def random_examples(tasks, seed=0):
                 Example(name, name, str(task), 1, "generator", 1, ids, [False] * len(prompt) + mask, len(prompt))
             )
     return examples
+
+
+def random_pairs(tasks):
+    examples, others = random_examples(tasks), random_examples(4 * tasks, seed=1)
+    return [
+        replace(e, rejected_ids=o.input_ids[o.prefix_length :], rejected_mask=o.loss_mask[o.prefix_length :])
+        for e, o in zip(examples, others, strict=False)
+    ]
 
 
 def table(examples):

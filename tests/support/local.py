@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import itertools
 import json
 import random
 from pathlib import Path
@@ -57,6 +58,8 @@ class LocalBackend:
     def _complete(self, request, seed):
         text = self._script(self.chat.decode(request.prompt_ids), request.adapter, random.Random(seed))
         ids, finish = [*self.chat.encode(text), self.chat.end_of_turn], "end"
+        if request.allowed_ids:  # the script lists what it would like to write, best first
+            return Completion([next(i for i in ids if i in request.allowed_ids)], [-1.0], "length")
         for stop in request.stop:
             if stop in text:
                 ids, finish = self.chat.encode(text[: text.index(stop) + len(stop)]), "stop"
@@ -68,8 +71,8 @@ class LocalBackend:
 class LocalRun:
     """One invocation of a job. `go` may raise, and leaves what it did on the object."""
 
-    def __init__(self, job, *overrides, script=sums):
-        self.prepared, self._script = prepare(load_job(job, overrides)), script
+    def __init__(self, job, *overrides, script=sums, others=None):
+        self.prepared, self._script = prepare(load_job(job, overrides), others=others), script
         self.folder, self._text = Path(self.prepared.job.output), io.StringIO()
 
     def go(self, env=None):
@@ -91,6 +94,21 @@ class LocalRun:
 
     def rows(self, kind, **where):
         return [row for row in read_rows(self.folder, kind) if all(row[k] == v for k, v in where.items())]
+
+
+def trained_text(run, example):
+    """The example with its tokens under the loss in brackets."""
+    marked = "".join(
+        f"[{run.backend.chat.decode([token])}]" if trained else run.backend.chat.decode([token])
+        for token, trained in zip(example["input_ids"], example["loss_mask"], strict=True)
+    )
+    return marked.replace("][", "").replace("<|im_start|>", "<").replace("<|im_end|>", ">")
+
+
+def in_turn(replies):
+    """Gives the replies for whichever question a prompt holds, one after another and round again."""
+    cycles = {question: itertools.cycle(texts) for question, texts in replies.items()}
+    return lambda prompt: next(next(texts for question, texts in cycles.items() if question in prompt))
 
 
 def read_rows(folder, kind):

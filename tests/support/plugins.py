@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from reasonray import Outcome, Verdict
@@ -25,6 +26,11 @@ def verdict(right):
 class LastNumber(OneAnswer):
     def grade(self, task, response):
         return verdict(re.findall(r"\d+", response)[-1:] == [task.answer])
+
+
+class Telling(LastNumber):
+    def grade(self, task, response):
+        return replace(super().grade(task, response), feedback=f"Expected {task.answer}.")
 
 
 class Paced(LastNumber):
@@ -87,9 +93,11 @@ class Game:
 class Letters(OneAnswer):
     """Within a tiny model's reach: the reply must be one letter."""
 
+    gives_answers = True
+
     def grade(self, task, response):
         hold(task, "grade")
-        return verdict(bool(re.fullmatch("[a-z]", response)))
+        return replace(verdict(bool(re.fullmatch("[a-z]", response))), answer=response)
 
 
 async def repair(group):

@@ -15,7 +15,7 @@ from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients
 from reasonray.training.trainer import lora_config
 from tests.support import models
-from tests.support.examples import interrupt, random_examples, train  # noqa: F401  (for the workers)
+from tests.support.examples import interrupt, random_examples, random_pairs, train  # noqa: F401  (for the workers)
 
 
 def plain_step(model, examples):
@@ -101,6 +101,7 @@ for full in (False, True):
     dist.barrier()
     train(model, folder, f"resumed-{full}", random_examples(9), **settings)
     interrupt(model, folder, f"shrunk-{full}", random_examples(9), **settings)
+train(model, folder, "dpo", random_pairs(9), objective="dpo", batch_size=4, epochs=2, micro_batch_tokens=40, fsdp=True)
 """
 
 
@@ -125,6 +126,10 @@ def test_two_workers_equal_one_even_when_a_worker_has_nothing(tiny, tmp_path, py
         their_loss, gradient = torch.load(tmp_path / f"{name}.pt")
         assert their_loss == pytest.approx(loss, rel=1e-5)
         torch.testing.assert_close(gradient, expected, atol=1e-5, rtol=1e-4)
+
+    train(tiny, tmp_path, "dpo-one", random_pairs(9), objective="dpo", batch_size=4, epochs=2)
+    adapters = (load_file(tmp_path / f"{name}/adapter_model.safetensors") for name in ("dpo", "dpo-one"))
+    torch.testing.assert_close(*adapters, atol=2e-5, rtol=1e-3)
 
     for full, file, others in ((False, "adapter_model", ["two"]), (True, "model", [])):
         settings = {"batch_size": 4, "epochs": 1, "full": full}

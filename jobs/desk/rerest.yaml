@@ -1,0 +1,14 @@
+# Re-ReST with a trained reflector on one-step word problems, for a laptop.
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+env: math
+tasks:
+  train: ../data/word_problems_train.jsonl
+  eval: ../data/word_problems_eval.jsonl
+method: rerest
+rounds: 2
+tasks_per_round: 40
+sampling: {samples: 2, max_tokens: 48, temperature: 0.8}
+roles:
+  generator: {system: Be brief.}
+train: {epochs: 1}
+engine: {kind: transformers}

@@ -1,0 +1,14 @@
+# The baseline for rerest.yaml and smart.yaml. docs/results.md sets `sampling.samples` to match their tokens.
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+env: math
+tasks:
+  train: ../data/word_problems_train.jsonl
+  eval: ../data/word_problems_eval.jsonl
+method: rest
+rounds: 2
+tasks_per_round: 40
+sampling: {samples: 4, max_tokens: 48, temperature: 0.8}
+roles:
+  generator: {system: Be brief.}
+train: {epochs: 1}
+engine: {kind: transformers}

@@ -1,0 +1,30 @@
+"""Program of thought: a reply's program runs in the sandbox, and its last line of output is the answer."""
+
+import functools
+
+from reasonray.envs.code import extract_program
+from reasonray.errors import RunError
+from reasonray.records import Outcome, Verdict
+from reasonray.sandbox.checker import shorten
+from reasonray.sandbox.client import Sandbox
+
+
+def printed_answer(reply: str, seconds: float) -> str | Verdict:
+    if not (program := extract_program(reply, [])):
+        return Verdict(0.0, Outcome.UNPARSED, "No program was found. Put it in a fenced code block.")
+    result = _sandbox().run(program, seconds)
+    if result.limit:
+        outcome = Outcome.TIMEOUT if result.limit == "time" else Outcome.WRONG
+        return Verdict(0.0, outcome, f"The program broke the {result.limit} limit.")
+    if result.exit_code:
+        return Verdict(0.0, Outcome.WRONG, f"The program failed. {shorten(result.stderr.strip())}")
+    return result.stdout.strip().rpartition("\n")[2] or Verdict(0.0, Outcome.UNPARSED, "The program printed nothing.")
+
+
+@functools.cache
+def _sandbox() -> Sandbox:
+    try:
+        return Sandbox()
+    except RunError as error:
+        reason = str(error).partition(" To give")[0]  # that advice is for the `code` environment
+        raise RunError(f"{reason} Leave the strategies that run programs out of method.strategies") from None

@@ -1,0 +1,51 @@
+"""The stages that end a round: its validation set and its eval sets."""
+
+import asyncio
+from functools import partial
+
+from reasonray.evaluation.breakdown import break_down
+from reasonray.evaluation.estimates import pass_at, vote
+from reasonray.evaluation.summary import RoundSummary, Score, measures, score, summarise
+from reasonray.methods.base import Program, procedures
+from reasonray.methods.rest import attempt
+from reasonray.records import GENERATOR, Episode, Task
+from reasonray.rollout import Group
+from reasonray.stages import DurableRound, Run
+
+
+async def evaluate(run: Run, r: DurableRound) -> RoundSummary:
+    prepared, sets, sampling = run.prepared, run.prepared.tasks, run.prepared.job.eval_sampling
+    program = partial(_answer, getattr(prepared.method, "eval_program", attempt), prepared.votes)
+
+    async def measure(name: str, tasks: list[Task], extras: list[str]) -> Score:
+        stage = await r.explore(name, program, roles=[GENERATOR], tasks=tasks, sampling=sampling)
+        result = score(stage.tally)
+        if prepared.breakdown:
+            result.breakdown = await asyncio.to_thread(break_down, run.store, stage, tasks, prepared.breakdown)
+        for extra in dict.fromkeys(extras):
+            how = procedures(prepared.method)[extra]
+            more = await r.explore(
+                f"{name}.{extra}", how.program, over=[stage], roles=how.roles, tasks=tasks, sampling=sampling
+            )
+            result.measures |= measures(more.tally)
+        return result
+
+    extras = prepared.job.evaluation.procedures
+    return RoundSummary(
+        round=r.number,
+        validation=await measure("validation", sets.validation, []) if sets.validation else None,
+        eval={n: await measure(n if n == "eval" else f"eval-{n}", tasks, extras) for n, tasks in sets.eval.items()},
+        examples=sum(stage.tally.examples for stage in r.stages if stage.kind == "select"),
+        policies=dict(run.policies),
+        stages=[summarise(stage) for stage in r.stages],
+    )
+
+
+async def _answer(program: Program, votes: bool, group: Group) -> list[Episode]:
+    episodes = await program(group)
+    if (n := len(episodes)) > 1:
+        for k in sorted({n, *(2**power for power in range(n.bit_length()))}):
+            group.measure(f"pass@{k}", pass_at(k, episodes), episodes, share=k / n)
+        if votes:
+            group.measure(f"vote of {n}", vote(episodes), episodes)
+    return episodes

@@ -1,0 +1,47 @@
+"""What a role is told about a failed attempt, and how a reply gives away that it was told."""
+
+import re
+
+from reasonray.chat import final_answer
+from reasonray.records import Episode, Message
+
+AGAIN = "Start again from the beginning. Write as if this were the first attempt, and do not mention any other."
+REVIEW = "Do not solve it yet. In two sentences at most, say what should be done differently."
+NOTE_PREFILL, NOTE_TOKENS = "Next time I should", 96
+UNKNOWN = "It is not known whether this is right."
+
+_LOOKS_BACK = re.compile(
+    r"\b(?:(?:previous|earlier|prior|last|first|failed|original|initial|incorrect|wrong)\s+"
+    r"(?:attempt|try|trial|answer|solution|response|reply|approach|program|code|layout)s?"
+    r"|(?:corrected|revised|fixed|updated)\s+(?:answer|solution|version|program|code|function|layout)"
+    r"|(?:my|the|that)\s+(?:mistake|feedback)|I\s+(?:was\s+wrong|made\s+an?\s+(?:mistake|error)|should\s+have)"
+    r"|(?:try|trying|start|starting)\s+(?:again|over)|(?:this|last|next)\s+time|apolog\w+|sorry)\b",
+    re.IGNORECASE,
+)
+
+
+def recall(opening: list[Message], attempts: str, feedback: str, request: str) -> list[Message]:
+    *before, last = opening
+    text = f"{last['content']}\n\nAn earlier attempt:\n{attempts}\n\nFeedback: {feedback}\n\n{request}"
+    return [*before, Message(role=last["role"], content=text)]
+
+
+def transcript(episode: Episode) -> str:
+    """Its replies without their reasoning, and the observations between them."""
+    lines = []
+    for number, turn in enumerate(episode.played):
+        lines += [message["content"] for message in turn.messages if number]
+        lines.append(final_answer(turn.text) or turn.text)
+    return "\n".join(lines)
+
+
+def hide(answer: str | None, feedback: str) -> str:
+    """A grader of the user's own may name the gold answer, which a repair would then only copy."""
+    return re.sub(rf"(?<![\w.]){re.escape(answer)}(?!\w|\.\d)", "[hidden]", feedback) if answer else feedback
+
+
+def looks_back(episode: Episode, opening: list[Message]) -> bool:
+    """Whether it speaks of an earlier attempt, in words that neither the task nor an observation uses."""
+    heard = [*opening, *(message for turn in episode.played[1:] for message in turn.messages)]
+    known = " ".join(message["content"] for message in heard).casefold()
+    return any(phrase.casefold() not in known for phrase in _LOOKS_BACK.findall(episode.text))

@@ -1,0 +1,32 @@
+"""The paper-scale jobs pass `check`, with local copies in place of the Hub's model and data."""
+
+import pytest
+
+from reasonray.cli.check import describe
+from reasonray.config.load import load_job
+from tests.support import models
+
+RECIPES = {
+    "rerest-hotpot": {
+        "tasks.train": "hotpotqa/distractor_200.jsonl",
+        "tasks.eval": "hotpotqa/dev_distractor_100_hf.json",
+        "env.documents": "hotpotqa/distractor_200.jsonl",
+    },
+    "rerest-mbpp": {"tasks.train": "mbpp/mbpp.jsonl", "tasks.eval": "humaneval/HumanEval.jsonl.gz"},
+    "rerest-alfworld": {"tasks.train": "alfworld/json_2.1.1/valid_train", "tasks.eval.path": "alfworld/json_2.1.1"},
+    "smart-gsm8k": {
+        "tasks.train": "gsm8k/train.jsonl",
+        "tasks.validation": "math/math500_test.jsonl",
+        "tasks.eval.gsm8k": "gsm8k/test.jsonl",
+        "tasks.eval.svamp": "svamp/SVAMP.json",
+        "tasks.eval.asdiv": "asdiv/ASDiv.xml",
+    },
+}
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.alfworld] * ("alf" in n)) for n in RECIPES])
+def test_check(name, data, tmp_path, pytestconfig):
+    model = models.make_model(tmp_path / "model", max_position_embeddings=32768)
+    local = [f"{key}={data / file}" for key, file in RECIPES[name].items()]
+    job = load_job(pytestconfig.rootpath / f"jobs/{name}.yaml", [f"model={model}", "gpus=8", *local])
+    assert f"Method    {name.partition('-')[0]} on" in describe(job)

@@ -1,0 +1,191 @@
+"""Exactly which examples each role gets, with a scripted engine."""
+
+import pytest
+
+from reasonray import UserError
+from reasonray.records import Policy
+from reasonray.roles.reflection import AGAIN, NOTE_PREFILL, UNKNOWN, hide
+from tests.support import models
+from tests.support.local import PLUGINS, LocalBackend, LocalRun, in_turn, trained_text, write_jsonl
+
+REFLECTOR, GENERATOR = "adapters/reflector/round-001", "adapters/generator/round-001"
+
+
+@pytest.fixture(scope="module")
+def roomy(tmp_path_factory):
+    return str(models.make_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=2048))
+
+
+@pytest.fixture
+def job(job, roomy, tmp_path):
+    rows = [{"id": name, "question": f"{name}?", "answer": 7} for name in ("easy", "mixed", "hard", "chatty")]
+    tasks = {"train": str(write_jsonl(tmp_path / "train.jsonl", rows))}
+    sampling = {"samples": 2, "max_tokens": 60}
+    return job | {"model": roomy, "method": "rerest", "rounds": 1, "tasks": tasks, "sampling": sampling}
+
+
+def one_step():
+    first = in_turn({"easy?": ["7"], "mixed?": ["1", "It is 7"], "hard?": ["2", "3"], "chatty?": ["4"]})
+
+    def script(prompt, adapter, rng):
+        if prompt.endswith(NOTE_PREFILL):
+            return " count."
+        if "An earlier attempt" not in prompt:
+            return first(prompt)
+        if "chatty" in prompt:
+            return "Unlike my previous answer, 7"
+        return f"{'Trained' if adapter == REFLECTOR else 'Draft'} 7" if "attempt:\n2" in prompt else "0"
+
+    return script
+
+
+def texts(run, role):
+    return sorted(trained_text(run, example) for example in run.rows("examples", role=role))
+
+
+def recalled(question, attempt, feedback="It failed."):
+    return f"<user\n{question}\n\nAn earlier attempt:\n{attempt}\n\nFeedback: {feedback}\n\n{AGAIN}>\n<assistant\n"
+
+
+def test_each_roles_examples_on_a_one_step_environment(job):
+    run = LocalRun(job, script=one_step()).go()
+    assert texts(run, "reflector") == [recalled("hard?", 2) + "[Draft 7>]", recalled("mixed?", 1) + "[It is 7>]"]
+    assert texts(run, "generator") == [
+        "<user\neasy?>\n<assistant\n[7>]",
+        "<user\nhard?>\n<assistant\n[Trained 7>]",
+        "<user\nmixed?>\n<assistant\n[It is 7>]",
+    ]
+    assert [order.output for order in run.backend.orders] == [REFLECTOR, GENERATOR]
+    failures = {e["episode_id"] for e in run.rows("episodes", stage="attempt", outcome="wrong")}
+    for stage, notes in (("draft", 1), ("repair", 0)):
+        episodes = run.rows("episodes", stage=stage)
+        assert sorted(e["parent_id"] for e in episodes) == sorted(failures)
+        assert {(e["role"], e["notes"], len(e["turns"])) for e in episodes} == {("reflector", notes, notes + 1)}
+    stages = {stage.name: stage for stage in run.summary.rounds[1].stages}
+    assert stages["repair"].rescued == 2 and "2 tasks solved by repair" in run.shown
+    assert stages["select-generator"].counts == {
+        "late successes left out for mentioning an earlier attempt": 2,
+        "examples from late successes": 1,
+    }
+
+
+def test_a_prompted_reflector_is_not_trained_and_its_note_reaches_no_example(job):
+    job["method"] = {"name": "rerest", "reflector": "prompted", "unsolved_only": True}
+    run = LocalRun(job, script=one_step()).go()
+    assert [order.output for order in run.backend.orders] == [GENERATOR]
+    assert {e["task_id"] for e in run.rows("episodes", stage="repair")} == {"hard", "chatty"}
+    assert "<user\nhard?>\n<assistant\n[Draft 7>]" in texts(run, "generator")
+
+
+def test_a_repair_of_a_game_is_a_new_game_with_real_observations(job, tmp_path):
+    def script(prompt, adapter, rng):
+        turn = prompt.count("user\nhigher")
+        if prompt.endswith(NOTE_PREFILL):
+            return " go on."
+        return str(turn) if "An earlier attempt" in prompt else ["1", "9" * 99][turn]
+
+    write_jsonl(tmp_path / "train.jsonl", [{"question": "game", "answer": 1}, {"question": "other", "answer": 2}])
+    run = LocalRun(job | {"env": f"{PLUGINS}:Guess"}, "sampling.samples=1", script=script).go()
+    game = "[0>]\n<user\nhigher>\n<assistant\n[1>]\n<user\nhigher>\n<assistant\n[2>]"
+    cut = "The reply was cut off at the token limit."
+    assert texts(run, "reflector") == [recalled("Guess.", f"1\nhigher\n{'9' * 60}", cut) + game]
+    assert texts(run, "generator") == [f"<user\nGuess.>\n<assistant\n{game}", "<user\nGuess.>\n<assistant\n[1>]"]
+
+
+def test_a_run_killed_between_the_two_trainings_resumes(job, monkeypatch):
+    whole = LocalRun(job, f"output={job['output']}-whole", script=one_step()).go()
+    train = LocalBackend.train
+
+    async def killed(self, order, report):
+        if order.output == GENERATOR:
+            raise InterruptedError
+        return await train(self, order, report)
+
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(LocalBackend, "train", killed)
+        LocalRun(job, script=one_step()).go()
+    run = LocalRun(job, script=one_step()).go()
+    assert [order.output for order in run.backend.orders] == [GENERATOR] and not run.backend.requests
+    assert (run.rows("episodes"), run.rows("examples")) == (whole.rows("episodes"), whole.rows("examples"))
+    assert run.summary.rounds[1].policies == whole.summary.rounds[1].policies
+
+
+@pytest.mark.parametrize("limit", ["engine.context=800", "train.max_length=800"])
+def test_a_long_failure_is_shortened_and_still_repaired(job, limit):
+    def script(prompt, adapter, rng):
+        return "7" if "An earlier attempt" in prompt else f"START{'x' * 700}END"
+
+    run = LocalRun(job, limit, "sampling.max_tokens=720", "sampling.samples=1", script=script).go()
+    assert len(texts(run, "generator")) == len(texts(run, "reflector")) == 4
+    assert all("START" in text and "[...]" in text and "END" in text for text in texts(run, "reflector"))
+
+
+def test_a_reflector_with_another_tokenizer_teaches_by_text(job, tmp_path):
+    other = models.make_model(tmp_path / "other", template=models.THINKING, max_position_embeddings=2048)
+    job["roles"] = {"reflector": {"model": str(other), "system": "Mend it."}}
+    run = LocalRun(job, script=one_step()).go()
+    assert "<user\nhard?>\n<assistant\n[Trained 7>]" in texts(run, "generator")
+    assert all(text.startswith("<system\nMend it.>") for text in texts(run, "reflector"))
+
+
+def test_a_graders_gold_answer_never_reaches_the_reflector(job):
+    run = LocalRun(job | {"env": f"{PLUGINS}:Telling"}, script=lambda *_: "1").go()
+    prompts = [run.backend.chat.decode(request.prompt_ids) for request, _ in run.backend.requests]
+    assert any("Expected [hidden]." in prompt for prompt in prompts) and not any("7" in prompt for prompt in prompts)
+    assert hide("5", "4.5, 5.5 and 15 are not 5.") == "4.5, 5.5 and 15 are not [hidden]."
+
+
+def test_dpo_sets_a_repair_against_its_parent_and_leaves_the_reflector_supervised(job):
+    run = LocalRun(job, "train.objective=dpo", script=one_step()).go()
+    decode = run.backend.chat.decode
+    pairs = {
+        x["task_id"]: (decode(x["input_ids"][x["prefix_length"] :]), decode(x["rejected_ids"]))
+        for x in run.rows("examples", role="generator")
+    }
+    assert pairs == {"hard": ("Trained 7<|im_end|>", "2<|im_end|>"), "mixed": ("It is 7<|im_end|>", "1<|im_end|>")}
+    assert [order.settings.objective for order in run.backend.orders] == ["sft", "dpo"]
+    assert not any(x["rejected_ids"] for x in run.rows("examples", role="reflector"))
+    assert "1 accepted answers left out" in run.shown
+
+
+@pytest.fixture
+def evaluation(job, tmp_path):
+    tasks = {"eval": str(write_jsonl(tmp_path / "eval.jsonl", [{"question": "q?", "answer": 7}]))}
+    settings = {"samples": 3, "temperature": 1, "procedures": ["reflection"]}
+    return job | {"env": "math", "rounds": 0, "tasks": tasks, "evaluation": settings}
+
+
+def test_reflection_at_test_time_hears_no_grade_and_votes_with_the_first_answers(evaluation):
+    plain = in_turn({"q?": ["7", "1", "2", "1", "1.0", "7"]})
+
+    def script(prompt, adapter, rng):
+        return plain(prompt) if adapter is None else "7.0"
+
+    run = LocalRun(evaluation, script=script, others={"reflector": Policy(None, "r")}).go()
+    prompts = [run.backend.chat.decode(r.prompt_ids) for r, _ in run.backend.requests if r.adapter]
+    assert len(prompts) == 3 and all(f"Feedback: {UNKNOWN}" in prompt for prompt in prompts)
+    measures = run.summary.rounds[0].eval["eval"].measures
+    assert {name: (round(m.accuracy, 3), m.completion_tokens) for name, m in measures.items()} == {
+        "pass@1": (0.333, 2),
+        "pass@2": (0.667, 4),
+        "pass@3": (1, 6),
+        "vote of 3": (1, 6),
+        "vote of 6": (0, 14),
+        "vote of 3 and 3 reflections": (1, 18),
+    }
+    assert "vote of 3 and 3 reflections" in run.shown
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("method=rest", "rest has no 'reflection'; `rerest` has"),
+        ("evaluation.procedures=[reflect]", "did you mean 'reflection'"),
+        ("env=countdown", "countdown has no answers to vote on"),
+        ("evaluation.temperature=0", "varied answers"),
+        ("method.reflector=yes", "'trained' or 'prompted'"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_starts(evaluation, override, message):
+    with pytest.raises(UserError, match=message):
+        LocalRun(evaluation, override)
