@@ -3,7 +3,7 @@ from pathlib import Path
 
 import yaml
 
-from reasonray import Task
+from reasonray import Task, plugins
 from reasonray.config.load import load_job
 from reasonray.config.schema import Plugin, Source
 from reasonray.envs.choice import Choice
@@ -23,6 +23,7 @@ def test_the_docs_job_snippets_load(job):
         block
         for page in (
             "README.md",
+            "docs/methods.md",
             "docs/tasks.md",
             "docs/extending.md",
             "docs/scaling.md",
@@ -51,3 +52,8 @@ def test_the_docs_environment_and_method_run(job, tmp_path, monkeypatch):
     solved = {episode["task_id"] for episode in run.rows("episodes", stage="attempt", outcome="correct")}
     retried = {episode["task_id"] for episode in run.rows("episodes", stage="retry")}
     assert solved and retried == {f"t{n}" for n in range(12)} - solved
+
+
+def test_the_docs_method_options_are_taken(job):
+    for snippet in blocks("docs/methods.md", "yaml"):
+        assert "generator" in plugins.build("method", load_job(job | yaml.safe_load(snippet)).method).roles
