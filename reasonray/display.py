@@ -101,8 +101,8 @@ class Display:
                 share = stage.outcomes[Outcome.CORRECT] / episodes
                 table.add_row(stage.name, str(episodes), f"{share:.1%}", "", "", _shares(stage.outcomes))
                 _add_labels(table, stage)
-                if lines:
-                    lines.append(f"{stage.rescued} tasks solved by {stage.name} that were not before")
+                if stage.rescued is not None:
+                    lines.append(f"{stage.rescued} tasks solved by {stage.name} and by no first attempt")
                 else:
                     repeats = stage.duplicates / episodes
                     lines.append(f"{stage.solved} of {stage.tasks} tasks solved, {repeats:.0%} duplicates")

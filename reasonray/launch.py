@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from reasonray.display import Display
+from reasonray.envs.program import open_sandbox
 from reasonray.errors import RunError, UserError
 from reasonray.evaluation.summary import Summary
 from reasonray.logs import noise_to_log
@@ -27,6 +28,8 @@ def launch(prepared: Prepared, address: str | None = None, *, tables: bool = Tru
     job, fingerprints = prepared.job, prepared.fingerprints()
     check_requirements(job)
     check_trackers(job)
+    if getattr(prepared.method, "runs_programs", False):
+        open_sandbox().close()
     if "/runtime_resources/working_dir_files/" in job.output:
         raise UserError("output: lies in the Ray job's working folder, which Ray deletes; use a URI or a shared path")
     store, hasty = Store(job.output, job.limits.wait_seconds), Store(job.output)

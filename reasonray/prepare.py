@@ -119,8 +119,12 @@ def _check_procedures(job: Job, env: Environment, method: Method) -> None:
             raise UserError(f"evaluation.procedures: the method {job.method.name} has no '{name}'; {hint}")
         if offered[name].votes and not env.gives_answers:
             raise UserError(f"evaluation.procedures: '{name}' votes, and {job.env.name} has no answers to vote on")
-        if offered[name].votes and not job.evaluation.temperature:
-            raise UserError(f"evaluation.temperature: '{name}' votes among varied answers; set it to about 0.7")
+        if offered[name].votes and not (job.evaluation.temperature and job.evaluation.samples > 1):
+            example = "evaluation.samples=3 evaluation.temperature=0.7"
+            raise UserError(f"evaluation: '{name}' votes among several varied answers; set, say, {example}")
+        sharing = [role for role in offered[name].roles if not (job.role(role).model or job.role(role).engine)]
+        if job.train.full and len(sharing) > 1:  # each role has a base of its own, and a pool serves one
+            raise UserError(f"evaluation.procedures: with train.full, '{name}' needs roles.{sharing[-1]}.engine")
 
 
 def _model_key(job: Job, role: str) -> str:

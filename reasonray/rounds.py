@@ -6,6 +6,7 @@ from reasonray.deadline import tasks_in_time
 from reasonray.evaluating import evaluate
 from reasonray.evaluation.summary import Summary
 from reasonray.methods.warm_start import warm_start
+from reasonray.records import GENERATOR
 from reasonray.stages import DurableRound, Run
 from reasonray.store.identity import SUMMARY_FILE
 
@@ -19,6 +20,9 @@ async def run_rounds(run: Run) -> Summary:
             r = DurableRound(run, 0, prepared.tasks.warm_start, job.train.model_copy(update=own))
             if job.warm_start:
                 await warm_start(r)
+                for role in getattr(prepared.method, "warm_roles", ()):
+                    if prepared.models[role] is prepared.models[GENERATOR]:
+                        run.policies[role] = run.policies[GENERATOR]
                 run.origins, run.selected = dict(run.policies), {}  # it lives on in the weights alone
         else:
             if not (tasks := tasks_in_time(run, summary)):
@@ -33,6 +37,7 @@ async def run_rounds(run: Run) -> Summary:
         for name, result in summary.rounds[-1].scores.items():
             run.track("accuracy", name, result.accuracy, number)
         stalled = job.patience is not None and number - summary.best_round >= job.patience
+        stalled = stalled and number >= getattr(prepared.method, "min_rounds", 0)
         summary.finished = stalled or number == job.rounds
         # A resumed run passes through the rounds that are done, and must not shorten their record.
         if len(summary.rounds) >= recorded:

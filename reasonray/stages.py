@@ -78,7 +78,7 @@ class DurableRound:
         tasks: list[Task] | None = None,
         sampling: Sampling | None = None,
     ) -> Stage:
-        stage = Stage(round=self.number, name=name, kind="explore")
+        stage = Stage(round=self.number, name=name, kind="explore", over=[source.name for source in over])
         roles = self._run.prepared.method.roles if roles is None else roles
         return self._sealed(stage) or await self._chunks(stage, program, over, roles, tasks, sampling)
 

@@ -3,7 +3,7 @@
 import functools
 
 from reasonray.envs.code import extract_program
-from reasonray.errors import RunError
+from reasonray.errors import RunError, UserError
 from reasonray.records import Outcome, Verdict
 from reasonray.sandbox.checker import shorten
 from reasonray.sandbox.client import Sandbox
@@ -21,10 +21,12 @@ def printed_answer(reply: str, seconds: float) -> str | Verdict:
     return result.stdout.strip().rpartition("\n")[2] or Verdict(0.0, Outcome.UNPARSED, "The program printed nothing.")
 
 
-@functools.cache
-def _sandbox() -> Sandbox:
+def open_sandbox() -> Sandbox:
     try:
         return Sandbox()
     except RunError as error:
         reason = str(error).partition(" To give")[0]  # that advice is for the `code` environment
-        raise RunError(f"{reason} Leave the strategies that run programs out of method.strategies") from None
+        raise UserError(f"method: {reason} Leave out the strategies that run programs") from None
+
+
+_sandbox = functools.cache(open_sandbox)

@@ -42,7 +42,7 @@ class StageSummary(BaseModel):
     examples: int  # kept by a select stage, or trained on by a train stage
     overlong: int
     loss: float | None  # the mean over a train stage's steps
-    rescued: int = 0
+    rescued: int | None = None  # tasks that it solved and the stages that it builds on did not
     labels: dict[str, Part] = {}
     counts: dict[str, int] = {}
 
@@ -126,7 +126,8 @@ def wilson(share: float, n: int) -> tuple[float, float]:
 def summarise(stage: Stage) -> StageSummary:
     losses = stage.training.losses if stage.training else []
     return StageSummary(
-        **stage.tally.model_dump(include=set(StageSummary.model_fields) - {"outcomes"}),
+        **stage.tally.model_dump(include=set(StageSummary.model_fields) - {"outcomes", "rescued"}),
+        rescued=stage.tally.rescued if stage.over else None,
         name=stage.name,
         outcomes=_all_outcomes(stage.tally),
         loss=sum(losses) / len(losses) if losses else None,

@@ -39,7 +39,7 @@ class Procedure:
 
 
 class Method(Protocol):
-    """It may also have an `eval_program`, `eval_procedures` and a `default_patience`; see docs/extending.md."""
+    """docs/extending.md lists what else it may have."""
 
     roles: tuple[str, ...]
 

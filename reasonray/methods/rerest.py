@@ -8,13 +8,13 @@ from reasonray.evaluation.estimates import vote
 from reasonray.methods.base import Procedure, Round
 from reasonray.methods.rest import attempt
 from reasonray.methods.retry import as_first_attempts, failed, first_attempt, recall, standalone
-from reasonray.records import GENERATOR, REFLECTOR, Episode, Example, Message
+from reasonray.records import GENERATOR, REFLECTOR, Episode, Example
 from reasonray.roles.reflection import AGAIN, NOTE_PREFILL, NOTE_TOKENS, REVIEW
 from reasonray.rollout import Brief, Group, Note
 
 
 class ReRest:
-    roles = (GENERATOR, REFLECTOR)
+    roles = warm_roles = (GENERATOR, REFLECTOR)
 
     def __init__(self, reflector: Literal["trained", "prompted"] = "trained", unsolved_only: bool = False) -> None:
         self._trained, self._unsolved_only = reflector == "trained", unsolved_only
@@ -37,10 +37,10 @@ class ReRest:
 async def reflect(group: Group, earlier: Episode, *, graded: bool = True) -> Episode:
     """A new episode, with the earlier one in view. A reflector that is not trained first writes itself a note."""
     if group.trained(REFLECTOR):
-        brief = Brief(_opening(group, earlier, AGAIN, graded))
+        brief = Brief(recall(group, REFLECTOR, [earlier], AGAIN, graded=graded))
     else:
         note = Note(NOTE_PREFILL, NOTE_TOKENS, f"{AGAIN}\n\n{earlier.turns[0].messages[-1]['content']}")
-        brief = Brief(_opening(group, earlier, REVIEW, graded), note=note)
+        brief = Brief(recall(group, REFLECTOR, [earlier], REVIEW, graded=graded), note=note)
     return await group.play(REFLECTOR, sample=earlier.sample, parent=earlier, brief=brief)
 
 
@@ -51,7 +51,7 @@ def corrections(group: Group) -> list[Example]:
     pairs = list(zip(failures, cycle(group.select(tries))))[: group.most_examples]
     repairs = group.select(standalone(group, (episode for episode in group.earlier if episode.parent_id)))
     pairs += [(first_attempt(group, repair), repair) for repair in repairs]
-    return [group.example(success, _opening(group, failure, AGAIN)) for failure, success in pairs]
+    return [group.example(good, recall(group, REFLECTOR, [bad], AGAIN, then=good)) for bad, good in pairs]
 
 
 async def reflect_and_vote(group: Group) -> list[Episode]:
@@ -64,7 +64,3 @@ async def reflect_and_vote(group: Group) -> list[Episode]:
     group.measure(f"vote of {2 * n}", vote([*first, *more]), [*first, *more])
     group.measure(f"vote of {n} and {n} reflections", vote([*first, *reflections]), [*first, *reflections])
     return [*more, *reflections]
-
-
-def _opening(group: Group, earlier: Episode, request: str, graded: bool = True) -> list[Message]:
-    return group.word(REFLECTOR, recall(group, REFLECTOR, [earlier], request, graded=graded))

@@ -20,17 +20,28 @@ def recall(
     *,
     graded: bool = True,
     examples: Sequence[Message] = (),
+    then: Episode | None = None,
 ) -> list[Message]:
-    """An opening that shows attempts, from the first on. They lose their middle to leave room for another."""
+    """An opening that shows attempts, from the first on. They lose their middle to leave room for another.
+
+    `then` is that other, if it is known already.
+    """
     opening, last, chat = tries[0].turns[0].messages, tries[-1], group.chat(role)
-    feedback = reflection.hide(group.task.answer, last.feedback or "It failed.") if graded else reflection.UNKNOWN
-    room = group.room(role, reflection.recall(opening, "", "", request), examples)
+
+    def frame(attempts: str, feedback: str) -> list[Message]:
+        messages = reflection.recall(opening, attempts, feedback, request)
+        return messages if role == tries[0].role else group.word(role, messages)
+
     # An episode of several turns is likely to need as much again as the last one took.
-    needed = sum(len(turn.prompt_ids + turn.completion_ids) for turn in last.played[1:]) + group.sampling.max_tokens
-    budget = max(room // 4, room - needed - reflection.NOTE_TOKENS - len(chat.encode(opening[-1]["content"])))
+    needed = sum(len(turn.prompt_ids + turn.completion_ids) for turn in (then or last).played[1:])
+    needed += len(then.played[0].completion_ids) if then else group.sampling.max_tokens
+    room = group.room(role, frame("", ""), examples)
+    note = reflection.NOTE_TOKENS + len(chat.encode(opening[-1]["content"]))
+    budget = max(0 if then else room // 4, room - needed - note)
+    feedback = reflection.safe_feedback(last.feedback, group.task.answer) if graded else reflection.UNKNOWN
     feedback = chat.shorten(feedback, budget // 2)
-    attempts = chat.shorten("\n\n".join(map(reflection.transcript, tries)), budget - len(chat.encode(feedback)))
-    return reflection.recall(opening, attempts, feedback, request)
+    attempts = "\n\n".join(map(reflection.transcript, tries))
+    return frame(chat.shorten(attempts, budget - len(chat.encode(feedback))), feedback)
 
 
 def first_attempt(group: Group, episode: Episode) -> Episode:

@@ -1,7 +1,6 @@
 """SMART (arXiv 2410.16128): the model names a strategy, switches after a failure, and learns to pick well at once."""
 
 import asyncio
-import math
 from collections.abc import Sequence
 from itertools import chain, count
 
@@ -17,13 +16,14 @@ from reasonray.rollout import Brief, Group, Way
 
 class Smart:
     roles = (GENERATOR,)
-    default_patience = 1
+    default_patience, min_rounds = 1, 2  # the first round has no retries
 
     def __init__(self, strategies: Strategies | None = None, shots: PositiveInt = 4) -> None:
         self._strategies, self._shots = {s.name: s for s in strategies or built_in().values()}, shots
         if strategies and len(strategies) > len(self._strategies):
             raise ValueError("two strategies have the same name")
         self._names = list(self._strategies)
+        self.runs_programs = any(strategy.program for strategy in self._strategies.values())
         self.eval_procedures = {"strategies": Procedure(self.baselines)}
 
     async def round(self, r: Round) -> None:
@@ -34,8 +34,9 @@ class Smart:
         await r.train(GENERATOR, self.accepted, tries, await r.explore("retry", self.retry, over=[tries]))
 
     async def bootstrap(self, group: Group) -> list[Episode]:
-        """Every strategy equally often, each after its own worked examples."""
-        names = self._names * math.ceil(group.samples / len(self._names))
+        """Every strategy in turn and at least once, each after its own worked examples."""
+        n, first = len(self._names), group.first_sample
+        names = [self._names[i % n] for i in range(first, max(n, first + group.samples))]
         return await asyncio.gather(*(self._play(group, i, [name], teach=True) for i, name in enumerate(names)))
 
     async def attempt(self, group: Group) -> list[Episode]:

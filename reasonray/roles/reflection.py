@@ -10,6 +10,7 @@ REVIEW = "Do not solve it yet. In two sentences at most, say what should be done
 NOTE_PREFILL, NOTE_TOKENS = "Next time I should", 96
 UNKNOWN = "It is not known whether this is right."
 
+_NUMBER_DRESS = re.compile(r"(?<=\d)(?:,(?=\d{3})|\.0+\b)")
 _LOOKS_BACK = re.compile(
     r"\b(?:(?:previous|earlier|prior|last|first|failed|original|initial|incorrect|wrong)\s+"
     r"(?:attempt|try|trial|answer|solution|response|reply|approach|program|code|layout)s?"
@@ -35,9 +36,11 @@ def transcript(episode: Episode) -> str:
     return "\n".join(lines)
 
 
-def hide(answer: str | None, feedback: str) -> str:
-    """A grader of the user's own may name the gold answer, which a repair would then only copy."""
-    return re.sub(rf"(?<![\w.]){re.escape(answer)}(?!\w|\.\d)", "[hidden]", feedback) if answer else feedback
+def safe_feedback(feedback: str, answer: str | None) -> str:
+    """A grader of the user's own may name the gold answer. All of its words go then: a gap would point to it."""
+    gold, said = (_NUMBER_DRESS.sub("", text) for text in (answer or "", feedback))
+    named = gold and re.search(rf"(?<![\w.]){re.escape(gold)}(?!\w|\.\d)", said, re.I if len(gold) > 1 else 0)
+    return "It failed." if named or not feedback else feedback
 
 
 def looks_back(episode: Episode, opening: list[Message]) -> bool:

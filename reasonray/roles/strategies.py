@@ -8,16 +8,22 @@ from typing import Annotated, Any
 import yaml
 from pydantic import BeforeValidator, Field
 
-from reasonray.config.schema import Section, WorkedExample
+from reasonray.chat import final_answer
+from reasonray.config.schema import Section
 from reasonray.errors import suggest
 from reasonray.records import Message
 
 SWITCH = "Name another strategy, and solve the problem with it from the beginning."
 
 
+class Solved(Section):
+    question: str
+    response: str
+
+
 class Strategy(Section):
     name: str = Field(pattern=r"^\w([\w -]*\w)?$")
-    examples: list[WorkedExample] = Field(min_length=1)
+    examples: list[Solved] = Field(min_length=1)
     program: bool = False  # the reply's program is run, and what it prints is graded
     pattern: re.Pattern[str] | None = None  # a reply in which this is not found has not followed the strategy
 
@@ -33,7 +39,7 @@ class Strategy(Section):
         ]
 
     def followed(self, reply: str) -> bool:
-        return not self.pattern or bool(self.pattern.search(reply.removeprefix(self.heading)))
+        return not self.pattern or bool(self.pattern.search(final_answer(reply.removeprefix(self.heading)) or ""))
 
 
 @functools.cache

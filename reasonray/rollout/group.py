@@ -128,7 +128,8 @@ class Group:
         if opening or foreign or (own.examples and not own.examples_in_training):
             prompt = self._opening(role, opening or first.messages, own=own.examples_in_training)
         if foreign:  # another model's tokens mean nothing to this one
-            turns = [recite(chat, turn.messages, chat.follow_up(turn.messages), turn.text) for turn in turns]
+            between = [prompt, *(chat.follow_up(turn.messages) for turn in turns[1:])]
+            turns = [recite(chat, turn.messages, ids, turn.text) for turn, ids in zip(turns, between, strict=True)]
         ids, mask = join_turns(turns, prompt)
         return Example(
             # Without the prompt, which changes once worked examples are dropped.
@@ -160,7 +161,9 @@ class Group:
         return self._models[role].chat
 
     def trained(self, role: str) -> bool:
-        return role in self._order.policies and self._order.policies[role].trained
+        """By the method: a warm start does not count."""
+        policy = self._order.policies[role]
+        return policy.trained and not policy.name.partition("?")[0].endswith(round_name(0))
 
     def word(self, role: str, opening: list[Message]) -> list[Message]:
         """An opening, with the role's system prompt and through its template."""
@@ -176,8 +179,8 @@ class Group:
 
     def _opening(self, role: str, messages: list[Message], more: Sequence[Message] = (), own: bool = True) -> list[int]:
         prompt = self._services.prompt(role)
-        own = own and (prompt.role.examples_once_trained or not self.trained(role))
-        messages = prompt.with_examples(messages, more, own)
+        untrained = role not in self._order.policies or not self._order.policies[role].trained
+        messages = prompt.with_examples(messages, more, own and (prompt.role.examples_once_trained or untrained))
         if (key := f"{role}{messages}") not in self._openings:
             self._openings[key] = self.chat(role).opening(messages)
         return self._openings[key]

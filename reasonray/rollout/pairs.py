@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from reasonray.records import Episode, Example, Outcome
+from reasonray.records import Episode, Example, Outcome, digest
 from reasonray.rollout.group import Group
 
 
@@ -29,5 +29,6 @@ def with_rejected(group: Group, chosen: list[Example], length: int) -> list[Exam
         parents = [pair for pair in worse if source and pair[0].episode_id == source.parent_id]
         episode, other = (parents or [worse[number % len(worse)]])[0]
         ids, mask = other.input_ids[other.prefix_length :], other.loss_mask[other.prefix_length :]
-        pairs.append(replace(example, rejected_episode_id=episode.episode_id, rejected_ids=ids, rejected_mask=mask))
+        pair = replace(example, rejected_episode_id=episode.episode_id, rejected_ids=ids, rejected_mask=mask)
+        pairs.append(replace(pair, example_id=digest(example.example_id, ids)))
     return pairs

@@ -64,6 +64,7 @@ class Stage(BaseModel):
     round: int
     name: str
     kind: Literal["explore", "select", "train"]
+    over: list[str] = []  # the stages that it builds on
     chunks: int = 0
     tally: Tally = Tally()
     training: TrainResult | None = None

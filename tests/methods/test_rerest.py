@@ -4,7 +4,7 @@ import pytest
 
 from reasonray import UserError
 from reasonray.records import Policy
-from reasonray.roles.reflection import AGAIN, NOTE_PREFILL, UNKNOWN, hide
+from reasonray.roles.reflection import AGAIN, NOTE_PREFILL, UNKNOWN, safe_feedback
 from tests.support import models
 from tests.support.local import PLUGINS, LocalBackend, LocalRun, in_turn, trained_text, write_jsonl
 
@@ -122,6 +122,8 @@ def test_a_long_failure_is_shortened_and_still_repaired(job, limit):
 
 def test_a_reflector_with_another_tokenizer_teaches_by_text(job, tmp_path):
     other = models.make_model(tmp_path / "other", template=models.THINKING, max_position_embeddings=2048)
+    strict = "{% if 'system' in messages[1:] | map(attribute='role') %}{{ raise_exception('late') }}{% endif %}"
+    job["model"] = str(models.make_model(tmp_path / "strict", template=strict + models.CHATML))
     job["roles"] = {"reflector": {"model": str(other), "system": "Mend it."}}
     run = LocalRun(job, script=one_step()).go()
     assert "<user\nhard?>\n<assistant\n[Trained 7>]" in texts(run, "generator")
@@ -131,8 +133,28 @@ def test_a_reflector_with_another_tokenizer_teaches_by_text(job, tmp_path):
 def test_a_graders_gold_answer_never_reaches_the_reflector(job):
     run = LocalRun(job | {"env": f"{PLUGINS}:Telling"}, script=lambda *_: "1").go()
     prompts = [run.backend.chat.decode(request.prompt_ids) for request, _ in run.backend.requests]
-    assert any("Expected [hidden]." in prompt for prompt in prompts) and not any("7" in prompt for prompt in prompts)
-    assert hide("5", "4.5, 5.5 and 15 are not 5.") == "4.5, 5.5 and 15 are not [hidden]."
+    assert any("Feedback: It failed." in prompt for prompt in prompts) and not any("7" in prompt for prompt in prompts)
+
+
+@pytest.mark.parametrize(
+    ("feedback", "answer", "kept"),
+    [
+        ("4.5, 5.5 and 15 are wrong.", "5", True),
+        ("Choose a letter.", "A", True),
+        ("Expected 7.0", "7", False),
+        ("Expected 1,000.", "1000", False),
+        ("Expected paris", "Paris", False),
+    ],
+)
+def test_which_feedback_names_the_answer(feedback, answer, kept):
+    assert safe_feedback(feedback, answer) == (feedback if kept else "It failed.")
+
+
+def test_the_reflector_begins_from_the_warm_start_and_still_writes_its_note(job, tmp_path):
+    job["warm_start"] = {"tasks": str(write_jsonl(tmp_path / "w.jsonl", [{"question": "w", "response": "1"}]))}
+    run, warm = LocalRun(job, script=one_step()).go(), "adapters/generator/round-000"
+    assert {(e["turns"][0]["policy"], e["notes"]) for e in run.rows("episodes", stage="draft")} == {(warm, 1)}
+    assert run.backend.orders[1].start == Policy(None, warm)
 
 
 def test_dpo_sets_a_repair_against_its_parent_and_leaves_the_reflector_supervised(job):
@@ -183,6 +205,8 @@ def test_reflection_at_test_time_hears_no_grade_and_votes_with_the_first_answers
         ("evaluation.procedures=[reflect]", "did you mean 'reflection'"),
         ("env=countdown", "countdown has no answers to vote on"),
         ("evaluation.temperature=0", "varied answers"),
+        ("evaluation.samples=1", "varied answers"),
+        ("train.full=true", "needs roles.reflector.engine"),
         ("method.reflector=yes", "'trained' or 'prompted'"),
     ],
 )

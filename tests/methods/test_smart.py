@@ -85,9 +85,9 @@ def test_own_strategies_on_a_multi_turn_environment(job, tmp_path):
     )
 
 
-def test_validation_stops_the_run(job, tmp_path):
+def test_validation_stops_the_run_once_it_has_retried(job, tmp_path):
     job["tasks"]["validation"] = str(write_jsonl(tmp_path / "v.jsonl", [{"question": "c?\nagain", "answer": 7}]))
-    assert len(LocalRun(job, "rounds=5", script=script).go().summary.rounds) == 2
+    assert len(LocalRun(job, "rounds=5", script=script).go().summary.rounds) == 3
 
 
 def test_the_baselines(job):
