@@ -68,7 +68,7 @@ def fine_tune(model, tokenizer, pairs, batch, epochs, micro_batch=1):
     return trainer.model.eval(), times[-1] - times[0]
 
 
-def rest(name, train, held_out, rounds, samples, max_tokens, batch):
+def rest(name, train, held_out, rounds, samples, max_tokens, batch, most):
     """The same work as a reasonray job. A task is its prompt's tokens and its answer.
 
     Returns the tokens written and the examples kept, and then the tokens and seconds of the last round's sampling.
@@ -76,22 +76,23 @@ def rest(name, train, held_out, rounds, samples, max_tokens, batch):
     base, tokenizer = load(name)
     model, kept, written = base, {}, 0
 
-    def right_answers(tasks, temperature):
+    def best_answers(tasks, copies, temperature):
         nonlocal written
-        answers = generate(model, tokenizer, [prompt for prompt, _ in tasks], max_tokens, temperature, batch)
+        prompts = [prompt for prompt, _ in tasks for _ in range(copies)]
+        answers, best = generate(model, tokenizer, prompts, max_tokens, temperature, batch), []
         written += sum(map(len, answers))
-        return [
-            (prompt, ids)
-            for (prompt, gold), ids in zip(tasks, answers, strict=True)
-            if ids[-1] == tokenizer.eos_token_id and verify(parse(gold), parse(tokenizer.decode(ids[:-1])))
-        ]
+        for i, (prompt, gold) in enumerate(tasks):
+            finished = [ids for ids in answers[i * copies : (i + 1) * copies] if ids[-1] == tokenizer.eos_token_id]
+            finished.sort(key=lambda ids: not verify(parse(gold), parse(tokenizer.decode(ids[:-1]))))  # noqa: B023
+            best += [(prompt, ids) for ids in finished[:most]]
+        return best
 
-    right_answers(held_out, 0)
+    best_answers(held_out, 1, 0)
     for _ in range(rounds):
         before, started = written, time.perf_counter()
-        kept |= {(*prompt, *ids): (prompt, ids) for prompt, ids in right_answers(train * samples, 0.8)}
+        kept |= {(*prompt, *ids): (prompt, ids) for prompt, ids in best_answers(train, samples, 0.8)}
         last = written - before, time.perf_counter() - started
         if kept:
             model = fine_tune(copy.deepcopy(base), tokenizer, kept.values(), 4, 1)[0].merge_and_unload()
-        right_answers(held_out, 0)
+        best_answers(held_out, 1, 0)
     return written, len(kept), *last

@@ -35,8 +35,9 @@ from tests.support.models import plain_logprobs
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLES, MAX_TOKENS, TEMPERATURE = 8, 512, 0.8  # as in jobs/gsm8k.yaml
-SAMPLING_TASKS, TRAINING_TASKS, JOB_TASKS, EVAL_TASKS = 4, 8, 12, 4
-GENERATE_BATCH = 96
+SAMPLING_TASKS, TRAINING_TASKS, JOB_TASKS, EVAL_TASKS = 4, 8, 10, 4
+BATCH = 80  # sequences that either side of the job writes at once
+KEPT = 2  # finished answers of each task, whatever their grade: this model solves too few to train on
 
 
 class Sides:
@@ -158,7 +159,8 @@ class Sides:
         return self.trained(pairs, seconds, lambda: model)
 
     def job_settings(self):
-        settings = self.settings(JOB_TASKS, train={"batch_size": 4, "epochs": 1}, select={"max_per_task": SAMPLES})
+        settings = self.settings(JOB_TASKS, train={"batch_size": 4, "epochs": 1}, engine={"max_batch": BATCH})
+        settings["select"] = {"max_per_task": KEPT, "min_reward": 0}
         settings["tasks"]["eval"] = {"path": str(self.data / "test.jsonl"), "limit": EVAL_TASKS}
         return settings
 
@@ -176,7 +178,7 @@ class Sides:
     def script(self):
         sets = self.read(self.job_settings())
         tasks = [[(self.prompt(task), task.answer) for task in each] for each in (sets.train, sets.eval["eval"])]
-        figures = peers.rest(MODEL, *tasks, 2, SAMPLES, MAX_TOKENS, GENERATE_BATCH)
+        figures = peers.rest(MODEL, *tasks, 2, SAMPLES, MAX_TOKENS, BATCH, KEPT)
         return self.finished(time.time() - psutil.Process().create_time(), *figures)
 
     def finished(self, seconds, written, examples, last_written, last_seconds):
