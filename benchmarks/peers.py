@@ -83,7 +83,7 @@ def rest(name, train, held_out, rounds, samples, max_tokens, batch, most):
         written += sum(map(len, answers))
         for i, (prompt, gold) in enumerate(tasks):
             finished = [ids for ids in answers[i * copies : (i + 1) * copies] if ids[-1] == tokenizer.eos_token_id]
-            finished.sort(key=lambda ids: not verify(parse(gold), parse(tokenizer.decode(ids[:-1]))))  # noqa: B023
+            finished.sort(key=lambda ids: not verify(parse(gold), parse(tokenizer.decode(ids[:-1]))))
             best += [(prompt, ids) for ids in finished[:most]]
         return best
 

@@ -37,6 +37,16 @@ class TransformersEngine:
     def __init__(self, spec: EngineSpec) -> None:
         self._max_batch = spec.max_batch
         self._tokenizer = load_tokenizer(spec.weights)
+        # All use of the model, so the event loop stays free. Loading too: with a second team of threads,
+        # OpenMP would put both to sleep after every operation.
+        self._thread = ThreadPoolExecutor(1)
+        self._thread.submit(self._load_model, spec).result()
+        self._waiting: deque[_Sample] = deque()
+        self._running: dict[Row, _Sample] = {}
+        self._steps = 0
+        self._loop: asyncio.Task[None] | None = None
+
+    def _load_model(self, spec: EngineSpec) -> None:
         self.model = load_model(spec.weights, pick_device(spec.gpus))
         self._adapters = Adapters(self.model)
         with torch.inference_mode():
@@ -44,11 +54,6 @@ class TransformersEngine:
             if kind is PackedDecoder and self.model.device.type == "cpu" and torch.backends.mkldnn.is_available():
                 _prepack(self.model)
             self.decoder: PackedDecoder | OrdinaryDecoder = kind(self.model, self._adapters)
-        self._thread = ThreadPoolExecutor(1)  # all use of the model, so the event loop stays free
-        self._waiting: deque[_Sample] = deque()
-        self._running: dict[Row, _Sample] = {}
-        self._steps = 0
-        self._loop: asyncio.Task[None] | None = None
 
     async def generate(self, request: Request, seeds: list[int]) -> list[Completion]:
         samples = [_Sample(request, random.Random(seed), asyncio.Future()) for seed in seeds]
