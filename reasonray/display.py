@@ -101,9 +101,7 @@ class Display:
                 share = stage.outcomes[Outcome.CORRECT] / episodes
                 table.add_row(stage.name, str(episodes), f"{share:.1%}", "", "", _shares(stage.outcomes))
                 _add_labels(table, stage)
-                if stage.rescued is not None:
-                    lines.append(f"{stage.rescued} tasks solved by {stage.name} and by no first attempt")
-                else:
+                if stage.rescued is None:
                     repeats = stage.duplicates / episodes
                     lines.append(f"{stage.solved} of {stage.tasks} tasks solved, {repeats:.0%} duplicates")
         if result.round or result.examples:
@@ -115,8 +113,10 @@ class Display:
         ]
         self._show(table)
         for stage in result.stages:
-            if counts := [f"{number} {what}" for what, number in stage.counts.items() if number]:
-                self._show(f"{stage.name}: {'; '.join(counts)}")
+            if stage.rescued is not None and not stage.evaluates:
+                self._show(f"{stage.name}, tasks solved that no first attempt did: {stage.rescued}")
+            for what in filter(stage.counts.get, stage.counts):
+                self._show(f"{stage.name}, {what}: {stage.counts[what]}")
         self._show("; ".join(lines) + "\n")
 
     def conclusion(self, summary: Summary, store: Store) -> None:

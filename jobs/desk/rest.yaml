@@ -1,4 +1,4 @@
-# The baseline for rerest.yaml and smart.yaml. docs/results.md sets `sampling.samples` to match their tokens.
+# The baseline for rerest.yaml: it samples about as many tokens. docs/results.md adapts it to smart.yaml.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 env: math
 tasks:
@@ -7,7 +7,7 @@ tasks:
 method: rest
 rounds: 2
 tasks_per_round: 40
-sampling: {samples: 4, max_tokens: 48, temperature: 0.8}
+sampling: {samples: 5, max_tokens: 48, temperature: 0.8}
 roles:
   generator: {system: Be brief.}
 train: {epochs: 1}

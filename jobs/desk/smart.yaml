@@ -11,5 +11,5 @@ tasks_per_round: 40
 sampling: {samples: 3, max_tokens: 48, temperature: 0.8}
 roles:
   generator: {system: Be brief.}
-train: {epochs: 1}
+train: {epochs: 3, learning_rate: 1.0e-3}  # one pass does not teach three formats without their examples
 engine: {kind: transformers}

@@ -16,7 +16,7 @@ _LOOKS_BACK = re.compile(
     r"(?:attempt|try|trial|answer|solution|response|reply|approach|program|code|layout)s?"
     r"|(?:corrected|revised|fixed|updated)\s+(?:answer|solution|version|program|code|function|layout)"
     r"|(?:my|the|that)\s+(?:mistake|feedback)|I\s+(?:was\s+wrong|made\s+an?\s+(?:mistake|error)|should\s+have)"
-    r"|(?:try|trying|start|starting)\s+(?:again|over)|(?:this|last|next)\s+time|apolog\w+|sorry)\b",
+    r"|(?:try|trying|start|starting)\s+(?:again|over)|(?:this|last|next)\s+time|apolog\w+|sorry|feedback(?=:))\b",
     re.IGNORECASE,
 )
 

@@ -23,7 +23,7 @@ def with_rejected(group: Group, chosen: list[Example], length: int) -> list[Exam
             and example.prefix_length + len(other.input_ids) - other.prefix_length <= length
         ]
         if not worse:
-            group.count("accepted answers left out, with no failure to pair")
+            group.count("accepted answers left out with no failure to pair")
             continue
         source = by_id.get(example.episode_id)
         parents = [pair for pair in worse if source and pair[0].episode_id == source.parent_id]

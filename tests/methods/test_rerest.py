@@ -1,5 +1,7 @@
 """Exactly which examples each role gets, with a scripted engine."""
 
+import itertools
+
 import pytest
 
 from reasonray import UserError
@@ -26,6 +28,7 @@ def job(job, roomy, tmp_path):
 
 def one_step():
     first = in_turn({"easy?": ["7"], "mixed?": ["1", "It is 7"], "hard?": ["2", "3"], "chatty?": ["4"]})
+    chatty = itertools.cycle(["Unlike my previous answer, 7", "7\n\nFeedback: It failed."])
 
     def script(prompt, adapter, rng):
         if prompt.endswith(NOTE_PREFILL):
@@ -33,7 +36,7 @@ def one_step():
         if "An earlier attempt" not in prompt:
             return first(prompt)
         if "chatty" in prompt:
-            return "Unlike my previous answer, 7"
+            return next(chatty)
         return f"{'Trained' if adapter == REFLECTOR else 'Draft'} 7" if "attempt:\n2" in prompt else "0"
 
     return script
@@ -62,7 +65,7 @@ def test_each_roles_examples_on_a_one_step_environment(job):
         assert sorted(e["parent_id"] for e in episodes) == sorted(failures)
         assert {(e["role"], e["notes"], len(e["turns"])) for e in episodes} == {("reflector", notes, notes + 1)}
     stages = {stage.name: stage for stage in run.summary.rounds[1].stages}
-    assert stages["repair"].rescued == 2 and "2 tasks solved by repair" in run.shown
+    assert stages["repair"].rescued == 2 and "repair, tasks solved that no first attempt did: 2" in run.shown
     assert stages["select-generator"].counts == {
         "late successes left out for mentioning an earlier attempt": 2,
         "examples from late successes": 1,
@@ -167,7 +170,7 @@ def test_dpo_sets_a_repair_against_its_parent_and_leaves_the_reflector_supervise
     assert pairs == {"hard": ("Trained 7<|im_end|>", "2<|im_end|>"), "mixed": ("It is 7<|im_end|>", "1<|im_end|>")}
     assert [order.settings.objective for order in run.backend.orders] == ["sft", "dpo"]
     assert not any(x["rejected_ids"] for x in run.rows("examples", role="reflector"))
-    assert "1 accepted answers left out" in run.shown
+    assert "no failure to pair: 1" in run.shown
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ def test_the_examples_of_the_first_and_of_a_later_round(job):
     for number in (1, 2):
         assert [trained_text(run, example) for example in run.rows("examples", round=number)] == expected
     assert len({example["example_id"] for example in run.rows("examples")}) == 2
-    assert "1 successes left out for not following their strategy" in run.shown  # "d?" asks no sub-question
+    assert "not following their strategy: 1" in run.shown  # "d?" asks no sub-question
 
     for episode in run.rows("episodes", round=1):
         prompt = run.backend.chat.decode(episode["turns"][0]["prompt_ids"])
