@@ -5,9 +5,9 @@ from os import PathLike
 from typing import Any
 
 from reasonray.errors import RunError, UserError
-from reasonray.records import Episode, Message, Outcome, Task, Verdict
+from reasonray.records import Episode, Guidance, Message, Outcome, Task, Verdict
 
-__all__ = ["Episode", "Message", "Outcome", "RunError", "Task", "UserError", "Verdict", "run"]
+__all__ = ["Episode", "Guidance", "Message", "Outcome", "RunError", "Task", "UserError", "Verdict", "run"]
 
 
 def run(job: str | PathLike[str] | Mapping[str, Any], *overrides: str, address: str | None = None) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from reasonray.records import Finish, Message, Turn
@@ -40,6 +41,7 @@ class Chat:
     def __init__(self, tokenizer: Any, template_args: Mapping[str, Any], eos_ids: Iterable[int] = ()) -> None:
         self._tokenizer = tokenizer
         self._template_args = dict(template_args)
+        self._ends_line: dict[int, bool] = {}
         special = {i: token.content for i, token in tokenizer.added_tokens_decoder.items() if token.special}
         control = set(special.values()) - {THINK, END_THINK}
         self._control = re.compile("|".join(map(re.escape, control)) or "(?!)")
@@ -50,7 +52,7 @@ class Chat:
         self.opens_reasoning = self.render([Message(role="user", content="?")]).rstrip().endswith(THINK)
 
     def render(self, messages: Sequence[Message], *, reply: bool = True) -> str:
-        safe = [{**message, "content": self._as_text(message["content"])} for message in messages]
+        safe = [{**message, "content": self.as_text(message["content"])} for message in messages]
         return self._tokenizer.apply_chat_template(
             safe, tokenize=False, add_generation_prompt=reply, **self._template_args
         )
@@ -76,14 +78,21 @@ class Chat:
         """The tokens of a reply that someone else wrote, as the model would have to write it."""
         if self.opens_reasoning:
             reply = reply.lstrip().removeprefix(THINK).lstrip() if END_THINK in reply else f"{END_THINK}\n\n{reply}"
-        return self.encode(self._as_text(reply))
+        return self.encode(self.as_text(reply))
 
     def shorten(self, text: str, tokens: int) -> str:
         """Text cut down to about so many tokens, by leaving out its middle."""
-        if len(ids := self.encode(self._as_text(text))) <= tokens:
+        if len(ids := self.encode(self.as_text(text))) <= tokens:
             return text
         half = max(1, (tokens - len(self.encode(_GAP))) // 2)
         return self.decode(ids[:half]) + _GAP + self.decode(ids[-half:])
+
+    def line_lengths(self, ids: Sequence[int]) -> list[int]:
+        """A reply's tokens by line. Many tokens hold a line's end together with other characters."""
+        for token in set(ids) - self._ends_line.keys():
+            self._ends_line[token] = "\n" in self.decode([token])
+        ends = [place for place, token in enumerate(ids[:-1], 1) if self._ends_line[token]]
+        return [end - start for start, end in pairwise([0, *ends, len(ids)])]
 
     def close(self, ids: list[int], finish: Finish, stop: Sequence[str], given: int = 0) -> tuple[list[int], str]:
         """The tokens to keep of a reply whose first `given` were supplied, and its text.
@@ -102,7 +111,7 @@ class Chat:
             keep -= 1
         return [*ids[:keep], self.end_of_turn], text
 
-    def _as_text(self, text: str) -> str:
+    def as_text(self, text: str) -> str:
         """A zero-width space keeps a control token that someone typed from acting as one."""
         return self._control.sub(lambda hit: f"{hit[0][0]}\u200b{hit[0][1:]}", text)
 

@@ -97,7 +97,7 @@ class Display:
                 cost = f"{measure.prompt_tokens / measure.n:,.0f} + {measure.completion_tokens / measure.n:,.0f}"
                 table.add_row(f"  {way}", *_cells(measure), "", f"{cost} tokens a task")
         for stage in result.stages:
-            if not stage.evaluates and (episodes := sum(stage.outcomes.values())):
+            if not (stage.evaluates or stage.assisted) and (episodes := sum(stage.outcomes.values())):
                 share = stage.outcomes[Outcome.CORRECT] / episodes
                 table.add_row(stage.name, str(episodes), f"{share:.1%}", "", "", _shares(stage.outcomes))
                 _add_labels(table, stage)
@@ -113,9 +113,11 @@ class Display:
         ]
         self._show(table)
         for stage in result.stages:
-            if stage.rescued is not None and not stage.evaluates:
+            if stage.assisted and (failures := stage.counts.get("failures")):
+                self._show(f"{stage.name}, yield (not accuracy): {stage.outcomes[Outcome.CORRECT] / failures:.1%}")
+            elif stage.rescued is not None and not stage.evaluates:
                 self._show(f"{stage.name}, tasks solved that no first attempt did: {stage.rescued}")
-            for what in filter(stage.counts.get, stage.counts):
+            for what in filter(stage.counts.get, sorted(stage.counts)):
                 self._show(f"{stage.name}, {what}: {stage.counts[what]}")
         self._show("; ".join(lines) + "\n")
 

@@ -1,21 +1,26 @@
 """The stages that end a round: its validation set and its eval sets."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 
+from reasonray.config.schema import Evaluation
 from reasonray.evaluation.breakdown import break_down
 from reasonray.evaluation.estimates import pass_at, vote
 from reasonray.evaluation.summary import RoundSummary, Score, measures, score, summarise
 from reasonray.methods.base import Program, procedures
 from reasonray.methods.rest import attempt
-from reasonray.records import GENERATOR, Episode, Task
+from reasonray.records import GENERATOR, Episode, Outcome, Task
 from reasonray.rollout import Group
 from reasonray.stages import DurableRound, Run
 
 
 async def evaluate(run: Run, r: DurableRound) -> RoundSummary:
     prepared, sets, sampling = run.prepared, run.prepared.tasks, run.prepared.job.eval_sampling
-    program = partial(_answer, getattr(prepared.method, "eval_program", attempt), prepared.votes)
+    program = partial(
+        _answer, getattr(prepared.method, "eval_program", attempt), prepared.votes, prepared.job.evaluation
+    )
 
     async def measure(name: str, tasks: list[Task], extras: list[str]) -> Score:
         stage = await r.explore(name, program, roles=[GENERATOR], tasks=tasks, sampling=sampling)
@@ -41,11 +46,28 @@ async def evaluate(run: Run, r: DurableRound) -> RoundSummary:
     )
 
 
-async def _answer(program: Program, votes: bool, group: Group) -> list[Episode]:
+async def _answer(program: Program, votes: bool, settings: Evaluation, group: Group) -> list[Episode]:
     episodes = await program(group)
     if (n := len(episodes)) > 1:
         for k in sorted({n, *(2**power for power in range(n.bit_length()))}):
             group.measure(f"pass@{k}", pass_at(k, episodes), episodes, share=k / n)
         if votes:
             group.measure(f"vote of {n}", vote(episodes), episodes)
+    right = [episode for episode in episodes if episode.outcome == Outcome.CORRECT]
+    for budget in settings.token_budgets:
+        share = sum(episode.completion_tokens <= budget for episode in right) / n
+        cut = [replace(episode, completion_tokens=min(budget, episode.completion_tokens)) for episode in episodes]
+        group.measure(f"within {budget} tokens", share, cut, share=1 / n)
+    for budget in settings.turn_budgets:
+        share = sum(len(episode.played) <= budget for episode in right) / n
+        cut = [_first_turns(episode, budget) for episode in episodes]
+        group.measure(f"within {budget} turns", share, cut, share=1 / n)
     return episodes
+
+
+def _first_turns(episode: Episode, turns: int) -> Episode:
+    """With what they alone cost."""
+    kept = episode.turns[:turns]
+    written = sum(len(turn.completion_ids) - turn.given for turn in kept)
+    read = sum(accumulate(len(turn.prompt_ids + turn.completion_ids) for turn in kept)) - written
+    return replace(episode, prompt_tokens=read, completion_tokens=written)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 from reasonray.display import Display
@@ -11,7 +12,7 @@ from reasonray.envs.program import open_sandbox
 from reasonray.errors import RunError, UserError
 from reasonray.evaluation.summary import Summary
 from reasonray.logs import noise_to_log
-from reasonray.prepare import Prepared
+from reasonray.prepare import NEW_MODEL, Prepared
 from reasonray.records import GENERATOR, Policy
 from reasonray.resources import check_requirements
 from reasonray.rounds import run_rounds
@@ -41,6 +42,8 @@ def launch(prepared: Prepared, address: str | None = None, *, tables: bool = Tru
         claim = stack.enter_context(Claim(hasty, lambda: displays[0].position if displays else Position()))
         resumed = open_folder(store, job, fingerprints)
         store.write(claim.marker, b"")
+        if prepared.start.base == NEW_MODEL:
+            store.put_folder(Path(prepared.models[GENERATOR].weights.name), NEW_MODEL)
         out, err = stack.enter_context(noise_to_log(hasty))
         displays.append(display := Display(out if tables else None, err))
         for note in prepared.tasks.notes:

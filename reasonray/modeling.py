@@ -17,9 +17,12 @@ from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, Conv1D
 
+from reasonray.errors import UserError
 from reasonray.models import Weights
 
 log = logging.getLogger(__name__)
+
+MAX_NEW_PARAMETERS = 500_000_000
 
 # (layer, query, key, value, scale, window) -> output. Tensors are [1, heads, tokens, head size].
 PackedAttention = Callable[[int, Tensor, Tensor, Tensor, float | None, int | None], Tensor]
@@ -56,6 +59,15 @@ def _fuse_norms(model: Any) -> None:
 def _rms_norm(norm: Any, x: Tensor) -> Tensor:
     with torch.autocast(x.device.type, enabled=False):
         return F.rms_norm(x, norm.weight.shape, norm.weight.to(x.dtype), norm.variance_epsilon)
+
+
+def save_random_model(config: Any, seed: int, folder: str) -> None:
+    with torch.device("meta"):  # a size that the job leaves out is that of a model of billions
+        if (size := AutoModelForCausalLM.from_config(config).num_parameters()) > MAX_NEW_PARAMETERS:
+            raise UserError(f"architecture: has {size:,} parameters, and a new model at most {MAX_NEW_PARAMETERS:,}")
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
 
 
 def linear_layers(weights: Weights) -> list[str]:

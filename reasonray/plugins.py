@@ -33,6 +33,7 @@ BUILT_IN: dict[Kind, dict[str, str]] = {
     "method": {
         "rest": "reasonray.methods.rest:Rest",
         "rerest": "reasonray.methods.rerest:ReRest",
+        "guided": "reasonray.methods.guided:Guided",
         "smart": "reasonray.methods.smart:Smart",
     },
 }

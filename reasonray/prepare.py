@@ -1,8 +1,9 @@
 """Everything that can be checked before a cluster starts or a model loads."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, field
+from pathlib import Path
 
 from jinja2 import TemplateError
 
@@ -16,10 +17,14 @@ from reasonray.methods import Method
 from reasonray.methods.base import procedures
 from reasonray.methods.warm_start import demonstration
 from reasonray.models import Model, find_model
-from reasonray.records import GENERATOR, Policy, Task, derive_seed, digest
+from reasonray.records import GENERATOR, PROBE_FILE, Policy, Task, derive_seed, digest
 from reasonray.roles.prompt import Prompt
 from reasonray.rollout.order import Setup
+from reasonray.scratch import build_model
 from reasonray.tasks.read import without
+
+NEW_MODEL = "models/initial"  # where a run keeps the model of its `architecture`, for every node to read
+TOKENIZER_TASKS = 10_000
 
 
 @dataclass
@@ -58,11 +63,14 @@ class Prepared:
         return Setup(self.job, self.models, self.sources)
 
     def round_tasks(self, number: int) -> list[Task]:
-        """With `tasks_per_round`, successive windows on one shuffle, so that every task gets its turn."""
-        tasks, size = self.tasks.train, self.job.tasks_per_round
+        return self.window(number, self.job.tasks_per_round, "tasks")
+
+    def window(self, number: int, size: int | None, use: str) -> list[Task]:
+        """Successive windows on one shuffle of the training tasks, so that every task gets its turn."""
+        tasks = self.tasks.train
         if not size or size >= len(tasks):
             return tasks
-        shuffled = random.Random(derive_seed(self.job.seed, "tasks")).sample(tasks, len(tasks))
+        shuffled = random.Random(derive_seed(self.job.seed, use)).sample(tasks, len(tasks))
         return [shuffled[i % len(tasks)] for i in range((number - 1) * size, number * size)]
 
     def fingerprints(self) -> dict[str, str]:
@@ -97,7 +105,13 @@ def prepare(job: Job, start: Policy | None = None, others: Mapping[str, Policy] 
         for task in everything:
             prompts[role].question(task, task.question)
 
-    models = _find_models(job, list(prompts))
+    if getattr(method, "needs_guidance", False) and job.rounds:
+        _check_guidance(job, env, tasks.train)
+
+    name = job.model
+    if job.architecture is not None:
+        name = str(build_model(job.architecture, _warm_texts(env, prompts[GENERATOR], tasks.warm_start), job.seed))
+    models = _find_models(job, name, list(prompts))
     model = models[GENERATOR]
     first, shortest = everything[0], min(everything, key=lambda task: len(task.question))
     least = len(model.chat.encode(_render(env, model, prompts[GENERATOR], shortest)))
@@ -108,8 +122,28 @@ def prepare(job: Job, start: Policy | None = None, others: Mapping[str, Policy] 
     sources = {"env": plugins.source(job.env), "method": plugins.source(job.method)}
     if job.evaluation.samples > 1 and not job.evaluation.temperature:
         tasks.notes.append("evaluation.temperature is 0, so a task's answers will all be the same.")
-    start, others = start or Policy(), others or {}
+    start, others = start or _first_policy(job), others or {}
     return Prepared(job, method, models, sources, tasks, prompt, start, env.breakdown, env.gives_answers, others)
+
+
+def _first_policy(job: Job) -> Policy:
+    if job.adapter and "://" not in job.adapter and not Path(job.adapter, PROBE_FILE).exists():
+        raise UserError(f"adapter: {job.adapter} is not one of a run's adapters, such as adapters/generator/round-000")
+    return Policy(NEW_MODEL if job.architecture is not None else None, job.adapter)
+
+
+def _warm_texts(env: Environment, prompt: Prompt, tasks: list[Task]) -> Iterator[str]:
+    for task in tasks[:TOKENIZER_TASKS]:
+        yield from (message["content"] for message in prompt.ask(task, env.open(task).messages))
+        yield from demonstration(task)
+
+
+def _check_guidance(job: Job, env: Environment, tasks: list[Task]) -> None:
+    if not any(env.guide(task, ["", ""], 1, random.Random(0)) for task in tasks):
+        raise UserError(
+            f"method: {job.method.name} needs guidance, and {job.env.name} has none for these tasks. `countdown` has; "
+            "so has `math` with worked solutions, and `code` with reference programs and env.attempts above 1"
+        )
 
 
 def _check_procedures(job: Job, env: Environment, method: Method) -> None:
@@ -131,12 +165,12 @@ def _model_key(job: Job, role: str) -> str:
     return f"roles.{role}.model" if job.role(role).model else "model"
 
 
-def _find_models(job: Job, roles: list[str]) -> dict[str, Model]:
+def _find_models(job: Job, name: str, roles: list[str]) -> dict[str, Model]:
     found: dict[str, Model] = {}
     for role in roles:
         if (key := _model_key(job, role)) not in found:
             own = job.role(role)
-            found[key] = find_model(job, key, own.model or job.model, own.revision if own.model else job.revision)
+            found[key] = find_model(job, key, own.model or name, own.revision if own.model else job.revision)
             _check_targets(job, found[key])
     return {role: found[_model_key(job, role)] for role in roles}
 

@@ -45,6 +45,15 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Guidance:
+    """Help for a failed episode, which is played again from one of its turns."""
+
+    keep: int = 0  # the turns before that one
+    begin: str = ""  # the reply continues this, and it is trained on
+    hint: str = ""  # shown for this reply alone, and stored nowhere
+
+
+@dataclass(frozen=True)
 class Policy:
     """Immutable weights: the job's model or a fine-tuned `base`, plus an optional adapter.
 
@@ -121,6 +130,9 @@ class Example:
     rejected_episode_id: str | None = None
     rejected_ids: list[int] | None = None
     rejected_mask: list[bool] | None = None
+    # For PPO: how many of the tokens under the loss each action has, and what it earned.
+    segments: list[int] | None = None
+    rewards: list[float] | None = None
 
     @property
     def sides(self) -> list["Example"]:

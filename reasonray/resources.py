@@ -77,11 +77,13 @@ def plan_resources(job: Job, roles: Iterable[str], available_gpus: int) -> Resou
         for role in roles
         if (settings := job.role(role)).model or settings.engine
     }
-    spare = gpus - sum(need.most * need.gpus for need in own.values())
+    # PPO's steps are too quick for taking turns, so its trainer and engines each keep their own part.
+    workers = job.train.workers or max(1, gpus // 2 if job.ppo else gpus)
+    worker_gpus = 1 - job.engine.gpus % 1 if job.ppo and gpus == 1 else min(1, gpus)
+    spare = gpus - sum(need.most * need.gpus for need in own.values()) - (workers * worker_gpus if job.ppo else 0)
     each = job.engine.gpus  # a fraction cannot straddle two GPUs
     fitting = spare // each if each >= 1 else int(spare) * int(1 / each + 1e-9) + int(spare % 1 / each + 1e-9)
     shared = pool("engine", job.engine, int(fitting))
-    workers = job.train.workers or max(1, gpus)
     accelerator = (job.train.accelerator or job.engine.accelerator) if gpus else None
     environments = job.env_workers.replicas or max(1, 4 * gpus, job.env_workers.min_replicas)
     plan = Resources(
@@ -89,13 +91,16 @@ def plan_resources(job: Job, roles: Iterable[str], available_gpus: int) -> Resou
         engine=engine,
         max_batch=job.engine.max_batch or (256 if gpus else 64),
         pools={role: own.get(role, shared) for role in roles},
-        trainer=Need("training", workers, min(workers, job.train.min_workers or workers), min(1, gpus), accelerator),
+        trainer=Need("training", workers, min(workers, job.train.min_workers or workers), worker_gpus, accelerator),
         environment=Need("environment", environments, min(environments, job.env_workers.min_replicas)),
         rollout=Need("rollout", max(1, gpus // 2), 0),
     )
     for needs in (plan.engines, [plan.trainer]):
         if sum(need.most * need.gpus for need in needs) > gpus + 1e-9:
             raise UserError(f"gpus: the job has {gpus}, which is too few for {'; '.join(map(str, needs))}")
+    if job.ppo and plan.take_turns:
+        hint = "set engine.gpus=0.4 to share it" if gpus == 1 else "lower engine.replicas or train.workers"
+        raise UserError(f"gpus: the job has {gpus}, and PPO keeps engines and trainer loaded together; {hint}")
     if job.engine.sleep and (engine != "vllm" or any(need.gpus != 1 for need in plan.engines)):
         raise UserError("engine.sleep: needs vLLM, with one GPU for each replica")
     return plan

@@ -6,8 +6,10 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
+
+from rich.console import Console
 
 from reasonray.config.schema import Sampling, Train
 from reasonray.display import Display
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 
 CHUNK_EPISODES = 256  # at most, and so the most that one fault costs a worker
 MIN_CHUNKS = 16  # a small stage is still spread over replicas, and commits as it goes
+ON_POLICY = {"samples": 1, "temperature": 1.0, "top_p": 1.0, "top_k": None, "enough": None}
 
 
 class Backend(Protocol):
@@ -67,6 +70,7 @@ class DurableRound:
         self._run, self._tasks, self._settings = run, tasks, settings
         self._job, self._store = run.prepared.job, run.store
         self._names: set[str] = set()
+        self._bars = run.display
 
     async def explore(
         self,
@@ -77,8 +81,10 @@ class DurableRound:
         roles: Sequence[str] | None = None,
         tasks: list[Task] | None = None,
         sampling: Sampling | None = None,
+        assisted: bool = False,
     ) -> Stage:
-        stage = Stage(round=self.number, name=name, kind="explore", over=[source.name for source in over])
+        sources = [source.name for source in over]
+        stage = Stage(round=self.number, name=name, kind="explore", over=sources, assisted=assisted)
         roles = self._run.prepared.method.roles if roles is None else roles
         return self._sealed(stage) or await self._chunks(stage, program, over, roles, tasks, sampling)
 
@@ -94,7 +100,49 @@ class DurableRound:
             self._run.display.note(_nothing_accepted(role, self.number, seen))
             return
         stage = Stage(round=self.number, name=f"train-{role}", kind="train")
-        trained = self._sealed(stage) or await self._fit(stage, role)
+        run, settings = self._run, self._settings
+        sources = run.selected[role] if settings.data == "all" else [selected]
+        start = (run.origins if settings.start == "fresh" else run.policies)[role]
+        settings = settings.model_copy(update={"objective": self._job.objective(role, self.number)})
+        order = self._order(stage, role, sources, start, settings)
+        self._adopt(role, self._sealed(stage) or await self._fit(stage, role, order))
+        self._store.delete(order.checkpoint)
+
+    async def reinforce(self, role: str, program: Program, build: Builder) -> None:
+        """Each step is three small stages, so it resumes as any other. Their like stages are reported as one."""
+        run, ppo, first = self._run, self._job.ppo, len(self.stages)
+        if ppo is None:
+            raise UserError("ppo: this method needs it; `ppo: {}` takes the defaults")
+        sampling = self._job.sampling.model_copy(update=ON_POLICY)
+        start, last, self._bars = run.policies[role], None, Display(None, Console(quiet=True))
+        with run.display.bar(f"round {self.number} ppo", ppo.steps, 0, "steps") as bar:
+            for step in range(1, ppo.steps + 1):
+                name, tasks = f"ppo-{step:04d}", run.prepared.window(step, ppo.tasks_per_step, "ppo")
+                played = await self.explore(name, program, roles=[role], tasks=tasks, sampling=sampling)
+                stage = Stage(round=self.number, name=f"select-{name}", kind="select")
+                selected = self._sealed(stage) or await self._chunks(stage, build, [played], [role], tasks)
+                bar.update(step, f"reward {(reward := played.tally.reward / max(1, played.tally.episodes)):.3f}")
+                log.info("%s: mean reward %.4f", name, reward)
+                if not selected.tally.examples:
+                    continue
+                stage = Stage(round=self.number, name=f"train-{name}", kind="train")
+                settings = self._settings.model_copy(update={"full": False, "objective": "sft"})
+                order = self._order(stage, role, [selected], start, settings, f"-{name}")
+                order = replace(order, ppo=ppo, after=last and last.checkpoint)
+                self._adopt(role, self._sealed(stage) or await self._fit(stage, role, order))
+                for used in (last.checkpoint, last.output) if last else ():
+                    self._store.delete(used)
+                last = order
+        if last:
+            self._store.delete(last.checkpoint)
+        self._bars, steps = run.display, self.stages[first:]
+        self.stages[first:] = [
+            _merged(name, same)
+            for kind, name in (("explore", "ppo"), ("select", "select-ppo"), ("train", "train-ppo"))
+            if (same := [stage for stage in steps if stage.kind == kind])
+        ]
+
+    def _adopt(self, role: str, trained: Stage) -> None:
         assert trained.training
         self._run.policies[role] = trained.training.policy
         self._run.steps[role] += len(trained.training.losses)
@@ -140,10 +188,10 @@ class DurableRound:
                     ChunkOrder(stage, i, ours, work, earlier, policies, sampling, started)
                 )
                 total += tally
-                bar.update(total.tasks, _status(total))
+                bar.update(total.tasks, _status(total, stage.assisted))
                 self._check_errors(stage, total, len(tasks))
 
-        with self._run.display.bar(f"round {self.number} {stage.name}", len(tasks), total.tasks, "tasks") as bar:
+        with self._bars.bar(f"round {self.number} {stage.name}", len(tasks), total.tasks, "tasks") as bar:
             await _all([take_chunks() for _ in range(min(len(chunks), self._run.backend.chunks_at_once))])
         if total.overlong > self._job.limits.max_overlong_share * (total.examples + total.overlong):
             length = self._settings.max_length or self._run.prepared.models[roles[0]].context
@@ -195,30 +243,38 @@ class DurableRound:
                 f"limits.max_error_share ({share:g}); a resumed run plays them again. The first: {total.error}"
             )
 
-    async def _fit(self, stage: Stage, role: str) -> Stage:
-        run, started = self._run, time.time()
-        settings = self._settings.model_copy(update={"objective": self._job.objective(role, self.number)})
-        sources = run.selected[role] if settings.data == "all" else run.selected[role][-1:]
-        order = TrainOrder(
-            weights=run.prepared.models[role].weights,
+    def _order(
+        self, stage: Stage, role: str, sources: list[Stage], start: Policy, settings: Train, suffix: str = ""
+    ) -> TrainOrder:
+        return TrainOrder(
+            weights=self._run.prepared.models[role].weights,
             files=[source.file(i) for source in sources for i in range(source.chunks)],
-            start=(run.origins if settings.start == "fresh" else run.policies)[role],
-            output=f"{'models' if settings.full else 'adapters'}/{role}/{round_name(self.number)}",
+            start=start,
+            output=f"{'models' if settings.full else 'adapters'}/{role}/{round_name(self.number)}{suffix}",
             settings=settings,
             seed=derive_seed(self._job.seed, self.number, stage.name),
         )
+
+    async def _fit(self, stage: Stage, role: str, order: TrainOrder) -> Stage:
+        run, started = self._run, time.time()
 
         def report(progress: TrainProgress) -> None:
             log.info("%s: step %d/%d, loss %.4f", order.output, progress.step, progress.steps, progress.loss)
             run.track("loss", role, progress.loss, run.steps[role] + progress.step)
             bar.update(progress.step, f"loss {progress.loss:.3f}", progress.steps)
 
-        with run.display.bar(f"round {self.number} {stage.name}", None, 0, "steps") as bar:
+        with self._bars.bar(f"round {self.number} {stage.name}", None, 0, "steps") as bar:
             result = await run.backend.train(order, report)
         tally = Tally(examples=result.examples, seconds=time.time() - started)
-        sealed = self._seal(stage.model_copy(update={"tally": tally, "training": result}))
-        self._store.delete(order.checkpoint)
-        return sealed
+        return self._seal(stage.model_copy(update={"tally": tally, "training": result}))
+
+
+def _merged(name: str, stages: list[Stage]) -> Stage:
+    tally = sum((stage.tally for stage in stages), Tally())
+    tally.seconds = sum(stage.tally.seconds for stage in stages)
+    losses = [loss for stage in stages if stage.training for loss in stage.training.losses]
+    training = stages[-1].training and replace(stages[-1].training, losses=losses)
+    return Stage(round=stages[0].round, name=name, kind=stages[0].kind, tally=tally, training=training)
 
 
 async def _all(coroutines: list[Any]) -> None:
@@ -231,10 +287,11 @@ async def _all(coroutines: list[Any]) -> None:
         raise failures.exceptions[0] from failures.exceptions[0].__cause__
 
 
-def _status(tally: Tally) -> str:
-    return (
-        f"{tally.count(Outcome.CORRECT) / tally.episodes:.0%} correct" if tally.episodes else f"{tally.examples} kept"
-    )
+def _status(tally: Tally, assisted: bool) -> str:
+    correct = tally.count(Outcome.CORRECT)
+    if assisted:
+        return f"{correct} solved with help"
+    return f"{correct / tally.episodes:.0%} correct" if tally.episodes else f"{tally.examples} kept"
 
 
 def _nothing_accepted(role: str, number: int, seen: Tally) -> str:

@@ -16,10 +16,11 @@ def describe(job: Job) -> str:
     plan = plan_resources(job, prepared.models, local_gpus())
     asked = "" if job.gpus is not None else " (as on this machine; a run takes all of a fixed cluster's)"
     turns = "; engines and trainer take turns on them" if plan.take_turns else ""
+    then = f", then {job.ppo.steps} steps of PPO by {job.ppo.segment}" if job.ppo else ""
     models = {_model(prepared, role): None for role in prepared.models}
     rows = {
         "Model": "; ".join(models),
-        "Method": f"{job.method.name} on {job.env.name}, {job.rounds} rounds",
+        "Method": f"{job.method.name} on {job.env.name}, {job.rounds} rounds{then}",
         "Tasks": ", ".join(f"{len(tasks):,} in {key}" for key, tasks in prepared.tasks.by_key().items()),
         **(_round_rows(prepared) if job.rounds else {}),
         "Resources": f"{plan.cpus:g} logical CPUs, {plan.gpus} GPUs{asked}{turns}",
@@ -36,7 +37,8 @@ def describe(job: Job) -> str:
 def _model(prepared: Prepared, role: str) -> str:
     model = prepared.models[role]
     revision = f" at {model.weights.revision[:10]}" if model.weights.revision else ""
-    return f"{model.weights.name}{revision}, context {model.context}"
+    name = "new" if prepared.job.architecture is not None and not prepared.job.role(role).model else model.weights.name
+    return f"{name}{revision}, context {model.context}"
 
 
 def _folder(prepared: Prepared) -> str:

@@ -9,7 +9,7 @@ from reasonray.config.load import load_job, locate
 from reasonray.errors import RunError, UserError
 from reasonray.evaluation.summary import Score, Summary
 from reasonray.launch import launch
-from reasonray.prepare import prepare
+from reasonray.prepare import NEW_MODEL, prepare
 from reasonray.records import GENERATOR, Policy
 from reasonray.store.files import SCRATCH, Store
 from reasonray.store.identity import LOG_FILE, RUN_FILE, SUMMARY_FILE, read_run
@@ -18,6 +18,7 @@ NO_TRAINING = [
     "rounds=0",
     "warm_start=null",
     "patience=null",
+    "ppo=null",
     "tasks.train=null",
     "tasks.validation=null",
     "trackers=[]",
@@ -34,6 +35,8 @@ def evaluate(
         source, weights = job.model_dump(mode="json"), _weights(store, number)
         for key, settings in (("model", source), *((f"roles.{r}.model", s) for r, s in source["roles"].items())):
             settings["revision"] = fingerprints.get(key, "").partition("@")[2] or None
+        if job.architecture is not None:  # its tokenizer came from the warm start's tasks
+            source |= {"architecture": None, "model": str(store.fetch(NEW_MODEL))}
     elif number is not None:
         raise UserError(f"--round: {target} is not a run folder")
     else:

@@ -25,12 +25,12 @@ def describe(run: str) -> str:
     else:
         since = f" {duration(max(0, time.time() - status.time))} ago" if status else ""
         state = f"{'its driver died' if status and status.running else 'stopped'}{since}; the same command resumes it"
-    rows = {"State": state, "Rounds": f"{max(0, len(summary.rounds) - 1)} of {job.rounds} done"}
+    rows = {"State": state, "Rounds": f"{max(0, len(summary.rounds) - 1)} of {job.last_round} done"}
     if status and status.position.stage and state != "finished":
         rows["Stage"] = f"{status.position.stage}: {status.position.progress or 'starting'}"
     if live:
         rows["Waiting"] = live.position.waiting
-        rows["Time left"] = _time_left(store, summary, live.position, job.rounds)
+        rows["Time left"] = _time_left(store, summary, live.position, job.last_round)
     for name in summary.rounds[0].scores if summary.rounds else ():
         rows[name] = ", ".join(f"{result.scores[name].accuracy:.1%}" for result in summary.rounds)
     return "\n".join(f"{name:<10} {text}" for name, text in rows.items() if text)

@@ -119,7 +119,7 @@ class RayBackend:
         preload = None if job.train.full or job.train.fsdp else self._prepared.models[GENERATOR].weights
         spec = FitSpec(self._shared, plan.trainer, self._cpus(resources.MODEL_CPUS), preload)
         self._training = Training(spec, job.limits, self._cpus(resources.DATA_CPUS), self._count_retry, self._waiting)
-        if (job.rounds or job.warm_start) and not plan.gpus and not cluster.autoscales:
+        if (job.last_round or job.warm_start) and not plan.gpus and not cluster.autoscales:
             self._training.start_early()  # while the first stages run
         self._stack.push_async_callback(self._release)
         self._stack.callback(asyncio.create_task(self._tend()).cancel)
@@ -178,13 +178,14 @@ class RayBackend:
         plan, job, model = self._connect(), self._job, self._prepared.models[role]
         need = plan.pools[role]
         if (need.name, base) not in self._pools:
+            adapted = job.ppo or self._prepared.start.adapter  # PPO trains an adapter, on any base
             engine = EngineSpec(
                 kind=plan.engine,
                 weights=model.weights,
                 context=model.context,
                 max_batch=plan.max_batch,
                 gpus=need.gpus,
-                lora_rank=None if job.train.full else job.train.lora.rank,
+                lora_rank=None if job.train.full and not adapted else job.train.lora.rank,
                 roles=list(plan.pools.values()).count(need),
                 sleeps=job.engine.sleep,
                 vllm_args=job.engine.vllm_args,

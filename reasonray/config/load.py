@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from reasonray.config.keys import walk
-from reasonray.config.schema import Job, Location
+from reasonray.config.schema import SCRATCH_MODEL, Job, Location
 from reasonray.errors import UserError, first_line, suggest
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -115,7 +115,11 @@ def _expand(raw: dict[str, Any], folder: Path) -> None:
         if isinstance(parent.get(name), str | PathLike | int):
             parent[name] = locate(str(parent[name]), folder, hub=hub)
 
-    anchor(raw, "model", hub=True)
+    if raw.get("architecture") is not None:
+        raw.setdefault("model", SCRATCH_MODEL)
+    if raw.get("model") != SCRATCH_MODEL or raw.get("architecture") is None:
+        anchor(raw, "model", hub=True)
+    anchor(raw, "adapter", hub=False)
     anchor(raw, "output", hub=False)
     for role in raw["roles"].values() if isinstance(raw.get("roles"), dict) else ():
         anchor(role if isinstance(role, dict) else {}, "model", hub=True)

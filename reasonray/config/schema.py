@@ -4,9 +4,11 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from reasonray.records import GENERATOR
+
+SCRATCH_MODEL = "scratch"  # the `model` of a job with an `architecture`
 
 
 def key(default: Any, doc: str, **bounds: Any) -> Any:
@@ -94,6 +96,8 @@ class Evaluation(Section):
     top_p: float = key(1.0, "Nucleus sampling.", gt=0, le=1)
     top_k: int | None = key(None, "Sample among the likeliest tokens only.", ge=1)
     stop: list[Annotated[str, Field(min_length=1)]] | None = key(None, "Default: `sampling.stop`.")
+    token_budgets: list[PositiveInt] = key([], "Also score only the answers of at most so many new tokens.")
+    turn_budgets: list[PositiveInt] = key([], "Also score only the episodes of at most so many turns.")
     procedures: list[str] = key([], "More ways to answer the eval sets, which the method offers.")
 
 
@@ -142,6 +146,19 @@ class WarmStart(Section):
     tasks: Source | None = free(None, "Rows with a `response` or a worked solution to imitate. Default: `tasks.train`.")
     learning_rate: float | None = key(None, "Default: as for `train`.", gt=0)
     epochs: int | None = key(None, "Default: as for `train`.", ge=1)
+
+
+class Ppo(Section):
+    steps: int = key(100, "Times to sample and then update.", ge=1)
+    tasks_per_step: int = key(256, "Tasks in a step, taken in turn. Each gets one answer, at temperature 1.", ge=1)
+    batch_size: int = key(64, "Episodes in an update. A step makes one pass over its episodes.", ge=1)
+    segment: Literal["line", "token"] = key("line", "What counts as one action.")
+    learning_rate: float = key(1e-5, "Of the actor's adapter.", gt=0)
+    critic_learning_rate: float = key(1e-4, "Of the critic's adapter and value head.", gt=0)
+    clip: float = key(0.2, "How far a segment's probability ratio may stray from 1.", gt=0, lt=1)
+    gamma: float = key(1.0, "The discount for each segment.", gt=0, le=1)
+    gae_lambda: float = key(1.0, "Lower trusts the critic more.", ge=0, le=1)
+    kl: float = key(0.0, "The weight of a penalty for leaving the policy that PPO began from.", ge=0)
 
 
 class WorkedExample(Section):
@@ -203,8 +220,12 @@ class Job(Section):
     # A resumed run compares the resolved revision, or a local folder's contents, instead of these two.
     model: Location = free(..., "A Hub model or a local folder, with a chat template.")
     revision: str | None = free(None, "The Hub model's branch, tag or commit.")
+    architecture: dict[str, Any] | None = key(
+        None, "In place of `model`: the keys of a Transformers config, for a new model that the warm start trains."
+    )
+    adapter: Location | None = free(None, "An adapter of another run, which the generator begins from.")
     env: Plugin = key(Plugin(name="math"), "`math`, `choice`, `code`, `countdown`, `hotpot`, `alfworld`, or your own.")
-    method: Plugin = key(Plugin(name="rest"), "`rest`, `rerest`, `smart`, or `path.py:Class`.")
+    method: Plugin = key(Plugin(name="rest"), "`rest`, `rerest`, `smart`, `guided`, or `path.py:Class`.")
     tasks: Tasks = key(..., "Each source is a path, or a mapping with the keys of `tasks.train`.")
     rounds: int = free(2, "Rounds of self-training. Raise it to go on with a finished run.", ge=0)
     tasks_per_round: int | None = key(None, "Sample only this many tasks a round, taking them in turn.", ge=1)
@@ -222,22 +243,31 @@ class Job(Section):
     select: Select = key(Select(), "Which answers become training examples.")
     train: Train = key(Train(), "Fine-tuning.")
     warm_start: WarmStart | None = key(None, "Supervised training before round 0. `{}` takes the defaults.")
+    ppo: Ppo | None = key(None, "One more round after the others, of PPO. `{}` takes the defaults.")
     engine: Engine = key(Engine(), "The engines that sample.")
     env_workers: Replicas = key(Replicas(), "The pool of environment workers.")
     limits: Limits = key(Limits(), "When to retry, and when to stop.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.tasks.train is None and (self.rounds or (self.warm_start and not self.warm_start.tasks)):
+        if self.tasks.train is None and (self.rounds or self.ppo or (self.warm_start and not self.warm_start.tasks)):
             raise ValueError("tasks.train is missing")
         if self.patience and self.tasks.validation is None:
             raise ValueError("patience needs tasks.validation: an eval set never steers a run")
+        if self.architecture is not None and self.model != SCRATCH_MODEL:
+            raise ValueError("architecture builds a new model, so leave `model` out, or set architecture=null")
+        if self.architecture is not None and not (self.warm_start and self.train.full):
+            raise ValueError("architecture needs a warm_start and train.full, which train the new model")
+        if self.adapter and self.train.full:
+            raise ValueError("train.full cannot begin from an adapter")
+        if self.ppo and self.train.fsdp:
+            raise ValueError("ppo cannot shard its model yet; leave train.fsdp off")
         return self
 
     @property
     def eval_sampling(self) -> Sampling:
         inherited = self.sampling.model_dump(include={"max_tokens", "stop"})
-        return Sampling(**inherited | self.evaluation.model_dump(exclude={"procedures"}, exclude_none=True))
+        return Sampling(**inherited | self.evaluation.model_dump(include=set(Sampling.model_fields), exclude_none=True))
 
     def without_secrets(self) -> Self:
         """The job as files and trackers get it. Only keys that may change on resume are masked."""
@@ -247,6 +277,10 @@ class Job(Section):
 
     def objective(self, role: str, number: int) -> Literal["sft", "dpo"]:
         return self.train.objective if role == GENERATOR and number else "sft"
+
+    @property
+    def last_round(self) -> int:
+        return self.rounds + bool(self.ppo)
 
     def role(self, name: str) -> Role:
         return self.roles.get(name, Role())

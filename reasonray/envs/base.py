@@ -1,10 +1,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from random import Random
 from typing import Any, Protocol
 
 from reasonray.config.schema import Source
-from reasonray.records import Message, Task, Verdict
+from reasonray.records import Guidance, Message, Task, Verdict
 
 
 class Session(Protocol):
@@ -28,6 +29,10 @@ class Environment(ABC):
 
     @abstractmethod
     def open(self, task: Task) -> Session: ...
+
+    def guide(self, task: Task, replies: list[str], depth: int, rng: Random) -> Guidance | None:
+        """Help for a failed episode with these replies, for the `depth`-th time, or None if there is no more."""
+        return None
 
 
 class Extended(Environment):
@@ -65,6 +70,9 @@ class _Plain(Extended):
 
     def open(self, task: Task) -> Session:
         return self._own.open(task)
+
+    def guide(self, task: Task, replies: list[str], depth: int, rng: Random) -> Guidance | None:
+        return self._own.guide(task, replies, depth, rng) if hasattr(self._own, "guide") else None
 
 
 class OneAnswer(Environment):

@@ -8,6 +8,7 @@ import textwrap
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from random import Random
 from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -15,7 +16,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from reasonray.envs import code_problems
 from reasonray.envs.base import Extended, Session
 from reasonray.envs.code_problems import Problem, Test, fenced, read_problem
-from reasonray.records import Message, Outcome, Task, Verdict
+from reasonray.records import Guidance, Message, Outcome, Task, Verdict
 from reasonray.sandbox.checker import same_json, shorten
 from reasonray.sandbox.client import Result, Sandbox
 from reasonray.sandbox.remote import BAD_TESTS
@@ -76,6 +77,12 @@ class Code(Extended):
     def open(self, task: Task) -> Session:
         opening = [Message(role="system", content=SYSTEM), Message(role="user", content=task.question)]
         return _Attempts(self, task, opening)
+
+    def guide(self, task: Task, replies: list[str], depth: int, rng: Random) -> Guidance | None:
+        """The attempt after the `depth`-th is written anew, with the reference program in view."""
+        if not task.solution or depth >= min(len(replies), self.attempts):
+            return None
+        return Guidance(depth, hint=f"This program is right. Write your own, and do not mention it.\n{task.solution}")
 
     def grade(self, task: Task, response: str) -> tuple[Verdict, bool]:
         """A reply's verdict, and whether it passed the public tests."""

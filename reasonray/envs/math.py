@@ -6,10 +6,11 @@ import re
 import unicodedata
 from dataclasses import replace
 from decimal import Decimal
+from random import Random
 from typing import Any
 
 from reasonray.envs.base import OneAnswer
-from reasonray.records import Outcome, Task, Verdict
+from reasonray.records import Guidance, Outcome, Task, Verdict
 
 _ANSWER_LINE = re.compile(r"(?:^|\s)####[ \t]*(\S.*)\Z|\n(?:A|Answer):[ \t]*(\S.*)\Z")
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
@@ -53,6 +54,14 @@ class Math(OneAnswer):
         if (in_words and _words(answer) == _words(_stated_answer(response) or "")) or _matches(answer, given):
             return Verdict(1.0, Outcome.CORRECT, "The final answer is correct.", _normal(given))
         return Verdict(0.0, Outcome.WRONG, f"The final answer, {str(given[-1])[:100]}, is wrong.", _normal(given))
+
+    def guide(self, task: Task, replies: list[str], depth: int, rng: Random) -> Guidance | None:
+        """The reply begins with the first steps of the reference solution: its lines, and their sentences."""
+        if not task.solution or len(task.solution.split()) == 1:
+            return None
+        solution = _ANSWER_LINE.sub(lambda _: f"\nThe answer is \\boxed{{{task.answer}}}.", task.solution).strip()
+        ends = [end.end() for end in re.finditer(r"\n+|(?<=[.?!])(?= +[A-Z])|\Z", solution)]
+        return Guidance(begin=solution[: ends[depth - 1]]) if depth <= len(ends) else None
 
 
 def final_number(response: str) -> float | None:

@@ -13,18 +13,19 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from random import Random
 from typing import Any
 
 from reasonray.config.schema import Limits, Plugin
 from reasonray.envs.base import Environment, Session
 from reasonray.envs.load import build_env
 from reasonray.errors import RunError
-from reasonray.records import Message, Outcome, Task, Verdict
+from reasonray.records import Guidance, Message, Outcome, Task, Verdict
 
 MAX_SESSIONS = 4096  # older ones are dropped, and replayed if they turn out to be alive
 
-# The opening messages, an observation, or the verdict.
-Reply = list[Message] | str | Verdict
+# The opening messages, an observation, the verdict, or guidance.
+Reply = list[Message] | str | Verdict | Guidance
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Move:
     task: Task
     actions: tuple[str, ...] = ()  # none asks for the opening
     executed: bool = False  # the first action holds a program, and what that prints is taken in its place
+    depth: int = 0  # above 0, asks for guidance on these actions, which have failed
 
 
 class EnvWorker:
@@ -147,6 +149,9 @@ class _Host:
         faulthandler.cancel_dump_traceback_later()
 
     def _advance(self, move: Move) -> Reply:
+        if move.depth:
+            guidance = self._env.guide(move.task, list(move.actions), move.depth, Random(move.episode_id))
+            return guidance or Verdict(0.0, Outcome.WRONG, "There is no more guidance.")
         session, taken = self._sessions.pop(move.episode_id, (None, ()))
         if session is None or not move.actions or taken != move.actions[:-1]:
             session, taken = self._env.open(move.task), ()
@@ -154,8 +159,8 @@ class _Host:
         for number, action in enumerate(move.actions[len(taken) :], len(taken)):
             if taken != move.actions[:-1]:
                 self._pipe.send(None)  # each replayed step has the whole time limit
-            reply = self._printed(action) if move.executed and not number else action
-            if isinstance(reply, Verdict) or isinstance(reply := _checked(session.step(reply)), Verdict):
+            said = self._printed(action) if move.executed and not number else action
+            if isinstance(reply := said if isinstance(said, Verdict) else _checked(session.step(said)), Verdict):
                 return reply
         self._sessions[move.episode_id] = (session, move.actions)
         if len(self._sessions) > MAX_SESSIONS:

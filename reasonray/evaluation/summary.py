@@ -43,6 +43,7 @@ class StageSummary(BaseModel):
     overlong: int
     loss: float | None  # the mean over a train stage's steps
     rescued: int | None = None  # tasks that it solved and the stages that it builds on did not
+    assisted: bool = False
     labels: dict[str, Part] = {}
     counts: dict[str, int] = {}
 
@@ -129,6 +130,7 @@ def summarise(stage: Stage) -> StageSummary:
         **stage.tally.model_dump(include=set(StageSummary.model_fields) - {"outcomes", "rescued"}),
         rescued=stage.tally.rescued if stage.over else None,
         name=stage.name,
+        assisted=stage.assisted,
         outcomes=_all_outcomes(stage.tally),
         loss=sum(losses) / len(losses) if losses else None,
     )

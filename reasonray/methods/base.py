@@ -17,16 +17,25 @@ class Round(Protocol):
     number: int
 
     async def explore(
-        self, name: str, program: Program, *, over: Sequence[Stage] = (), roles: Sequence[str] | None = None
+        self,
+        name: str,
+        program: Program,
+        *,
+        over: Sequence[Stage] = (),
+        roles: Sequence[str] | None = None,
+        assisted: bool = False,
     ) -> Stage:
         """Play `program` on each of the round's tasks, and store the episodes that it returns.
 
         The episodes of the stages in `over` are the group's `earlier`. `roles` are those that the program
-        plays; by default, all of the method's.
+        plays; by default, all of the method's. An `assisted` stage's successes are not shown as accuracy.
         """
 
     async def train(self, role: str, build: Builder, *stages: Stage) -> None:
         """Train a role on the examples that `build` makes of those stages' episodes."""
+
+    async def reinforce(self, role: str, program: Program, build: Builder) -> None:
+        """The job's `ppo` steps: play `program`, and update the role on examples with `segments` and `rewards`."""
 
 
 @dataclass(frozen=True)

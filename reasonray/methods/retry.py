@@ -54,7 +54,8 @@ def standalone(group: Group, episodes: Iterable[Episode]) -> list[Episode]:
     """The accepted episodes that make sense without the attempts before them."""
     kept = []
     for episode in filter(lambda episode: group.select([episode]), episodes):
-        if episode.parent_id and reflection.looks_back(episode, first_attempt(group, episode).turns[0].messages):
+        opening = first_attempt(group, episode).turns[0].messages
+        if episode.parent_id and reflection.mentions(reflection.LOOKS_BACK, episode, opening):
             group.count("late successes left out for mentioning an earlier attempt")
         else:
             kept.append(episode)

@@ -11,7 +11,12 @@ NOTE_PREFILL, NOTE_TOKENS = "Next time I should", 96
 UNKNOWN = "It is not known whether this is right."
 
 _NUMBER_DRESS = re.compile(r"(?<=\d)(?:,(?=\d{3})|\.0+\b)")
-_LOOKS_BACK = re.compile(
+HINTED = re.compile(
+    r"\b(?:hints?|hinted|(?:reference|provided|given|suggested|sample)\s+(?:solution|program|code|implementation|answer)"
+    r"|(?:solution|program|code)\s+(?:above|you\s+(?:gave|provided|showed))|this\s+program\s+is\s+right)\b",
+    re.IGNORECASE,
+)
+LOOKS_BACK = re.compile(
     r"\b(?:(?:previous|earlier|prior|last|first|failed|original|initial|incorrect|wrong)\s+"
     r"(?:attempt|try|trial|answer|solution|response|reply|approach|program|code|layout)s?"
     r"|(?:corrected|revised|fixed|updated)\s+(?:answer|solution|version|program|code|function|layout)"
@@ -43,8 +48,8 @@ def safe_feedback(feedback: str, answer: str | None) -> str:
     return "It failed." if named or not feedback else feedback
 
 
-def looks_back(episode: Episode, opening: list[Message]) -> bool:
-    """Whether it speaks of an earlier attempt, in words that neither the task nor an observation uses."""
+def mentions(phrases: re.Pattern[str], episode: Episode, opening: list[Message]) -> bool:
+    """Whether it uses one of the phrases, where neither the task nor an observation does."""
     heard = [*opening, *(message for turn in episode.played[1:] for message in turn.messages)]
     known = " ".join(message["content"] for message in heard).casefold()
-    return any(phrase.casefold() not in known for phrase in _LOOKS_BACK.findall(episode.text))
+    return any(phrase.casefold() not in known for phrase in phrases.findall(episode.text))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reasonray.records import Message
+from reasonray.records import Guidance, Message
 
 
 @dataclass(frozen=True)
@@ -30,3 +30,4 @@ class Brief:
     examples: Sequence[Message] = ()  # worked examples besides the role's own
     note: Note | None = None
     ways: Sequence[Way] = ()  # the model picks one
+    guidance: Guidance | None = None  # for the episode's parent, whose first turns it may keep

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from reasonray.chat import Chat, final_answer, join_turns
 from reasonray.envs.worker import Move, Reply
 from reasonray.errors import UserError
-from reasonray.records import GENERATOR, Episode, Example, Message, Outcome, Task, Verdict, digest
+from reasonray.records import GENERATOR, Episode, Example, Guidance, Message, Outcome, Task, Turn, Verdict, digest
 from reasonray.rollout.brief import Brief
 from reasonray.rollout.order import Services
 from reasonray.rollout.talk import Talk, recite
@@ -58,18 +58,24 @@ class Group:
                 messages = [Message(role="user", content=reply)]
                 ids, prefill = chat.follow_up(messages), ""
             else:
+                assert isinstance(reply, list)
                 messages = brief.opening or self.word(role, reply)
                 ids = self._opening(role, messages, brief.examples)
-                if brief.note and await talk.reply(messages, ids, brief.note.prefill, brief.note.max_tokens):
+                if brief.note and await talk.note(messages, ids, brief.note):
                     messages, notes = [Message(role="user", content=brief.note.then)], 1
                     ids = chat.follow_up(messages)
                 if brief.ways:
                     way = brief.ways[await talk.choose(ids, [way.prefill for way in brief.ways])]
                     prefill = way.prefill + prefill
-            if script is None:
+            turn: Turn | None = None
+            if script is not None:
+                turn = talk.add(recite(chat, messages, ids, script[len(actions)])) if script[len(actions) :] else None
+            elif brief.guidance and parent and len(actions) < brief.guidance.keep:
+                turn = talk.add(parent.turns[len(actions)])
+            elif brief.guidance and len(actions) == brief.guidance.keep:
+                turn = await self._guided_turn(talk, role, messages, ids, brief.guidance)
+            else:
                 turn = await talk.reply(messages, ids, prefill)
-            elif turn := recite(chat, messages, ids, script[len(actions)]) if len(actions) < len(script) else None:
-                talk.turns.append(turn)
             if turn is None:
                 reply = _truncated("The context is full." if script is None else "The script ended early.")
                 break
@@ -102,6 +108,14 @@ class Group:
             label=way.label if way else None,
             notes=notes,
         )
+
+    async def guidance(self, failure: Episode, depth: int) -> Guidance | None:
+        """The environment's help for a failed episode, which has had `depth` - 1 passes of it."""
+        seed, replies = self._services.setup.job.seed, tuple(turn.text for turn in failure.turns)
+        reply = await self._services.act(Move(f"{seed}/{failure.episode_id}", self.task, replies, depth=depth))
+        if isinstance(reply, Verdict) and reply.outcome == Outcome.ERROR:
+            raise UserError(f"env: guiding task '{self.task.id}' failed: {reply.feedback}")
+        return reply if isinstance(reply, Guidance) else None
 
     def select(self, episodes: Iterable[Episode]) -> list[Episode]:
         """The distinct episodes that the job's `select` settings accept, best first."""
@@ -176,6 +190,17 @@ class Group:
         context = self._models[role].context
         limit = min(context, self._services.setup.job.train.max_length or context)
         return limit - len(self._opening(role, opening, examples))
+
+    async def _guided_turn(
+        self, talk: Talk, role: str, messages: list[Message], ids: list[int], guidance: Guidance
+    ) -> Turn | None:
+        chat, shown = self.chat(role), None
+        if guidance.hint:
+            hinted = [*messages[:-1], Message(role="user", content=f"{messages[-1]['content']}\n\n{guidance.hint}")]
+            shown = chat.follow_up(hinted) if talk.turns else self._opening(role, hinted)
+        begin = chat.as_text(guidance.begin)
+        # With its beginning, it must be a reply that the model could have written within the limit.
+        return await talk.reply(messages, ids, begin, self.sampling.max_tokens - len(chat.encode(begin)), shown)
 
     def _opening(self, role: str, messages: list[Message], more: Sequence[Message] = (), own: bool = True) -> list[int]:
         prompt = self._services.prompt(role)

@@ -6,7 +6,10 @@ from dataclasses import replace
 from reasonray.chat import Chat
 from reasonray.engines.base import Completion, Request
 from reasonray.records import Message, Turn, derive_seed
+from reasonray.rollout.brief import Note
 from reasonray.rollout.order import Services
+
+Ids = list[int] | None
 
 
 class Talk:
@@ -17,23 +20,32 @@ class Talk:
         self._model, self._sampling = services.setup.models[role], services.order.sampling
         self._ids: list[int] = []
 
-    async def reply(self, messages: list[Message], ids: list[int], prefill: str = "", most: int = 0) -> Turn | None:
-        """The next turn, or None if the context is full. One that is cut off at `most` tokens is closed."""
+    async def reply(
+        self, messages: list[Message], ids: list[int], prefill: str = "", most: int | None = None, shown: Ids = None
+    ) -> Turn | None:
+        """The next turn, or None if there is no room. The model reads `shown` in place of `ids`, for this turn only."""
         chat, stop = self._model.chat, self._sampling.stop
         given = chat.encode(prefill) if prefill else []
-        context = self._ids + ids + given
-        if (room := self._model.context - len(context)) < 1:
+        context = self._ids + (shown or ids) + given
+        room = min(self._model.context - len(context), self._sampling.max_tokens)
+        if (room := room if most is None else min(room, most)) < 1:
             return None
-        request = self._request(context, min(self._sampling.max_tokens, room, most or room))
-        completion = await self._sample(request)
+        completion = await self._sample(self._request(context, room))
         kept, text = chat.close(given + completion.token_ids, completion.finish, stop, len(given))
         logprobs = completion.logprobs[: len(kept) - len(given) - (completion.finish == "stop")]
-        if most and completion.finish == "length":
-            kept.append(chat.end_of_turn)
-        self._ids += ids + kept
         policy = self._services.order.policies[self._role].name
-        self.turns.append(Turn(policy, messages, ids, kept, len(given), logprobs, text, completion.finish))
-        return self.turns[-1]
+        return self.add(Turn(policy, messages, ids, kept, len(given), logprobs, text, completion.finish))
+
+    async def note(self, messages: list[Message], ids: list[int], note: Note) -> bool:
+        if (turn := await self.reply(messages, ids, note.prefill, note.max_tokens)) and turn.finish == "length":
+            turn.completion_ids.append(self._model.chat.end_of_turn)
+            self._ids.append(self._model.chat.end_of_turn)
+        return turn is not None
+
+    def add(self, turn: Turn) -> Turn:
+        self.turns.append(turn)
+        self._ids += turn.prompt_ids + turn.completion_ids
+        return turn
 
     async def choose(self, ids: list[int], texts: Sequence[str]) -> int:
         """Which text the model begins its reply with, when it may write no other. None may begin another."""

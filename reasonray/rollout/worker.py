@@ -77,9 +77,8 @@ class RolloutWorker:
             built = order.work(group)
             fitting = [example for example in built if len(example.input_ids) <= length]
             overlong += len(built) - len(fitting)
-            kept += (
-                with_rejected(group, fitting, length) if job.objective(role, order.stage.round) == "dpo" else fitting
-            )
+            paired = job.objective(role, order.stage.round) == "dpo" and not any(e.segments for e in built)
+            kept += with_rejected(group, fitting, length) if paired else fitting
         return kept, _reported(groups) + Tally(examples=len(kept), overlong=overlong)
 
 

@@ -47,6 +47,12 @@ def _patient(method: Callable[Concatenate["Store", P], T]) -> Callable[Concatena
     return call
 
 
+def cache_folder() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reasonray")
+    cache.mkdir(parents=True, exist_ok=True)
+    return cache
+
+
 class Store:
     def __init__(self, uri: str, patience: float = 0) -> None:
         """`patience` is how many seconds an outage may last."""
@@ -133,9 +139,7 @@ class Store:
         if self.local or Path(name).is_absolute():
             return Path(self.path(name))
         files = [f for f in self.fs.get_file_info(fs.FileSelector(self.path(name), recursive=True)) if f.is_file]
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reasonray")
-        cached = cache / digest(self.uri, sorted((file.path, file.size, file.mtime_ns) for file in files))
-        cache.mkdir(parents=True, exist_ok=True)
+        cached = cache_folder() / digest(self.uri, sorted((file.path, file.size, file.mtime_ns) for file in files))
         with cached.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # one download for all of the node's workers
             if not cached.exists():

@@ -8,7 +8,7 @@ from reasonray.config.load import dump_job
 from reasonray.config.schema import Job
 from reasonray.errors import StorageError, UserError
 from reasonray.store.files import SCRATCH, Store
-from reasonray.store.manifests import FORMAT
+from reasonray.store.manifests import FORMAT, round_name
 
 RUN_FILE, JOB_FILE, SUMMARY_FILE, LOG_FILE = "run.json", "job.yaml", "summary.json", "run.log"
 STATUS_FILE = "status.json"
@@ -57,7 +57,10 @@ def check_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
             f"output: {store.uri} holds a different job: {'; '.join(changes)}. Undo that, or set another output"
         )
     begun = max((int(name.removeprefix("round-")) for name in store.names("allocations")), default=0)
-    if job.rounds < begun:
+    reinforcing = any(name.startswith("ppo-") for name in store.names(f"allocations/{round_name(begun)}"))
+    if job.ppo and reinforcing and job.rounds != old_job.rounds:
+        raise UserError(f"rounds: {store.uri} has begun its PPO after {old_job.rounds}, so rounds cannot change")
+    if job.rounds < begun - bool(job.ppo and reinforcing):
         raise UserError(f"rounds: {store.uri} has already reached round {begun}, so rounds cannot be {job.rounds}")
     return True
 

@@ -65,6 +65,7 @@ class Stage(BaseModel):
     name: str
     kind: Literal["explore", "select", "train"]
     over: list[str] = []  # the stages that it builds on
+    assisted: bool = False  # its episodes had help from the task's solution
     chunks: int = 0
     tally: Tally = Tally()
     training: TrainResult | None = None

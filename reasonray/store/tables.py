@@ -58,6 +58,8 @@ EXAMPLES = pa.schema(
         "rejected_episode_id": pa.string(),
         "rejected_ids": _IDS,
         "rejected_mask": pa.list_(pa.bool_()),
+        "segments": _IDS,
+        "rewards": pa.list_(pa.float64()),
     },
     metadata={"reasonray.format": str(FORMAT)},
 )

@@ -27,6 +27,20 @@ class Scorer:
         """One value for each token under the loss, example after example."""
         if not self.packs:
             return torch.cat([self._alone(example) for tree in pack for example in tree.sequences])
+        hidden, wanted = self.states(pack)
+        chunks = list(zip(hidden.split(LOGIT_CHUNK), wanted.split(LOGIT_CHUNK), strict=True))
+        head = self.model.get_output_embeddings()
+        if type(head) is torch.nn.Linear and not head.weight.requires_grad:
+            return torch.cat([FrozenHead.apply(states, head, tokens) for states, tokens in chunks])
+        # Logits outweigh a small model, so all but the last chunk's are recomputed in the backward pass.
+        early = [checkpoint(self._project, *chunk, use_reentrant=False) for chunk in chunks[:-1]]
+        return torch.cat([*early, self._project(*chunks[-1])])
+
+    def states(self, pack: list[Tree]) -> tuple[Tensor, Tensor]:
+        """The last hidden state before each token under the loss, and that token."""
+        if not self.packs:
+            alone = [self._states_alone(example) for tree in pack for example in tree.sequences]
+            return torch.cat([hidden for hidden, _ in alone]), torch.cat([tokens for _, tokens in alone])
 
         ids: list[int] = []
         positions: list[int] = []
@@ -49,21 +63,22 @@ class Scorer:
         # Before the forward pass: a copy to a GPU waits for all the work that is queued there.
         picked, wanted = torch.tensor([places, targets], dtype=torch.long, device=self.model.device)
         attention = TreeAttention(sequences, self.model.device)
-        hidden = run_packed(self.model.get_decoder(), ids, positions, attention).last_hidden_state[0, picked]
-        chunks = list(zip(hidden.split(LOGIT_CHUNK), wanted.split(LOGIT_CHUNK), strict=True))
-        head = self.model.get_output_embeddings()
-        if type(head) is torch.nn.Linear and not head.weight.requires_grad:
-            return torch.cat([FrozenHead.apply(states, head, tokens) for states, tokens in chunks])
-        # Logits outweigh a small model, so all but the last chunk's are recomputed in the backward pass.
-        early = [checkpoint(self._project, *chunk, use_reentrant=False) for chunk in chunks[:-1]]
-        return torch.cat([*early, self._project(*chunks[-1])])
+        return run_packed(self.model.get_decoder(), ids, positions, attention).last_hidden_state[0, picked], wanted
 
     def _project(self, hidden: Tensor, targets: Tensor) -> Tensor:
         return -F.cross_entropy(self.model.get_output_embeddings()(hidden).float(), targets, reduction="none")
 
-    def _alone(self, example: Example) -> Tensor:
+    def _places(self, example: Example) -> tuple[Tensor, Tensor]:
         ids = torch.tensor(example.input_ids, device=self.model.device)
-        places = torch.tensor(example.loss_mask[1:], device=ids.device).nonzero()[:, 0]
+        return ids, torch.tensor(example.loss_mask[1:], device=ids.device).nonzero()[:, 0]
+
+    def _states_alone(self, example: Example) -> tuple[Tensor, Tensor]:
+        ids, places = self._places(example)
+        hidden = self.model.get_decoder()(input_ids=ids[None, :-1], use_cache=False).last_hidden_state
+        return hidden[0, places], ids[places + 1]
+
+    def _alone(self, example: Example) -> Tensor:
+        ids, places = self._places(example)
         logits = self.model(input_ids=ids[None, :-1], use_cache=False, logits_to_keep=places).logits[0]
         return -F.cross_entropy(logits.float(), ids[places + 1], reduction="none")
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from reasonray.config.schema import Train
+from reasonray.config.schema import Ppo, Train
 from reasonray.models import Weights
 from reasonray.records import Policy
 
@@ -15,6 +15,8 @@ class TrainOrder:
     output: str  # the new adapter's or model's folder, in the run folder
     settings: Train
     seed: int
+    ppo: Ppo | None = None  # one step of it; `start` is then the policy that all steps began from
+    after: str | None = None  # the checkpoint of the step before
 
     @property
     def checkpoint(self) -> str:

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 import torch
 import torch.distributed as dist
 
-from reasonray.config.schema import Train
+from reasonray.config.schema import Ppo, Train
 from reasonray.errors import RunError
 from reasonray.modeling import load_model
 from reasonray.models import Weights, load_tokenizer
@@ -27,6 +28,7 @@ from reasonray.training.gradients import Gradients, all_sum, autocast
 from reasonray.training.logprobs import Scorer
 from reasonray.training.objectives import Preference
 from reasonray.training.orders import TrainOrder, TrainProgress
+from reasonray.training.ppo import ActorCritic
 from reasonray.training.sharding import shard_layers, whole
 
 PROBE_TOKENS = 24
@@ -48,18 +50,16 @@ class Trainer:
 
     def train(self, order: TrainOrder, table: pa.Table, report: Callable[[TrainProgress], None]) -> TrainResult:
         """Train on a table of examples, the same on every worker, and store the new weights."""
+        if order.ppo:
+            return self._reinforce(order, order.ppo, table, report)
         settings, saved = order.settings, checkpoint.load(self._store, order.checkpoint)
         groups = plan.group_rows(table["task_id"].to_pylist(), table["example_id"].to_pylist())
         count = sum(map(len, groups))
         batch_size = saved.batch_size if saved else settings.batch_size or plan.default_batch_size(count)
         epochs = settings.epochs or plan.default_epochs(count, batch_size)
         steps = plan.plan_steps(groups, batch_size, epochs, order.seed)
-        rejected = pc.list_value_length(table["rejected_ids"]).fill_null(0)
-        lengths = pc.add(pc.list_value_length(table["input_ids"]), rejected).to_pylist()
-
-        def share(step: list[plan.Group]) -> list[Example]:
-            mine = plan.share(step, lengths, self._rank, self._workers)
-            return [_example(table, row) for group in mine for row in group]
+        lengths = _lengths(table)
+        share = partial(self._share, table, lengths)
 
         scorer, model = self._build(order)
         dpo = Preference(settings.beta) if settings.objective == "dpo" else None
@@ -98,10 +98,48 @@ class Trainer:
         policy = Policy(order.output) if settings.full else Policy(order.start.base, order.output)
         return TrainResult(policy, count, batch_size, epochs, tokens, losses)
 
+    def _reinforce(
+        self, order: TrainOrder, ppo: Ppo, table: pa.Table, report: Callable[[TrainProgress], None]
+    ) -> TrainResult:
+        """A step always ends in a checkpoint of actor, critic and optimiser, from which the next begins."""
+        groups = plan.group_rows(table["task_id"].to_pylist(), table["example_id"].to_pylist())
+        lengths, steps = _lengths(table), plan.plan_steps(groups, ppo.batch_size, 1, order.seed)
+        batches = [self._share(table, lengths, step) for step in steps]
+        examples = [example for batch in batches for example in batch]
+        scorer, model = self._build(order)
+        learner = ActorCritic(scorer, model, ppo, order.settings.micro_batch_tokens)
+        learner.score_reference(examples)
+        losses: list[float] = []
+        if order.after:
+            if not (saved := checkpoint.load(self._store, order.after)):
+                raise RunError(f"{order.after} is missing, so PPO cannot go on")
+            losses, _ = checkpoint.restore(saved, scorer.model, learner.optimizer)
+        learner.estimate(examples)
+        scorer.model.train()
+        if self._device.type == "cuda":
+            learner.actor.fit_memory(max(lengths))
+        tokens = 0
+        for number, batch in enumerate(batches, 1):
+            loss, computed = learner.update(batch)
+            losses, tokens = [*losses, loss], tokens + computed
+            report(TrainProgress(number, len(batches), loss))
+        scorer.model.eval()
+        if self._rank == 0:
+            state = checkpoint.gather(scorer.model, learner.optimizer, ppo.batch_size, losses, tokens, keep=True)
+            checkpoint.save(self._store, order.checkpoint, state)
+        learner.drop_critic()
+        self._save(model, scorer, order, _example(table, groups[0][0]))
+        model.unload()
+        policy = Policy(order.start.base, order.output)
+        return TrainResult(policy, len(table), ppo.batch_size, 1, tokens, losses[-len(batches) :])
+
+    def _share(self, table: pa.Table, lengths: list[int], step: list[plan.Group]) -> list[Example]:
+        return [_example(table, row) for group in plan.share(step, lengths, self._rank, self._workers) for row in group]
+
     def _build(self, order: TrainOrder) -> tuple[Scorer, Any]:
         """The model to run, and the one to save: the same, or PEFT's wrapper of it."""
         settings, sharded = order.settings, order.settings.fsdp and self._workers > 1
-        weights = Weights(str(self._store.fetch(order.start.base))) if order.start.base else order.weights
+        weights = self._base(order)
         if settings.full or sharded:  # either changes the base for good
             self._frozen = {}
             scorer = Scorer(load_model(weights, torch.device("cpu") if sharded else self._device, master=settings.full))
@@ -121,6 +159,9 @@ class Trainer:
             shard_layers(scorer.model, self._device, replicate_trainable=not settings.full)
         return scorer, model
 
+    def _base(self, order: TrainOrder) -> Weights:
+        return Weights(str(self._store.fetch(order.start.base))) if order.start.base else order.weights
+
     def _save(self, model: Any, scorer: Scorer, order: TrainOrder, example: Example) -> None:
         # Every worker takes part in gathering weights and in the probe, in case the model is sharded.
         first, full = self._rank == 0, order.settings.full
@@ -135,7 +176,7 @@ class Trainer:
                 Path(folder, PROBE_FILE).write_text(json.dumps(asdict(probe)))
             else:
                 model.save_pretrained(folder, state_dict=weights)
-                load_tokenizer(order.weights).save_pretrained(folder)
+                load_tokenizer(self._base(order)).save_pretrained(folder)
             self._store.put_folder(Path(folder), order.output)
 
 
@@ -153,6 +194,11 @@ def lora_config(settings: Train, revision: str | None = None) -> peft.LoraConfig
         task_type="CAUSAL_LM",
         revision=revision,
     )
+
+
+def _lengths(table: pa.Table) -> list[int]:
+    rejected = pc.list_value_length(table["rejected_ids"]).fill_null(0)
+    return pc.add(pc.list_value_length(table["input_ids"]), rejected).to_pylist()
 
 
 def _example(table: pa.Table, row: int) -> Example:

@@ -6,7 +6,10 @@ from reasonray.cli.check import describe
 from reasonray.config.load import load_job
 from tests.support import models
 
+SMALL = ("tasks.train", "tasks.validation", "tasks.eval.seen", "tasks.eval.unseen", "warm_start.tasks")
 RECIPES = {
+    "guided-code": {"tasks.train": "apps/apps_train_150.jsonl", "tasks.eval": "humaneval/HumanEval.jsonl.gz"},
+    "guided-countdown": {},
     "rerest-hotpot": {
         "tasks.train": "hotpotqa/distractor_200.jsonl",
         "tasks.eval": "hotpotqa/dev_distractor_100_hf.json",
@@ -27,6 +30,6 @@ RECIPES = {
 @pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.alfworld] * ("alf" in n)) for n in RECIPES])
 def test_check(name, data, tmp_path, pytestconfig):
     model = models.make_model(tmp_path / "model", max_position_embeddings=32768)
-    local = [f"{key}={data / file}" for key, file in RECIPES[name].items()]
+    local = [f"{key}={data / file}" for key, file in RECIPES[name].items()] or [f"{key}.limit=9" for key in SMALL]
     job = load_job(pytestconfig.rootpath / f"jobs/{name}.yaml", [f"model={model}", "gpus=8", *local])
     assert f"Method    {name.partition('-')[0]} on" in describe(job)

@@ -3,19 +3,20 @@
 import re
 from collections.abc import Iterator
 from random import Random
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from reasonray.config.load import GENERATED
 from reasonray.config.schema import Source
 from reasonray.envs.base import Extended, OneAnswer
-from reasonray.envs.countdown import grader, trace
+from reasonray.envs.countdown import compact, grader, trace
 from reasonray.envs.countdown.generate import BUCKETS, Generator
-from reasonray.envs.countdown.puzzle import Puzzle
-from reasonray.envs.countdown.search import random_search
+from reasonray.envs.countdown.puzzle import Puzzle, solve
+from reasonray.envs.countdown.search import direct, random_search, within
+from reasonray.envs.countdown.splice import splice
 from reasonray.errors import suggest
-from reasonray.records import Task, Verdict, derive_seed
+from reasonray.records import Guidance, Task, Verdict, derive_seed
 
 DEFAULT_LIMIT = 1000
 Range = tuple[NonNegativeInt, NonNegativeInt]  # both ends included
@@ -33,7 +34,14 @@ class Countdown(OneAnswer, Extended):
         numbers: Range = (1, 99),
         targets: Range = (10, 100),
         seed: int = 0,
+        format: Literal["full", "compact"] = "full",
+        demonstrations: Literal["search", "solution"] = "search",
+        max_nodes: PositiveInt | None = None,
     ) -> None:
+        if format == "compact" and size > 5:
+            raise ValueError("the compact format names at most 52 children of a node, which is enough for size 5")
+        self._form = compact if format == "compact" else trace
+        self._searches, self._max_nodes = demonstrations == "search", max_nodes
         for name, (low, high) in (("numbers", numbers), ("targets", targets)):
             if low > high:
                 raise ValueError(f"{name} is [lowest, highest], and {low} is above {high}")
@@ -61,13 +69,22 @@ class Countdown(OneAnswer, Extended):
     def grade(self, task: Task, response: str) -> Verdict:
         return grader.grade(Puzzle(tuple(task.row["nums"]), task.row["target"]), response)
 
+    def guide(self, task: Task, replies: list[str], depth: int, rng: Random) -> Guidance | None:
+        puzzle = Puzzle(tuple(task.row["nums"]), task.row["target"])
+        # A pass for each move, and one for a trace that lacks even its root.
+        if depth > len(puzzle.nums) or not (solution := solve(*puzzle)):
+            return None
+        return Guidance(begin=splice(replies[0], puzzle, solution, self._form, rng))
+
     def _generated(self, split: str, limit: int) -> Iterator[dict[str, Any]]:
         count = 0
         for count, (puzzle, solution) in enumerate(self._generator.puzzles(split), 1):
             row = {"id": f"{split}-{count}", **puzzle._asdict(), "solution": list(solution)}
             if split == "warm_start":
                 rng = Random(derive_seed(self._generator.seed, puzzle))
-                row["response"] = trace.write(random_search(puzzle, rng), puzzle.target)
+                events = random_search(puzzle, rng) if self._searches else direct(puzzle, solution)
+                events = within(events, self._max_nodes) if self._max_nodes else events
+                row["response"] = self._form.write(events, puzzle.target)
             yield row
             if count == limit:
                 return

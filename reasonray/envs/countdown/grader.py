@@ -5,7 +5,7 @@ import operator
 import re
 from fractions import Fraction
 
-from reasonray.envs.countdown import trace
+from reasonray.envs.countdown import compact, trace
 from reasonray.envs.countdown.puzzle import Puzzle
 from reasonray.records import Outcome, Verdict
 
@@ -50,9 +50,10 @@ def grade(puzzle: Puzzle, reply: str) -> Verdict:
 
 
 def _steps(reply: str, puzzle: Puzzle) -> list[str]:
-    if (path := trace.claimed_path(reply)) is not None:
+    short = reply.partition("\n")[0] == compact.ROOT
+    if (path := (compact if short else trace).claimed_path(reply)) is not None:
         return path
-    if trace.STATE in reply:
+    if short or trace.STATE in reply:
         raise _Illegal("The search ended without reaching the goal.")
     *before, answer = _LABEL.split(reply)
     answer, size = answer.partition("</answer>")[0], len(puzzle.nums)

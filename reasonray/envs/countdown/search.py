@@ -65,6 +65,27 @@ def best_first(puzzle: Puzzle, heuristic: Heuristic, width: int, rng: Random) ->
     yield "exit", root
 
 
+def within(events: Iterator[Event], nodes: int) -> Iterator[Event]:
+    """The search, given up once it has explored so many nodes besides the root."""
+    visited: set[Node] = set()
+    for kind, node in events:
+        if len(visited) >= nodes and len(node.nums) > 1 and node not in visited:
+            yield "exit", node
+            return
+        visited |= {node} if kind == "visit" and node.path else set()
+        yield kind, node
+
+
+def direct(puzzle: Puzzle, solution: tuple[Move, ...]) -> Iterator[Event]:
+    """A search that goes straight to the goal."""
+    yield "start", (node := Node("0", puzzle.nums))
+    for move in solution:
+        nums = next(left for legal, left in moves(node.nums) if legal == move)
+        yield "create", (node := Node(f"{node.id},0", nums, (*node.path, move)))
+        if len(nums) > 1:
+            yield "visit", node
+
+
 def _ranked(node: Node, target: int, heuristic: Heuristic) -> list[tuple[float, Move, Numbers]]:
     scored = [(heuristic(nums, target), move, nums) for move, nums in moves(node.nums)]
     return sorted(scored, key=lambda option: option[0])

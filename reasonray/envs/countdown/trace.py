@@ -8,6 +8,8 @@ from typing import Literal
 from reasonray.envs.countdown.puzzle import Move, Numbers
 
 STATE, EXPLORE, GOAL = "Current State:", "Exploring Operation:", "equal: Goal Reached"
+CREATED = re.compile(rf"^{EXPLORE} .*\nGenerated Node #(?P<id>0(?:,\d+)+): .*\n", re.MULTILINE)
+VISITED = re.compile(rf"^Moving to Node #(?P<id>0(?:,\d+)*)\n{STATE} .*\n", re.MULTILINE)
 _STEP = re.compile(r"\d+ *[-+*/] *\d+ *= *-?\d+(\.\d+)?")
 
 
@@ -20,6 +22,10 @@ class Node:
 
 # A search starts at the root, creates children, and visits nodes. It exits when it has no node left.
 Event = tuple[Literal["start", "create", "visit", "exit"], Node]
+
+
+def node_id(name: str) -> str:
+    return name
 
 
 def write(events: Iterable[Event], target: int) -> str:

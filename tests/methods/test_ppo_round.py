@@ -1,0 +1,74 @@
+import itertools
+import shutil
+
+import pytest
+
+from reasonray import UserError
+from reasonray.config.load import load_job
+from reasonray.records import Policy
+from reasonray.resources import plan_resources
+from tests.support.local import LocalBackend, LocalRun, sums
+
+STEP = "adapters/generator/round-002-ppo-000{}".format
+
+
+@pytest.fixture
+def job(job):
+    return job | {"rounds": 1, "ppo": {"steps": 3, "tasks_per_step": 4}}
+
+
+def two_lines(*arguments):
+    return f"Hm\n{sums(*arguments)}"
+
+
+def test_each_step_samples_with_the_last_ones_adapter_and_only_the_final_one_stays(job):
+    run = LocalRun(job, "train.objective=dpo", script=two_lines).go()
+    first, episodes = "adapters/generator/round-001", run.rows("episodes", round=2)
+    assert {(e["stage"], e["turns"][0]["policy"]) for e in episodes} == {
+        ("ppo-0001", first),
+        ("ppo-0002", STEP(1)),
+        ("ppo-0003", STEP(2)),
+        ("eval", STEP(3)),
+    }
+    assert {order.start for order in run.backend.orders[1:]} == {Policy(None, first)}
+    assert sorted(path.name for path in run.folder.glob("adapters/generator/*")) == ["round-001", "round-002-ppo-0003"]
+    by_id, examples = {e["episode_id"]: e for e in episodes}, run.rows("examples", round=2)
+    assert len({example["task_id"] for example in examples}) == len(examples) == 12
+    for example in examples:
+        assert example["segments"] == [3, sum(example["loss_mask"]) - 3]
+        assert example["rewards"] == [0, by_id[example["episode_id"]]["reward"]]
+    assert [stage.name for stage in run.summary.rounds[2].stages] == ["ppo", "select-ppo", "train-ppo", "eval"]
+    assert run.summary.finished and run.summary.best_round == 2
+    with pytest.raises(UserError, match="has begun its PPO"):
+        LocalRun(job, "train.objective=dpo", "rounds=2").go()
+
+
+def test_a_kill_in_any_step_resumes(job, monkeypatch):
+    job["ppo"]["segment"], train = "token", LocalBackend.train
+    whole = LocalRun(job).go()
+    expected = whole.rows("episodes"), whole.rows("examples")
+    assert {n for example in whole.rows("examples", round=2) for n in example["segments"]} == {1}
+    for survive in (1, 3):
+        shutil.rmtree(whole.folder)
+
+        async def killed(self, order, report, calls=itertools.count(), survive=survive):  # noqa: B008
+            if next(calls) == survive:
+                raise InterruptedError
+            return await train(self, order, report)
+
+        with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+            patch.setattr(LocalBackend, "train", killed)
+            LocalRun(job).go()
+        run = LocalRun(job).go()
+        assert (run.rows("episodes"), run.rows("examples")) == expected
+        assert run.backend.orders == whole.backend.orders[survive:]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "engines", "workers"), [(["gpus=8"], 4, 4), (["gpus=1", "engine.gpus=0.4"], 1, 1)]
+)
+def test_engines_and_trainer_never_take_turns(job, overrides, engines, workers):
+    plan = plan_resources(load_job(job, overrides), ["generator"], 0)
+    assert (plan.engines[0].most, plan.trainer.most, plan.take_turns) == (engines, workers, False)
+    with pytest.raises(UserError, match=r"engine\.gpus=0\.4"):
+        plan_resources(load_job(job, ["gpus=1"]), ["generator"], 0)

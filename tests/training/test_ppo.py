@@ -1,0 +1,121 @@
+import math
+import random
+from dataclasses import replace
+
+import peft
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
+
+from reasonray.config.schema import Ppo, Train
+from reasonray.models import Weights
+from reasonray.records import Example, Policy
+from reasonray.store.files import Store
+from reasonray.training.logprobs import Scorer
+from reasonray.training.orders import TrainOrder
+from reasonray.training.ppo import ActorCritic
+from reasonray.training.trainer import Trainer, lora_config
+from tests.support import models
+from tests.support.examples import random_examples, table
+
+
+def segmented(tasks):
+    rng, examples = random.Random(0), []
+    for example in random_examples(tasks):
+        left, segments = sum(example.loss_mask), []
+        while left:
+            segments.append(rng.randint(1, min(4, left)))
+            left -= segments[-1]
+        examples.append(replace(example, segments=segments, rewards=[rng.random() for _ in segments]))
+    return examples
+
+
+def by_segment(model, head, example):
+    """Each segment's log-probability, and the value before it, from plain forward passes."""
+    model.set_adapter("default")
+    mask = torch.tensor(example.loss_mask[1:])
+    logprobs = models.plain_logprobs(model, example.input_ids)[mask].split(example.segments)
+    model.set_adapter("critic")
+    hidden = model(torch.tensor([example.input_ids]), output_hidden_states=True).hidden_states[-1][0, :-1]
+    values = head(hidden)[mask, 0].split(example.segments)
+    model.set_adapter("default")
+    return [part.sum().item() for part in logprobs], [part[0].item() for part in values]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "lfm2"])
+def test_the_loss_equals_the_formulas(tmp_path, architecture):
+    folder = models.make_model(tmp_path, architecture, **models.ARCHITECTURES[architecture][0])
+    scorer, examples = Scorer(AutoModelForCausalLM.from_pretrained(folder)), segmented(5)
+    model, settings = peft.get_peft_model(scorer.model, lora_config(Train())), Ppo(gamma=0.9, gae_lambda=0.8, kl=0.1)
+    learner = ActorCritic(scorer, model, settings, 40)
+
+    @torch.no_grad()
+    def shake():
+        for name, parameter in scorer.model.named_parameters():
+            if "lora_B" in name or "value_head" in name:
+                parameter += 0.05 * torch.randn_like(parameter)
+        return [by_segment(model, scorer.model.value_head, example) for example in examples]
+
+    torch.manual_seed(0)
+    reference = shake()
+    learner.score_reference(examples)
+    old = shake()
+    learner.estimate(examples)
+    new = shake()
+
+    rows = []
+    for example, (first, _), (before, values), (after, later) in zip(examples, reference, old, new, strict=True):
+        n, following = len(values), [*values[1:], 0]
+        deltas = [example.rewards[h] - 0.1 * (before[h] - first[h]) + 0.9 * following[h] - values[h] for h in range(n)]
+        for h in range(n):
+            advantage = sum((0.9 * 0.8) ** (k - h) * deltas[k] for k in range(h, n))
+            rows.append((advantage, math.exp(after[h] - before[h]), values[h], later[h]))
+    advantages, total, cases = torch.tensor([row[0] for row in rows]), 0, set()
+    for advantage, ratio, was, value in rows:
+        target, a = advantage + was, ((advantage - advantages.mean()) / advantages.std()).item()
+        loss = max(-a * ratio, -a * min(max(ratio, 0.8), 1.2))
+        cases |= {"dual" if a < 0 and ratio > 3 else "plain" if loss == -a * ratio else "clipped"}
+        total += min(loss, -3 * a) if a < 0 else loss
+        total += 0.5 * max((value - target) ** 2, (min(max(value, was - 0.5), was + 0.5) - target) ** 2)
+    assert cases == {"dual", "plain", "clipped"}
+    assert learner.update(examples)[0] == pytest.approx(total / len(rows), rel=1e-3)
+
+
+def step(trainer, model, number, examples, name="ppo"):
+    settings = Ppo(batch_size=32, learning_rate=1e-2, critic_learning_rate=1e-3)
+    after = f"checkpoints/{name}-{number - 1}.pt" if number else None
+    order = TrainOrder(Weights(str(model)), [], Policy(), f"{name}-{number}", Train(), number, settings, after)
+    return trainer.train(order, table(examples), lambda _: None)
+
+
+def test_it_raises_the_reward(tiny, tmp_path):
+    """Two tokens are drawn, and each is right if it is below 64."""
+    trainer, model = Trainer(Store(str(tmp_path)), torch.device("cpu")), AutoModelForCausalLM.from_pretrained(tiny)
+    means = []
+    for number in range(10):
+        ids = torch.ones(64, 1, dtype=torch.long)
+        for _ in range(2):
+            ids = torch.cat([ids, model(ids).logits[:, -1].softmax(-1).multinomial(1)], 1)
+        rewards = (ids[:, 1:] < 64).float().mean(1).tolist()
+        examples = [
+            Example(str(i), "", str(i), 1, "", 0, row, [False, True, True], 1, segments=[1, 1], rewards=[0, rewards[i]])
+            for i, row in enumerate(ids.tolist())
+        ]
+        means.append(sum(rewards) / 64)
+        step(trainer, tiny, number, examples)
+        model = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / f"ppo-{number}")
+    assert means[0] < 0.4 and means[-1] > 0.6
+
+
+def test_a_new_process_goes_on_from_a_step_as_the_old_one_would(tiny, tmp_path):
+    kept = Trainer(Store(str(tmp_path)), torch.device("cpu"))
+    for number in range(3):
+        step(kept, tiny, number, segmented(6), "kept")
+        step(Trainer(Store(str(tmp_path)), torch.device("cpu")), tiny, number, segmented(6), "new")
+    files = ("kept-2", "new-2", "new-1")
+    ours, theirs, earlier = (load_file(tmp_path / name / "adapter_model.safetensors") for name in files)
+    torch.testing.assert_close(ours, theirs)
+    assert not any("critic" in name for name in ours) and not any(ours[n].equal(earlier[n]) for n in ours)
+    moments = torch.load(tmp_path / "checkpoints/new-2.pt")
+    assert len(moments["losses"]) == 3 and moments["tensors"]["value_head.weight"][0].any()
