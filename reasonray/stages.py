@@ -114,7 +114,8 @@ class DurableRound:
         if ppo is None:
             raise UserError("ppo: this method needs it; `ppo: {}` takes the defaults")
         sampling = self._job.sampling.model_copy(update=ON_POLICY)
-        start, last, self._bars = run.policies[role], None, Display(None, Console(quiet=True))
+        start, self._bars = run.policies[role], Display(None, Console(quiet=True))
+        last: TrainOrder | None = None
         with run.display.bar(f"round {self.number} ppo", ppo.steps, 0, "steps") as bar:
             for step in range(1, ppo.steps + 1):
                 name, tasks = f"ppo-{step:04d}", run.prepared.window(step, ppo.tasks_per_step, "ppo")
@@ -128,7 +129,7 @@ class DurableRound:
                 stage = Stage(round=self.number, name=f"train-{name}", kind="train")
                 settings = self._settings.model_copy(update={"full": False, "objective": "sft"})
                 order = self._order(stage, role, [selected], start, settings, f"-{name}")
-                order = replace(order, ppo=ppo, after=last and last.checkpoint)
+                order = replace(order, ppo=ppo, after=last.checkpoint if last else None)
                 self._adopt(role, self._sealed(stage) or await self._fit(stage, role, order))
                 for used in (last.checkpoint, last.output) if last else ():
                     self._store.delete(used)

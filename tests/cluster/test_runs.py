@@ -185,13 +185,14 @@ def test_the_gsm8k_job_on_vllm(data, tmp_path, pytestconfig):
 
 
 @pytest.mark.vllm
-def test_one_vllm_engine_serves_generator_and_reflector_at_once(job, tmp_path):
+def test_one_vllm_engine_serves_generator_and_reflector_at_once_and_then_each_step_of_ppo(job, tmp_path):
     overrides = ["method=rerest", "engine={kind: vllm, max_batch: 64}", "train.objective=dpo", "train.epochs=2"]
     overrides += ["tasks.train.limit=8", "tasks.eval.limit=8", "evaluation.procedures=[reflection]"]
+    overrides += ["evaluation.samples=2", "ppo={steps: 2, tasks_per_step: 8}"]
     with Background(tmp_path, "run", write_job(tmp_path / "job.yaml", job), *overrides) as run:
         run.until(lambda: "round 1 attempt: started" in run.output, 600)
         engine = run.named("VLLM::EngineCore")
-        run.until(lambda: "round 1 eval.reflection: started" in run.output, 600)
+        run.until(lambda: "round 2 eval: started" in run.output, 600)
         assert run.named("VLLM::EngineCore") == engine and len(engine) == 1
         assert run.process.wait(600) == 0, run.output
     # These run concurrently, and each adapter passed its probe first.
@@ -201,3 +202,5 @@ def test_one_vllm_engine_serves_generator_and_reflector_at_once(job, tmp_path):
     assert {(e["role"], e["turns"][0]["policy"]) for e in together} == {
         (role, f"adapters/{role}/round-001") for role in ("generator", "reflector")
     }
+    policies = {e["turns"][0]["policy"] for e in read_rows(tmp_path / "run", "episodes") if e["stage"] == "ppo-0002"}
+    assert policies == {"adapters/generator/round-002-ppo-0001"}

@@ -55,7 +55,11 @@ def test_the_loss_equals_the_formulas(tmp_path, architecture):
         for name, parameter in scorer.model.named_parameters():
             if "lora_B" in name or "value_head" in name:
                 parameter += 0.05 * torch.randn_like(parameter)
-        return [by_segment(model, scorer.model.value_head, example) for example in examples]
+        packed = scorer.model.config._attn_implementation
+        scorer.model.set_attn_implementation("eager")
+        scores = [by_segment(model, scorer.model.value_head, example) for example in examples]
+        scorer.model.set_attn_implementation(packed)
+        return scores
 
     torch.manual_seed(0)
     reference = shake()
