@@ -14,9 +14,9 @@ tasks:
     seen: {path: generated, split: test_seen, limit: 1000}
     unseen: {path: generated, split: test_unseen, limit: 500}
 warm_start:
-  tasks: {path: generated, split: warm_start, limit: 12000}
+  tasks: {path: generated, split: warm_start, limit: 11000}
   learning_rate: 3.0e-3
-  epochs: 8
+  epochs: 9
 roles:
   generator: {system: ""}
 method: guided

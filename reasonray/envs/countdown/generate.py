@@ -16,6 +16,7 @@ BUCKETS = {
     "test_unseen": range(10),
 }
 DRAWS, MISSES = 2000, 20  # give up on a target after so many draws, and on a split after so many targets in a row
+REMEMBERED = 200_000
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,12 @@ class Generator:
             target, misses = rng.choice(pool), misses + 1
             for _ in range(DRAWS):
                 puzzle = Puzzle(tuple(rng.randint(*self.numbers) for _ in range(self.size)), target)
+                if puzzle in taken:
+                    continue
+                if len(taken) < REMEMBERED:  # refused ones too: in small ranges, most draws are repeats
+                    taken.add(puzzle)
                 ours = derive_seed(self.seed, sorted(puzzle.nums), target) % 10 in BUCKETS[split]
-                if ours and puzzle not in taken and (solution := solve(*puzzle)):
+                if ours and (solution := solve(*puzzle)):
                     taken.add(puzzle)
                     misses = 0
                     yield puzzle, solution
