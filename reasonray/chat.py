@@ -52,7 +52,7 @@ class Chat:
         self.opens_reasoning = self.render([Message(role="user", content="?")]).rstrip().endswith(THINK)
 
     def render(self, messages: Sequence[Message], *, reply: bool = True) -> str:
-        safe = [{**message, "content": self.as_text(message["content"])} for message in messages]
+        safe = [{**message, "content": self._as_text(message["content"])} for message in messages]
         return self._tokenizer.apply_chat_template(
             safe, tokenize=False, add_generation_prompt=reply, **self._template_args
         )
@@ -75,14 +75,17 @@ class Chat:
         return self.encode(text.partition(closing)[2] if text.lstrip().startswith(closing) else text)
 
     def recite(self, reply: str) -> list[int]:
-        """The tokens of a reply that someone else wrote, as the model would have to write it."""
+        return self.encode(self.as_reply(reply))
+
+    def as_reply(self, reply: str) -> str:
+        """A reply that someone else wrote, as the model would have to write it."""
         if self.opens_reasoning:
             reply = reply.lstrip().removeprefix(THINK).lstrip() if END_THINK in reply else f"{END_THINK}\n\n{reply}"
-        return self.encode(self.as_text(reply))
+        return self._as_text(reply)
 
     def shorten(self, text: str, tokens: int) -> str:
         """Text cut down to about so many tokens, by leaving out its middle."""
-        if len(ids := self.encode(self.as_text(text))) <= tokens:
+        if len(ids := self.encode(self._as_text(text))) <= tokens:
             return text
         half = max(1, (tokens - len(self.encode(_GAP))) // 2)
         return self.decode(ids[:half]) + _GAP + self.decode(ids[-half:])
@@ -111,7 +114,7 @@ class Chat:
             keep -= 1
         return [*ids[:keep], self.end_of_turn], text
 
-    def as_text(self, text: str) -> str:
+    def _as_text(self, text: str) -> str:
         """A zero-width space keeps a control token that someone typed from acting as one."""
         return self._control.sub(lambda hit: f"{hit[0][0]}\u200b{hit[0][1:]}", text)
 

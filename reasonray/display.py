@@ -130,7 +130,8 @@ class Display:
                 self._show(f"{name}: {_gain(first.eval[name], score, best.round)}")
         for role, policy in best.policies.items():
             if policy.trained and len(summary.rounds) > 1:
-                self._show(f"The {role}'s weights: {store.location(policy.name)}")
+                base = f", on {store.location(policy.base)}" if policy.base and policy.adapter else ""
+                self._show(f"The {role}'s weights: {store.location(policy.name)}{base}")
 
     def _show(self, item: Table | str) -> None:
         if self._results:

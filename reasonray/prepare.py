@@ -1,5 +1,6 @@
 """Everything that can be checked before a cluster starts or a model loads."""
 
+import json
 import random
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, field
@@ -127,8 +128,11 @@ def prepare(job: Job, start: Policy | None = None, others: Mapping[str, Policy] 
 
 
 def _first_policy(job: Job) -> Policy:
-    if job.adapter and "://" not in job.adapter and not Path(job.adapter, PROBE_FILE).exists():
-        raise UserError(f"adapter: {job.adapter} is not one of a run's adapters, such as adapters/generator/round-000")
+    if job.adapter and "://" not in job.adapter:
+        if not Path(job.adapter, PROBE_FILE).exists():
+            raise UserError(f"adapter: {job.adapter} is not an adapter of a run, such as adapters/generator/round-000")
+        if (rank := json.loads(Path(job.adapter, "adapter_config.json").read_bytes())["r"]) != job.train.lora.rank:
+            raise UserError(f"adapter: has rank {rank}, so set train.lora.rank={rank}")
     return Policy(NEW_MODEL if job.architecture is not None else None, job.adapter)
 
 
@@ -188,7 +192,7 @@ def _render(env: Environment, model: Model, prompt: Prompt, task: Task) -> str:
 
 
 def _check_targets(job: Job, model: Model) -> None:
-    if job.train.lora.targets and not job.train.full:
+    if job.train.lora.targets and (job.ppo or not job.train.full):
         from reasonray.modeling import linear_layers
 
         layers = linear_layers(model.weights)

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, Literal, TypedDict
 
 GENERATOR, REFLECTOR = "generator", "reflector"
+HINTED = "hinted"  # the label of an episode that was shown a hint
 PROBE_FILE = "probe.json"  # in each adapter folder
 
 # Why a turn ended: an end-of-turn token, a stop string, or the token limit.

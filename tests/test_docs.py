@@ -24,6 +24,7 @@ def test_the_docs_job_snippets_load(job):
         for page in (
             "README.md",
             "docs/methods.md",
+            "docs/guided.md",
             "docs/tasks.md",
             "docs/extending.md",
             "docs/scaling.md",

@@ -153,8 +153,8 @@ class Ppo(Section):
     tasks_per_step: int = key(256, "Tasks in a step, taken in turn. Each gets one answer, at temperature 1.", ge=1)
     batch_size: int = key(64, "Episodes in an update. A step makes one pass over its episodes.", ge=1)
     segment: Literal["line", "token"] = key("line", "What counts as one action.")
-    learning_rate: float = key(1e-5, "Of the actor's adapter.", gt=0)
-    critic_learning_rate: float = key(1e-4, "Of the critic's adapter and value head.", gt=0)
+    learning_rate: float = free(1e-5, "Of the actor's adapter.", gt=0)
+    critic_learning_rate: float = free(1e-4, "Of the critic's adapter and value head.", gt=0)
     clip: float = key(0.2, "How far a segment's probability ratio may stray from 1.", gt=0, lt=1)
     gamma: float = key(1.0, "The discount for each segment.", gt=0, le=1)
     gae_lambda: float = key(1.0, "Lower trusts the critic more.", ge=0, le=1)
@@ -223,7 +223,9 @@ class Job(Section):
     architecture: dict[str, Any] | None = key(
         None, "In place of `model`: the keys of a Transformers config, for a new model that the warm start trains."
     )
-    adapter: Location | None = free(None, "An adapter of another run, which the generator begins from.")
+    adapter: Location | None = free(
+        None, "An adapter that another run trained on this model, which the generator begins from."
+    )
     env: Plugin = key(Plugin(name="math"), "`math`, `choice`, `code`, `countdown`, `hotpot`, `alfworld`, or your own.")
     method: Plugin = key(Plugin(name="rest"), "`rest`, `rerest`, `smart`, `guided`, or `path.py:Class`.")
     tasks: Tasks = key(..., "Each source is a path, or a mapping with the keys of `tasks.train`.")
@@ -257,11 +259,13 @@ class Job(Section):
         if self.architecture is not None and self.model != SCRATCH_MODEL:
             raise ValueError("architecture builds a new model, so leave `model` out, or set architecture=null")
         if self.architecture is not None and not (self.warm_start and self.train.full):
-            raise ValueError("architecture needs a warm_start and train.full, which train the new model")
+            raise ValueError(
+                "architecture needs a warm_start and train.full; `eval` takes the run folder of such a job"
+            )
         if self.adapter and self.train.full:
             raise ValueError("train.full cannot begin from an adapter")
-        if self.ppo and self.train.fsdp:
-            raise ValueError("ppo cannot shard its model yet; leave train.fsdp off")
+        if self.ppo and (self.train.fsdp or self.max_hours):
+            raise ValueError("ppo works with neither train.fsdp nor max_hours")
         return self
 
     @property

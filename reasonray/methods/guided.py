@@ -1,13 +1,14 @@
 """Guided-ReST (Moon et al. 2025): steer each failure along a known solution until it succeeds, and train on all."""
 
 import asyncio
+from dataclasses import replace
 from itertools import chain, count
 
 from reasonray.methods.base import Round
 from reasonray.methods.rest import attempt
-from reasonray.methods.retry import failed
-from reasonray.records import GENERATOR, Episode, Example
-from reasonray.roles.reflection import HINTED, mentions
+from reasonray.methods.retry import failed, first_attempt
+from reasonray.records import GENERATOR, HINTED, Episode, Example
+from reasonray.roles.reflection import HINT_WORDS, mentions
 from reasonray.rollout import Brief, Group
 
 
@@ -39,6 +40,10 @@ async def guide(group: Group) -> list[Episode]:
 def unaware(group: Group) -> list[Example]:
     """The successes that do not speak of a hint, since the trained model will get none."""
     right = [episode for episode in group.earlier if group.select([episode])]
-    kept = [e for e in right if not (e.parent_id and mentions(HINTED, e, e.turns[0].messages))]
+    kept = [e for e in right if not (e.label == HINTED and _tells(e, first_attempt(group, e)))]
     group.count("guided successes left out for mentioning the hint", len(right) - len(kept))
     return [group.example(episode) for episode in group.select(kept)]
+
+
+def _tells(episode: Episode, first: Episode) -> bool:
+    return mentions(HINT_WORDS, replace(episode, turns=[turn for turn in episode.turns if turn not in first.turns]), [])

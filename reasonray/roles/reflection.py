@@ -11,9 +11,9 @@ NOTE_PREFILL, NOTE_TOKENS = "Next time I should", 96
 UNKNOWN = "It is not known whether this is right."
 
 _NUMBER_DRESS = re.compile(r"(?<=\d)(?:,(?=\d{3})|\.0+\b)")
-HINTED = re.compile(
-    r"\b(?:hints?|hinted|(?:reference|provided|given|suggested|sample)\s+(?:solution|program|code|implementation|answer)"
-    r"|(?:solution|program|code)\s+(?:above|you\s+(?:gave|provided|showed))|this\s+program\s+is\s+right)\b",
+HINT_WORDS = re.compile(
+    r"\b(?:hints?|hinted|the\s+reference|(?:reference|provided|given|suggested|sample)\s+(?:solution|program|code|implementation|answer)"
+    r"|(?:solution|program|code)\s+(?:above|you\s+(?:gave|provided|shared|showed))|this\s+program\s+is\s+right)\b",
     re.IGNORECASE,
 )
 LOOKS_BACK = re.compile(

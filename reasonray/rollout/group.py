@@ -1,15 +1,30 @@
 """One task in one stage: all that a method's programs see."""
 
+import logging
 from collections.abc import Iterable, Sequence
 
 from reasonray.chat import Chat, final_answer, join_turns
 from reasonray.envs.worker import Move, Reply
 from reasonray.errors import UserError
-from reasonray.records import GENERATOR, Episode, Example, Guidance, Message, Outcome, Task, Turn, Verdict, digest
+from reasonray.records import (
+    GENERATOR,
+    HINTED,
+    Episode,
+    Example,
+    Guidance,
+    Message,
+    Outcome,
+    Task,
+    Turn,
+    Verdict,
+    digest,
+)
 from reasonray.rollout.brief import Brief
 from reasonray.rollout.order import Services
 from reasonray.rollout.talk import Talk, recite
 from reasonray.store.manifests import Part, Tally, round_name
+
+log = logging.getLogger(__name__)
 
 SET_ASIDE = Verdict(0.0, Outcome.ERROR, "Set aside: this task crashed its worker every time.")
 _PLAIN = Brief()
@@ -105,7 +120,7 @@ class Group:
             completion_tokens=talk.completion_tokens,
             turns=talk.turns,
             answer=reply.answer,
-            label=way.label if way else None,
+            label=way.label if way else HINTED if brief.guidance and brief.guidance.hint else None,
             notes=notes,
         )
 
@@ -114,7 +129,8 @@ class Group:
         seed, replies = self._services.setup.job.seed, tuple(turn.text for turn in failure.turns)
         reply = await self._services.act(Move(f"{seed}/{failure.episode_id}", self.task, replies, depth=depth))
         if isinstance(reply, Verdict) and reply.outcome == Outcome.ERROR:
-            raise UserError(f"env: guiding task '{self.task.id}' failed: {reply.feedback}")
+            log.warning("guiding task '%s' failed: %s", self.task.id, reply.feedback)
+            self.count("errors of the environment's `guide`")
         return reply if isinstance(reply, Guidance) else None
 
     def select(self, episodes: Iterable[Episode]) -> list[Episode]:
@@ -198,7 +214,7 @@ class Group:
         if guidance.hint:
             hinted = [*messages[:-1], Message(role="user", content=f"{messages[-1]['content']}\n\n{guidance.hint}")]
             shown = chat.follow_up(hinted) if talk.turns else self._opening(role, hinted)
-        begin = chat.as_text(guidance.begin)
+        begin = guidance.begin and chat.as_reply(guidance.begin)
         # With its beginning, it must be a reply that the model could have written within the limit.
         return await talk.reply(messages, ids, begin, self.sampling.max_tokens - len(chat.encode(begin)), shown)
 

@@ -73,6 +73,8 @@ class Store:
 
     def location(self, name: str) -> str:
         """A path or URI for others to use."""
+        if "://" in name or Path(name).is_absolute():  # it lies outside this store
+            return name
         folder, mark, query = (self.uri, "", "") if self.local else self.uri.partition("?")
         return posixpath.join(folder, name) + mark + query
 

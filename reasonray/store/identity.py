@@ -45,6 +45,10 @@ def check_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
     if not names & {"adapters", "models", "checkpoints"}:  # how to train is open until something is trained
         selecting = ("train.max_length", "train.objective")
         old |= {key: value for key, value in new.items() if key.startswith("train.") and key not in selecting}
+    begun = max((int(name.removeprefix("round-")) for name in store.names("allocations")), default=0)
+    reinforcing = any(name.startswith("ppo-") for name in store.names(f"allocations/{round_name(begun)}"))
+    if not reinforcing:  # so PPO can also be added to a finished run
+        old, new = ({key: value for key, value in each.items() if not key.startswith("ppo")} for each in (old, new))
     changes = [f"{key} was {_show(old.get(key))} and is now {_show(new.get(key))}" for key in _differ(old, new)]
     for key in _differ(old_fingerprints, fingerprints):
         was, now = old_fingerprints.get(key), fingerprints.get(key)
@@ -56,11 +60,9 @@ def check_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
         raise UserError(
             f"output: {store.uri} holds a different job: {'; '.join(changes)}. Undo that, or set another output"
         )
-    begun = max((int(name.removeprefix("round-")) for name in store.names("allocations")), default=0)
-    reinforcing = any(name.startswith("ppo-") for name in store.names(f"allocations/{round_name(begun)}"))
-    if job.ppo and reinforcing and job.rounds != old_job.rounds:
+    if reinforcing and job.rounds != old_job.rounds:
         raise UserError(f"rounds: {store.uri} has begun its PPO after {old_job.rounds}, so rounds cannot change")
-    if job.rounds < begun - bool(job.ppo and reinforcing):
+    if job.rounds < begun - reinforcing:
         raise UserError(f"rounds: {store.uri} has already reached round {begun}, so rounds cannot be {job.rounds}")
     return True
 

@@ -115,7 +115,8 @@ class Trainer:
                 raise RunError(f"{order.after} is missing, so PPO cannot go on")
             losses, _ = checkpoint.restore(saved, scorer.model, learner.optimizer)
         learner.estimate(examples)
-        scorer.model.train()
+        for module in scorer.model.modules():  # dropout stays off, or ratios would stray from 1 with no update
+            module.training = hasattr(module, "gradient_checkpointing")
         if self._device.type == "cuda":
             learner.actor.fit_memory(max(lengths))
         tokens = 0

@@ -43,6 +43,14 @@ def test_countdown_is_spliced_and_continued_and_yield_is_not_accuracy(guided):
     ]
 
 
+def test_guidance_closes_the_reasoning_that_a_template_opens(guided, tmp_path):
+    model = models.make_model(tmp_path / "thinker", template=models.ALWAYS_THINKING)
+    run = guided(
+        COUNTDOWN, PUZZLE, lambda prompt, *_: "</think>Search" * prompt.endswith("<think>\n"), f"model={model}"
+    )
+    assert trained_text(run, *run.rows("examples")).endswith("[</think>\n\nSearch\n3*5=15 a\na: 11 15\n11+15=26!>]")
+
+
 def test_a_spliced_trace_stays_within_the_token_limit(guided):
     run = guided(COUNTDOWN, PUZZLE, lost, "sampling.max_tokens=30")
     assert max(len(turn["completion_ids"]) for e in run.rows("episodes") for turn in e["turns"]) == 30

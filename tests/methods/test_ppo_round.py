@@ -45,7 +45,9 @@ def test_each_step_samples_with_the_last_ones_adapter_and_only_the_final_one_sta
 
 def test_a_kill_in_any_step_resumes(job, monkeypatch):
     job["ppo"]["segment"], train = "token", LocalBackend.train
-    whole = LocalRun(job).go()
+    LocalRun(job, "ppo=null").go()
+    whole = LocalRun(job).go()  # added to a finished run
+    assert len(whole.backend.orders) == 3 and not list(whole.folder.glob("checkpoints/*"))
     expected = whole.rows("episodes"), whole.rows("examples")
     assert {n for example in whole.rows("examples", round=2) for n in example["segments"]} == {1}
     for survive in (1, 3):
@@ -61,7 +63,7 @@ def test_a_kill_in_any_step_resumes(job, monkeypatch):
             LocalRun(job).go()
         run = LocalRun(job).go()
         assert (run.rows("episodes"), run.rows("examples")) == expected
-        assert run.backend.orders == whole.backend.orders[survive:]
+        assert run.backend.orders == whole.backend.orders[survive - 1 :]
 
 
 @pytest.mark.parametrize(
@@ -72,3 +74,16 @@ def test_engines_and_trainer_never_take_turns(job, overrides, engines, workers):
     assert (plan.engines[0].most, plan.trainer.most, plan.take_turns) == (engines, workers, False)
     with pytest.raises(UserError, match=r"engine\.gpus=0\.4"):
         plan_resources(load_job(job, ["gpus=1"]), ["generator"], 0)
+
+
+def test_ppo_from_another_runs_adapter(job, tmp_path):
+    (adapter := tmp_path / "adapter").mkdir()
+    job |= {"rounds": 0, "adapter": str(adapter)}
+    with pytest.raises(UserError, match="not an adapter of a run"):
+        LocalRun(job)
+    (adapter / "probe.json").touch()
+    (adapter / "adapter_config.json").write_text('{"r": 8}')
+    with pytest.raises(UserError, match=r"train\.lora\.rank=8"):
+        LocalRun(job)
+    run = LocalRun(job, "train.lora.rank=8").go()
+    assert run.backend.requests[0][0].adapter == run.backend.orders[0].start.adapter == str(adapter)

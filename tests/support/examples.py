@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 import torch
 
-from reasonray.config.schema import Train
+from reasonray.config.schema import Ppo, Train
 from reasonray.models import Weights
 from reasonray.records import Example, Policy
 from reasonray.store.files import Store
@@ -55,3 +55,21 @@ def interrupt(*args, **settings):
 
     with pytest.raises(InterruptedError):
         train(*args, report=report, checkpoint_seconds=0, **settings)
+
+
+def segmented(tasks):
+    rng, examples = random.Random(0), []
+    for example in random_examples(tasks):
+        left, segments = sum(example.loss_mask), []
+        while left:
+            segments.append(rng.randint(1, min(4, left)))
+            left -= segments[-1]
+        examples.append(replace(example, segments=segments, rewards=[rng.random() for _ in segments]))
+    return examples
+
+
+def ppo_step(trainer, model, number, examples, name="ppo"):
+    settings = Ppo(batch_size=32, learning_rate=1e-2, critic_learning_rate=1e-3)
+    after = f"checkpoints/{name}-{number - 1}.pt" if number else None
+    order = TrainOrder(Weights(str(model)), [], Policy(), f"{name}-{number}", Train(), number, settings, after)
+    return trainer.train(order, table(examples), lambda _: None)

@@ -44,6 +44,9 @@ class LocalBackend:
         self.orders.append(order)
         rows = sum(pq.read_metadata(self._store.path(file)).num_rows for file in order.files)
         self._store.write(f"{order.output}/adapter_config.json", b"{}")
+        if order.ppo:
+            assert order.after is None if order.output.endswith("ppo-0001") else self._store.exists(order.after)
+            self._store.write(order.checkpoint, b"")
         policy = Policy(order.output) if order.settings.full else Policy(order.start.base, order.output)
         return TrainResult(policy, rows, 4, 1, 0, [1.0])
 

@@ -10,12 +10,13 @@ from transformers import AutoModelForCausalLM
 
 from reasonray import modeling
 from reasonray.config.schema import Train
+from reasonray.store.files import Store
 from reasonray.training import logprobs
 from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients
-from reasonray.training.trainer import lora_config
+from reasonray.training.trainer import Trainer, lora_config
 from tests.support import models
-from tests.support.examples import interrupt, random_examples, random_pairs, train  # noqa: F401  (for the workers)
+from tests.support.examples import interrupt, ppo_step, random_examples, random_pairs, segmented, train  # noqa: F401  (for the workers)
 
 
 def plain_step(model, examples):
@@ -102,6 +103,9 @@ for full in (False, True):
     train(model, folder, f"resumed-{full}", random_examples(9), **settings)
     interrupt(model, folder, f"shrunk-{full}", random_examples(9), **settings)
 train(model, folder, "dpo", random_pairs(9), objective="dpo", batch_size=4, epochs=2, micro_batch_tokens=40, fsdp=True)
+for number, tasks in enumerate((6, 1)):
+    ppo_step(Trainer(Store(folder), torch.device("cpu")), model, number, segmented(tasks))
+    dist.barrier()
 """
 
 
@@ -126,6 +130,11 @@ def test_two_workers_equal_one_even_when_a_worker_has_nothing(tiny, tmp_path, py
         their_loss, gradient = torch.load(tmp_path / f"{name}.pt")
         assert their_loss == pytest.approx(loss, rel=1e-5)
         torch.testing.assert_close(gradient, expected, atol=1e-5, rtol=1e-4)
+
+    for number, tasks in enumerate((6, 1)):  # in the second step, one worker had no example
+        ppo_step(Trainer(Store(str(tmp_path)), torch.device("cpu")), tiny, number, segmented(tasks), "ppo-one")
+    adapters = (load_file(tmp_path / f"{name}-1/adapter_model.safetensors") for name in ("ppo", "ppo-one"))
+    torch.testing.assert_close(*adapters, atol=5e-4, rtol=1e-3)
 
     train(tiny, tmp_path, "dpo-one", random_pairs(9), objective="dpo", batch_size=4, epochs=2)
     adapters = (load_file(tmp_path / f"{name}/adapter_model.safetensors") for name in ("dpo", "dpo-one"))

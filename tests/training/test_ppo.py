@@ -1,6 +1,4 @@
 import math
-import random
-from dataclasses import replace
 
 import peft
 import pytest
@@ -9,26 +7,13 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from reasonray.config.schema import Ppo, Train
-from reasonray.models import Weights
-from reasonray.records import Example, Policy
+from reasonray.records import Example
 from reasonray.store.files import Store
 from reasonray.training.logprobs import Scorer
-from reasonray.training.orders import TrainOrder
 from reasonray.training.ppo import ActorCritic
 from reasonray.training.trainer import Trainer, lora_config
 from tests.support import models
-from tests.support.examples import random_examples, table
-
-
-def segmented(tasks):
-    rng, examples = random.Random(0), []
-    for example in random_examples(tasks):
-        left, segments = sum(example.loss_mask), []
-        while left:
-            segments.append(rng.randint(1, min(4, left)))
-            left -= segments[-1]
-        examples.append(replace(example, segments=segments, rewards=[rng.random() for _ in segments]))
-    return examples
+from tests.support.examples import ppo_step, segmented
 
 
 def by_segment(model, head, example):
@@ -86,13 +71,6 @@ def test_the_loss_equals_the_formulas(tmp_path, architecture):
     assert learner.update(examples)[0] == pytest.approx(total / len(rows), rel=1e-3)
 
 
-def step(trainer, model, number, examples, name="ppo"):
-    settings = Ppo(batch_size=32, learning_rate=1e-2, critic_learning_rate=1e-3)
-    after = f"checkpoints/{name}-{number - 1}.pt" if number else None
-    order = TrainOrder(Weights(str(model)), [], Policy(), f"{name}-{number}", Train(), number, settings, after)
-    return trainer.train(order, table(examples), lambda _: None)
-
-
 def test_it_raises_the_reward(tiny, tmp_path):
     """Two tokens are drawn, and each is right if it is below 64."""
     trainer, model = Trainer(Store(str(tmp_path)), torch.device("cpu")), AutoModelForCausalLM.from_pretrained(tiny)
@@ -107,7 +85,7 @@ def test_it_raises_the_reward(tiny, tmp_path):
             for i, row in enumerate(ids.tolist())
         ]
         means.append(sum(rewards) / 64)
-        step(trainer, tiny, number, examples)
+        ppo_step(trainer, tiny, number, examples)
         model = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / f"ppo-{number}")
     assert means[0] < 0.4 and means[-1] > 0.6
 
@@ -115,8 +93,8 @@ def test_it_raises_the_reward(tiny, tmp_path):
 def test_a_new_process_goes_on_from_a_step_as_the_old_one_would(tiny, tmp_path):
     kept = Trainer(Store(str(tmp_path)), torch.device("cpu"))
     for number in range(3):
-        step(kept, tiny, number, segmented(6), "kept")
-        step(Trainer(Store(str(tmp_path)), torch.device("cpu")), tiny, number, segmented(6), "new")
+        ppo_step(kept, tiny, number, segmented(6), "kept")
+        ppo_step(Trainer(Store(str(tmp_path)), torch.device("cpu")), tiny, number, segmented(6), "new")
     files = ("kept-2", "new-2", "new-1")
     ours, theirs, earlier = (load_file(tmp_path / name / "adapter_model.safetensors") for name in files)
     torch.testing.assert_close(ours, theirs)
