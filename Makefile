@@ -19,6 +19,7 @@ test-alfworld: .venv/alfworld
 	$(BIN)/pytest -m alfworld $(ARGS)
 
 bench: .venv/ready .venv-vllm/ready
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: .venv/ready

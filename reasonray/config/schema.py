@@ -259,9 +259,7 @@ class Job(Section):
         if self.architecture is not None and self.model != SCRATCH_MODEL:
             raise ValueError("architecture builds a new model, so leave `model` out, or set architecture=null")
         if self.architecture is not None and not (self.warm_start and self.train.full):
-            raise ValueError(
-                "architecture needs a warm_start and train.full; `eval` takes the run folder of such a job"
-            )
+            raise ValueError("architecture needs a warm_start and train.full; `eval` takes the run folder instead")
         if self.adapter and self.train.full:
             raise ValueError("train.full cannot begin from an adapter")
         if self.ppo and (self.train.fsdp or self.max_hours):
