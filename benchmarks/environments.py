@@ -45,6 +45,20 @@ def jobs(data, scratch):
             | {"tasks.eval.humaneval": source(data / "humaneval/HumanEval.jsonl.gz", 2)}
             | {"sampling.samples": 4, "sampling.max_tokens": 64, "sampling.stop": ["\n```\n"]},
         ),
+        "guided-code": (
+            "jobs/mbpp.yaml",
+            {"tasks.train": source(scratch / "mbpp.jsonl", 4), "tasks.validation": None, "method": "guided"}
+            | {"tasks.eval.mbpp": source(mbpp, 1)}
+            | {"tasks.eval.humaneval": source(data / "humaneval/HumanEval.jsonl.gz", 1)}
+            | {"sampling.samples": 3, "sampling.max_tokens": 96, "sampling.stop": ["\n```\n"], "train.epochs": 1}
+            | {"evaluation.max_tokens": 16},
+        ),
+        "guided-math": (
+            "jobs/gsm8k.yaml",
+            {"tasks.train": source(data / "gsm8k/train.jsonl", 4), "tasks.eval": source(data / "gsm8k/test.jsonl", 2)}
+            | {"method": "guided", "sampling.samples": 2, "sampling.max_tokens": 112, "train.epochs": 1}
+            | {"evaluation.max_tokens": 16},
+        ),
         "choice": (
             "jobs/medqa.yaml",
             {"tasks.train": source(medqa, 12), "tasks.eval.medqa": source(medqa, 4)}
