@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 JOB = Path(__file__).parents[1] / "jobs/desk/guided.yaml"
-PPO = "ppo={steps: 16, tasks_per_step: 512, batch_size: 128, learning_rate: 5.0e-4, critic_learning_rate: 2.0e-3}"
+PPO = "ppo={steps: 8, tasks_per_step: 512, batch_size: 128, learning_rate: 5.0e-4, critic_learning_rate: 2.0e-3}"
 # A run's label, the run and round that it begins from, and its settings.
 RUNS = {
     "guided": ("Guided-ReST", None, []),
