@@ -1,4 +1,4 @@
-"""A search in about a fifth of the tokens, for a model that is trained from scratch.
+"""A search in few tokens, for a model that is trained from scratch.
 
 A node is named by a letter for each index. Returns to a node go unsaid, and of its leaves only the nearest is written.
 """
