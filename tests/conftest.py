@@ -19,6 +19,11 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def roomy(tmp_path_factory):
+    return str(models.make_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=2048))
+
+
+@pytest.fixture(scope="session")
 def data():
     """Public data sets, which are not part of the repository."""
     if not (folder := os.environ.get("REASONRAY_TEST_DATA")):

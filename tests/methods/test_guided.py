@@ -6,11 +6,6 @@ from tests.support import models
 from tests.support.local import LocalRun, trained_text, write_jsonl
 
 
-@pytest.fixture(scope="module")
-def roomy(tmp_path_factory):
-    return str(models.make_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=2048))
-
-
 @pytest.fixture
 def guided(job, roomy, tmp_path):
     def run(env, row, script, *overrides):

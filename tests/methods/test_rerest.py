@@ -13,11 +13,6 @@ from tests.support.local import PLUGINS, LocalBackend, LocalRun, in_turn, traine
 REFLECTOR, GENERATOR = "adapters/reflector/round-001", "adapters/generator/round-001"
 
 
-@pytest.fixture(scope="module")
-def roomy(tmp_path_factory):
-    return str(models.make_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=2048))
-
-
 @pytest.fixture
 def job(job, roomy, tmp_path):
     rows = [{"id": name, "question": f"{name}?", "answer": 7} for name in ("easy", "mixed", "hard", "chatty")]

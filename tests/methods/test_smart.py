@@ -6,16 +6,10 @@ from reasonray import Outcome, Task, UserError
 from reasonray.envs.math import Math
 from reasonray.envs.program import printed_answer
 from reasonray.roles.strategies import built_in
-from tests.support import models
 from tests.support.local import PLUGINS, LocalRun, trained_text, write_jsonl
 
 COT, L2M, POT = built_in()
 SOLVES = {"a?": {COT: "It is 7"}, "b?": {POT: "```python\nprint(3 + 4)\n```"}, "c?": {}, "d?": {L2M: "Just 7"}}
-
-
-@pytest.fixture(scope="module")
-def roomy(tmp_path_factory):
-    return str(models.make_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=2048))
 
 
 @pytest.fixture

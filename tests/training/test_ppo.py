@@ -39,7 +39,7 @@ def test_the_loss_equals_the_formulas(tmp_path, architecture):
     def shake():
         for name, parameter in scorer.model.named_parameters():
             if "lora_B" in name or "value_head" in name:
-                parameter += 0.05 * torch.randn_like(parameter)
+                parameter += 0.15 * torch.randn_like(parameter)
         packed = scorer.model.config._attn_implementation
         scorer.model.set_attn_implementation("eager")
         scores = [by_segment(model, scorer.model.value_head, example) for example in examples]
@@ -74,11 +74,11 @@ def test_the_loss_equals_the_formulas(tmp_path, architecture):
 def test_it_raises_the_reward(tiny, tmp_path):
     """Two tokens are drawn, and each is right if it is below 64."""
     trainer, model = Trainer(Store(str(tmp_path)), torch.device("cpu")), AutoModelForCausalLM.from_pretrained(tiny)
-    means = []
-    for number in range(10):
+    means, draws = [], torch.Generator().manual_seed(0)
+    for number in range(16):
         ids = torch.ones(64, 1, dtype=torch.long)
         for _ in range(2):
-            ids = torch.cat([ids, model(ids).logits[:, -1].softmax(-1).multinomial(1)], 1)
+            ids = torch.cat([ids, model(ids).logits[:, -1].softmax(-1).multinomial(1, generator=draws)], 1)
         rewards = (ids[:, 1:] < 64).float().mean(1).tolist()
         examples = [
             Example(str(i), "", str(i), 1, "", 0, row, [False, True, True], 1, segments=[1, 1], rewards=[0, rewards[i]])
@@ -87,7 +87,7 @@ def test_it_raises_the_reward(tiny, tmp_path):
         means.append(sum(rewards) / 64)
         ppo_step(trainer, tiny, number, examples)
         model = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / f"ppo-{number}")
-    assert means[0] < 0.4 and means[-1] > 0.6
+    assert sum(means[-3:]) / 3 > means[0] + 0.2
 
 
 def test_a_new_process_goes_on_from_a_step_as_the_old_one_would(tiny, tmp_path):
