@@ -29,6 +29,8 @@ BUILT_IN: dict[Kind, dict[str, str]] = {
         "countdown": "reasonray.envs.countdown:Countdown",
         "hotpot": "reasonray.envs.hotpot:Hotpot",
         "alfworld": "reasonray.envs.alfworld:Alfworld",
+        "visual": "reasonray.envs.visual:Visual",
+        "layout": "reasonray.envs.layout:Layout",
     },
     "method": {
         "rest": "reasonray.methods.rest:Rest",

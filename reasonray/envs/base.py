@@ -2,10 +2,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from random import Random
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from reasonray.config.schema import Source
 from reasonray.records import Guidance, Message, Task, Verdict
+
+
+class Box(NamedTuple):
+    """A labelled rectangle on a canvas from 0 to 1, whose origin is at the top left."""
+
+    label: str
+    left: float
+    top: float
+    right: float
+    bottom: float
 
 
 class Session(Protocol):
@@ -50,6 +60,11 @@ class Extended(Environment):
     def read_row(self, row: dict[str, Any]) -> dict[str, Any]:
         """A data set's row, with its columns in lower case, before the question and answer are looked for."""
         return row
+
+    @staticmethod
+    def sketch(reply: str) -> list[Box]:
+        """What the report draws beside a reply."""
+        return []
 
 
 def extended(env: Environment) -> Extended:
