@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from reasonray.records import Finish, Message, Turn
@@ -121,3 +121,33 @@ class Chat:
     def _after_reply(self, messages: Sequence[Message]) -> str:
         before = [Message(role="user", content="?"), Message(role="assistant", content=_MARK)]
         return self.render([*before, *messages], reply=bool(messages)).partition(_MARK)[2]
+
+
+class EndpointChat(Chat):
+    """For a served model, whose tokenizer is unknown. Its ids are UTF-8 bytes, and two marks round each message."""
+
+    _START, end_of_turn, stop_ids, opens_reasoning = 256, 257, (257,), False
+
+    def __init__(self) -> None:
+        self._ends_line, self._control = {}, re.compile("(?!)")
+
+    def render(self, messages: Sequence[Message], *, reply: bool = True) -> str:
+        return "\n".join(f"{message['role']}: {message['content']}" for message in messages)
+
+    def encode(self, text: str) -> list[int]:
+        return list(text.encode(errors="replace"))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return bytes(i for i in ids if i < self._START).decode(errors="replace")
+
+    def opening(self, messages: Sequence[Message]) -> list[int]:
+        marked = ([self._START, *self.encode(f"{m['role']}\n{m['content']}"), self.end_of_turn] for m in messages)
+        return [*chain(*marked), self._START, *self.encode("assistant\n")]
+
+    follow_up = opening
+
+    def messages(self, ids: Sequence[int]) -> list[Message]:
+        """The finished messages of a prompt."""
+        starts = [place for place, token in enumerate(ids) if token == self._START]
+        parts = (self.decode(ids[start:end]).partition("\n") for start, end in pairwise(starts))
+        return [Message(role=role, content=content) for role, _, content in parts]

@@ -115,8 +115,14 @@ class Display:
         for stage in result.stages:
             if stage.assisted and (failures := stage.counts.get("failures")):
                 self._show(f"{stage.name}, yield (not accuracy): {stage.outcomes[Outcome.CORRECT] / failures:.1%}")
-            elif stage.rescued is not None and not stage.evaluates:
+            elif stage.rescued is not None and not stage.evaluates and any(stage.outcomes.values()):
                 self._show(f"{stage.name}, tasks solved that no first attempt did: {stage.rescued}")
+            if len(spent := {r: part for r, part in stage.roles.items() if part.prompt_tokens}) > 1:
+                each = (f"{role} {p.prompt_tokens:,.0f} + {p.completion_tokens:,.0f}" for role, p in spent.items())
+                self._show(f"{stage.name}, tokens: {'; '.join(each)}")
+            if stage.agreement:
+                warning = "" if stage.agreement.low > 0 else ". Warning: that is no better than chance"
+                self._show(f"{stage.name}, the verifier: {stage.agreement}{warning}")
             for what in filter(stage.counts.get, sorted(stage.counts)):
                 self._show(f"{stage.name}, {what}: {stage.counts[what]}")
         self._show("; ".join(lines) + "\n")

@@ -9,8 +9,9 @@ from reasonray.config.schema import Evaluation
 from reasonray.evaluation.breakdown import break_down
 from reasonray.evaluation.estimates import pass_at, vote
 from reasonray.evaluation.summary import RoundSummary, Score, measures, score, summarise
-from reasonray.methods.base import Program, procedures
+from reasonray.methods.base import Program
 from reasonray.methods.rest import attempt
+from reasonray.methods.verify import procedures
 from reasonray.records import GENERATOR, Episode, Outcome, Task
 from reasonray.rollout import Group
 from reasonray.stages import DurableRound, Run
@@ -21,9 +22,10 @@ async def evaluate(run: Run, r: DurableRound) -> RoundSummary:
     program = partial(
         _answer, getattr(prepared.method, "eval_program", attempt), prepared.votes, prepared.job.evaluation
     )
+    roles = getattr(prepared.method, "eval_roles", [GENERATOR])
 
     async def measure(name: str, tasks: list[Task], extras: list[str]) -> Score:
-        stage = await r.explore(name, program, roles=[GENERATOR], tasks=tasks, sampling=sampling)
+        stage = await r.explore(name, program, roles=roles, tasks=tasks, sampling=sampling)
         result = score(stage.tally)
         if prepared.breakdown:
             result.breakdown = await asyncio.to_thread(break_down, run.store, stage, tasks, prepared.breakdown)
@@ -47,12 +49,16 @@ async def evaluate(run: Run, r: DurableRound) -> RoundSummary:
 
 
 async def _answer(program: Program, votes: bool, settings: Evaluation, group: Group) -> list[Episode]:
-    episodes = await program(group)
+    everything = await program(group)
+    episodes = [episode for episode in everything if episode.outcome != Outcome.UNGRADED]
+    if len(everything) > len(episodes):
+        right_share = sum(episode.outcome == Outcome.CORRECT for episode in episodes) / len(episodes)
+        group.measure("with all roles", right_share, everything, share=1 / len(episodes))
     if (n := len(episodes)) > 1:
         for k in sorted({n, *(2**power for power in range(n.bit_length()))}):
-            group.measure(f"pass@{k}", pass_at(k, episodes), episodes, share=k / n)
+            group.measure(f"pass@{k}", pass_at(k, episodes), everything, share=k / n)
         if votes:
-            group.measure(f"vote of {n}", vote(episodes), episodes)
+            group.measure(f"vote of {n}", vote(episodes), everything)
     right = [episode for episode in episodes if episode.outcome == Outcome.CORRECT]
     for budget in settings.token_budgets:
         share = sum(episode.completion_tokens <= budget for episode in right) / n
@@ -62,7 +68,7 @@ async def _answer(program: Program, votes: bool, settings: Evaluation, group: Gr
         share = sum(len(episode.played) <= budget for episode in right) / n
         cut = [_first_turns(episode, budget) for episode in episodes]
         group.measure(f"within {budget} turns", share, cut, share=1 / n)
-    return episodes
+    return everything
 
 
 def _first_turns(episode: Episode, turns: int) -> Episode:

@@ -74,7 +74,7 @@ async def _while_claimed(claim: Claim, work: Coroutine[Any, Any, Summary]) -> Su
 
 
 def new_run(prepared: Prepared, store: Store, backend: Backend, display: Display) -> Run:
-    policies = {role: prepared.others.get(role, Policy()) for role in (GENERATOR, *prepared.method.roles)}
+    policies = {role: prepared.others.get(role, Policy()) for role in prepared.models}
     policies[GENERATOR] = prepared.start
     return Run(prepared, store, backend, display, policies, origins=dict(policies))
 

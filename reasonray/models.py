@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reasonray.chat import Chat
+from reasonray.chat import Chat, EndpointChat
 from reasonray.config.load import HUB_NAME
-from reasonray.config.schema import Job
+from reasonray.config.schema import Endpoint, Job
 from reasonray.errors import UserError, first_line
 from reasonray.records import digest
 
 PROMPT_ROOM = 3584  # the default context is this much longer than one reply
+ENDPOINT_BYTES = 2**22  # in an episode; the server knows the real limit
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class Model:
     config: dict[str, Any]  # the language model's part of config.json
     chat: Chat
     context: int
+    endpoint: Endpoint | None = None  # it is served there, and `weights` is only its name
+
+
+def served_model(endpoint: Endpoint) -> Model:
+    return Model(Weights(endpoint.model, "endpoint"), {}, EndpointChat(), ENDPOINT_BYTES, endpoint)
 
 
 def find_model(job: Job, key: str, name: str, revision: str | None) -> Model:

@@ -31,12 +31,16 @@ BUILT_IN: dict[Kind, dict[str, str]] = {
         "alfworld": "reasonray.envs.alfworld:Alfworld",
         "visual": "reasonray.envs.visual:Visual",
         "layout": "reasonray.envs.layout:Layout",
+        "diagnosis": "reasonray.envs.diagnosis:Diagnosing",
     },
     "method": {
         "rest": "reasonray.methods.rest:Rest",
         "rerest": "reasonray.methods.rerest:ReRest",
         "guided": "reasonray.methods.guided:Guided",
         "smart": "reasonray.methods.smart:Smart",
+        "lm2": "reasonray.methods.lm2:Lm2",
+        "ladder": "reasonray.methods.ladder:Ladder",
+        "diagnose": "reasonray.methods.diagnose:Diagnose",
     },
 }
 NEEDS: dict[Kind, tuple[str, ...]] = {"env": ("prepare", "start", "open"), "method": ("roles", "round")}

@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
@@ -15,10 +15,10 @@ from reasonray.envs.load import build_env
 from reasonray.envs.read import read_for
 from reasonray.errors import UserError, describe, first_line, suggest
 from reasonray.methods import Method
-from reasonray.methods.base import procedures
+from reasonray.methods.verify import procedures
 from reasonray.methods.warm_start import demonstration
-from reasonray.models import Model, find_model
-from reasonray.records import GENERATOR, PROBE_FILE, Policy, Task, derive_seed, digest
+from reasonray.models import Model, find_model, served_model
+from reasonray.records import GENERATOR, PROBE_FILE, VERIFIER, Policy, Task, derive_seed, digest
 from reasonray.roles.prompt import Prompt
 from reasonray.rollout.order import Setup
 from reasonray.scratch import build_model
@@ -63,6 +63,12 @@ class Prepared:
     def setup(self) -> Setup:
         return Setup(self.job, self.models, self.sources)
 
+    @property
+    def trained(self) -> Sequence[str]:
+        """The roles that the job trains."""
+        by_method = getattr(self.method, "trains", self.method.roles) if self.job.last_round else ()
+        return [*([GENERATOR] if self.job.warm_start else []), *by_method]
+
     def round_tasks(self, number: int) -> list[Task]:
         return self.window(number, self.job.tasks_per_round, "tasks")
 
@@ -93,16 +99,15 @@ def prepare(job: Job, start: Policy | None = None, others: Mapping[str, Policy] 
         job = job.model_copy(update={"sampling": job.sampling.model_copy(update={"stop": list(env.stop)})})
     if job.tasks.validation and not job.patience:
         job = job.model_copy(update={"patience": getattr(method, "default_patience", None)})
+    tasks = _read_sets(job, env, Prompt(GENERATOR, job.role(GENERATOR)))
+    if configure := getattr(method, "configure", None):
+        job = configure(job, _guides(env, tasks.train))
     _check_procedures(job, env, method)
-    for role in job.roles:
-        if role not in method.roles:
-            raise UserError(f"unknown key 'roles.{role}'; {suggest(role, method.roles)}")
-    prompts = {role: Prompt(role, job.role(role)) for role in (GENERATOR, *method.roles)}
-    tasks = _read_sets(job, env, prompts[GENERATOR])
+    prompts = {role: Prompt(role, job.role(role)) for role in _roles(job, method)}
     everything = [task for group in tasks.by_key().values() for task in group]
     if not everything:
         raise UserError("tasks: names no tasks to train on or to evaluate")
-    for role in job.roles:
+    for role in job.roles.keys() & prompts:
         for task in everything:
             prompts[role].question(task, task.question)
 
@@ -123,17 +128,36 @@ def prepare(job: Job, start: Policy | None = None, others: Mapping[str, Policy] 
     sources = {"env": plugins.source(job.env), "method": plugins.source(job.method)}
     if job.evaluation.samples > 1 and not job.evaluation.temperature:
         tasks.notes.append("evaluation.temperature is 0, so a task's answers will all be the same.")
-    start, others = start or _first_policy(job), others or {}
-    return Prepared(job, method, models, sources, tasks, prompt, start, env.breakdown, env.gives_answers, others)
+    start = start or Policy(NEW_MODEL if job.architecture is not None else None, _first_adapter(job, GENERATOR))
+    given = {r: Policy(None, adapter) for r in models if r != GENERATOR and (adapter := _first_adapter(job, r))}
+    others = given | dict(others or {})
+    prepared = Prepared(job, method, models, sources, tasks, prompt, start, env.breakdown, env.gives_answers, others)
+    for role in filter(lambda role: job.role(role).endpoint, prepared.trained):
+        raise UserError(
+            f"roles.{role}.endpoint: this job trains the {role}, and a role on an endpoint cannot be trained"
+        )
+    return prepared
 
 
-def _first_policy(job: Job) -> Policy:
-    if job.adapter and "://" not in job.adapter:
-        if not Path(job.adapter, PROBE_FILE).exists():
-            raise UserError(f"adapter: {job.adapter} is not an adapter of a run, such as adapters/generator/round-000")
-        if (rank := json.loads(Path(job.adapter, "adapter_config.json").read_bytes())["r"]) != job.train.lora.rank:
-            raise UserError(f"adapter: has rank {rank}, so set train.lora.rank={rank}")
-    return Policy(NEW_MODEL if job.architecture is not None else None, job.adapter)
+def _roles(job: Job, method: Method) -> list[str]:
+    """Those that take part. The job may hold settings for others that it could use."""
+    roles = [GENERATOR, *method.roles, *([VERIFIER] if job.select.verified else [])]
+    roles += [role for name in job.evaluation.procedures for role in procedures(method)[name].roles]
+    for role in job.roles:
+        if role not in (known := dict.fromkeys([*roles, VERIFIER])):
+            raise UserError(f"unknown key 'roles.{role}'; {suggest(role, known)}")
+    _check_bases(job, getattr(method, "eval_roles", ()), "method")
+    return list(dict.fromkeys(roles))
+
+
+def _first_adapter(job: Job, role: str) -> str | None:
+    adapter, key = job.first_adapter(role), f"roles.{role}.adapter" if job.role(role).adapter else "adapter"
+    if adapter and "://" not in adapter:
+        if not Path(adapter, PROBE_FILE).exists():
+            raise UserError(f"{key}: {adapter} is not an adapter of a run, such as adapters/{role}/round-000")
+        if (rank := json.loads(Path(adapter, "adapter_config.json").read_bytes())["r"]) != job.train.lora.rank:
+            raise UserError(f"{key}: has rank {rank}, so set train.lora.rank={rank}")
+    return adapter
 
 
 def _warm_texts(env: Environment, prompt: Prompt, tasks: list[Task]) -> Iterator[str]:
@@ -142,8 +166,12 @@ def _warm_texts(env: Environment, prompt: Prompt, tasks: list[Task]) -> Iterator
         yield from demonstration(task)
 
 
+def _guides(env: Environment, tasks: list[Task]) -> bool:
+    return any(env.guide(task, ["", ""], 1, random.Random(0)) for task in tasks)
+
+
 def _check_guidance(job: Job, env: Environment, tasks: list[Task]) -> None:
-    if not any(env.guide(task, ["", ""], 1, random.Random(0)) for task in tasks):
+    if not _guides(env, tasks):
         raise UserError(
             f"method: {job.method.name} needs guidance, and {job.env.name} has none for these tasks. `countdown` has; "
             "so has `math` with worked solutions, and `code` with reference programs and env.attempts above 1"
@@ -153,27 +181,34 @@ def _check_guidance(job: Job, env: Environment, tasks: list[Task]) -> None:
 def _check_procedures(job: Job, env: Environment, method: Method) -> None:
     for name in job.evaluation.procedures:
         if name not in (offered := procedures(method)):
-            hint = suggest(name, offered) if offered else "`rerest` has `reflection`, and `smart` has `strategies`"
+            others = "`rerest` has `reflection`, `smart` has `strategies`, and `lm2` has `plain`"
+            hint = f"{suggest(name, offered).rstrip('?')} ({others})"
             raise UserError(f"evaluation.procedures: the method {job.method.name} has no '{name}'; {hint}")
         if offered[name].votes and not env.gives_answers:
             raise UserError(f"evaluation.procedures: '{name}' votes, and {job.env.name} has no answers to vote on")
-        if offered[name].votes and not (job.evaluation.temperature and job.evaluation.samples > 1):
+        if (offered[name].votes or name == "best") and not (job.evaluation.temperature and job.evaluation.samples > 1):
             example = "evaluation.samples=3 evaluation.temperature=0.7"
             raise UserError(f"evaluation: '{name}' votes among several varied answers; set, say, {example}")
-        sharing = [role for role in offered[name].roles if not (job.role(role).model or job.role(role).engine)]
-        if job.train.full and len(sharing) > 1:  # each role has a base of its own, and a pool serves one
-            raise UserError(f"evaluation.procedures: with train.full, '{name}' needs roles.{sharing[-1]}.engine")
+        _check_bases(job, offered[name].roles, f"evaluation.procedures: '{name}'")
+
+
+def _check_bases(job: Job, together: Sequence[str], what: str) -> None:
+    sharing = [role for role in together if not ((own := job.role(role)).model or own.engine or own.endpoint)]
+    if job.train.full and len(sharing) > 1:  # each role has a base of its own, and a pool serves one
+        raise UserError(f"{what} needs roles.{sharing[-1]}.engine with train.full")
 
 
 def _model_key(job: Job, role: str) -> str:
-    return f"roles.{role}.model" if job.role(role).model else "model"
+    return f"roles.{role}.model" if job.role(role).model or job.role(role).endpoint else "model"
 
 
 def _find_models(job: Job, name: str, roles: list[str]) -> dict[str, Model]:
     found: dict[str, Model] = {}
     for role in roles:
-        if (key := _model_key(job, role)) not in found:
-            own = job.role(role)
+        key, own = _model_key(job, role), job.role(role)
+        if own.endpoint:
+            found[key] = served_model(own.endpoint)
+        elif key not in found:
             found[key] = find_model(job, key, own.model or name, own.revision if own.model else job.revision)
             _check_targets(job, found[key])
     return {role: found[_model_key(job, role)] for role in roles}

@@ -2,16 +2,21 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal, TypedDict
 
-GENERATOR, REFLECTOR = "generator", "reflector"
+GENERATOR, REFLECTOR, VERIFIER, DECOMPOSER = "generator", "reflector", "verifier", "decomposer"
+TEACHER, JUDGE = "teacher", "judge"  # never trained
 HINTED = "hinted"  # the label of an episode that was shown a hint
 PROBE_FILE = "probe.json"  # in each adapter folder
 
 # Why a turn ended: an end-of-turn token, a stop string, or the token limit.
 Finish = Literal["end", "stop", "length"]
+
+# Given a reply so far, the next part that it lacks: a heading, and the texts that may follow. None if it is whole.
+Form = Callable[[str], tuple[str, Sequence[str]] | None]
 
 
 class Outcome(StrEnum):
@@ -21,6 +26,9 @@ class Outcome(StrEnum):
     TRUNCATED = "truncated"
     TIMEOUT = "timeout"
     ERROR = "error"  # the system's fault, never the model's
+    UNGRADED = (
+        "ungraded"  # an aside, such as a verdict or a sub-question: no environment saw it, and no score counts it
+    )
 
 
 class Message(TypedDict):
@@ -106,6 +114,7 @@ class Episode:
     answer: str | None = None
     label: str | None = None  # the way that it was played, such as a strategy
     notes: int = 0  # leading turns that the environment never saw
+    rewards: list[float] | None = None  # of an aside, by turn
 
     @property
     def played(self) -> list[Turn]:

@@ -2,13 +2,14 @@
 
 import importlib.metadata
 import importlib.util
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from reasonray.config.schema import EnginePool, Job
+from reasonray.config.schema import EnginePool, EnvWorkers, Job
 from reasonray.errors import UserError, first_line
 
 # Logical CPUs. They only place processes: each uses the cores that it finds. A process that holds a GPU
@@ -52,17 +53,22 @@ class Resources:
     @property
     def take_turns(self) -> bool:
         """Whether engines and trainer need the same GPUs, so that one must make way for the other."""
-        return sum(need.most * need.gpus for need in self.needs) > self.gpus + 1e-9
+        models = sum(need.most * need.gpus for need in (*self.engines, self.trainer))
+        return models > self.gpus - _whole_gpus(self.environment) + 1e-9
 
     @property
     def cpus(self) -> float:
         """All pools at their largest, with some left for Ray Data, which would otherwise wait for ever."""
-        models = 0 if self.gpus else sum(need.most for need in (*self.engines, self.trainer))
+        models = sum(need.most for need in (*self.engines, self.trainer) if not need.gpus)
         return MODEL_CPUS * models + WORKER_CPUS * (self.environment.most + self.rollout.most) + DATA_CPUS
 
 
 def plan_resources(job: Job, roles: Iterable[str], available_gpus: int) -> Resources:
-    gpus = available_gpus if job.gpus is None else job.gpus
+    total = available_gpus if job.gpus is None else job.gpus
+    environment = _environment(job.env_workers, total)
+    gpus = total - _whole_gpus(environment)
+    if total and gpus < 1:
+        raise UserError(f"gpus: the job has {total}, and {environment} leaves none for the models")
     engine = job.engine.kind if job.engine.kind != "auto" else "vllm" if gpus else "transformers"
 
     def pool(name: str, settings: EnginePool, default: int) -> Need:
@@ -77,6 +83,7 @@ def plan_resources(job: Job, roles: Iterable[str], available_gpus: int) -> Resou
         for role in roles
         if (settings := job.role(role)).model or settings.engine
     }
+    own |= {role: Need(f"endpoint-{role}", 1, 0) for role in roles if job.role(role).endpoint}
     # PPO's steps are too quick for taking turns, so its trainer and engines each keep their own part.
     workers = job.train.workers or max(1, gpus // 2 if job.ppo else gpus)
     worker_gpus = 1 - job.engine.gpus % 1 if job.ppo and gpus == 1 else min(1, gpus)
@@ -85,14 +92,13 @@ def plan_resources(job: Job, roles: Iterable[str], available_gpus: int) -> Resou
     fitting = spare // each if each >= 1 else int(spare) * int(1 / each + 1e-9) + int(spare % 1 / each + 1e-9)
     shared = pool("engine", job.engine, int(fitting))
     accelerator = (job.train.accelerator or job.engine.accelerator) if gpus else None
-    environments = job.env_workers.replicas or max(1, 4 * gpus, job.env_workers.min_replicas)
     plan = Resources(
-        gpus=gpus,
+        gpus=total,
         engine=engine,
         max_batch=job.engine.max_batch or (256 if gpus else 64),
         pools={role: own.get(role, shared) for role in roles},
         trainer=Need("training", workers, min(workers, job.train.min_workers or workers), worker_gpus, accelerator),
-        environment=Need("environment", environments, min(environments, job.env_workers.min_replicas)),
+        environment=environment,
         rollout=Need("rollout", max(1, gpus // 2), 0),
     )
     for needs in (plan.engines, [plan.trainer]):
@@ -101,9 +107,19 @@ def plan_resources(job: Job, roles: Iterable[str], available_gpus: int) -> Resou
     if job.ppo and plan.take_turns:
         hint = "set engine.gpus=0.4 to share it" if gpus == 1 else "lower engine.replicas or train.workers"
         raise UserError(f"gpus: the job has {gpus}, and PPO keeps engines and trainer loaded together; {hint}")
-    if job.engine.sleep and (engine != "vllm" or any(need.gpus != 1 for need in plan.engines)):
+    if job.engine.sleep and (engine != "vllm" or not gpus or any(need.gpus not in (0, 1) for need in plan.engines)):
         raise UserError("engine.sleep: needs vLLM, with one GPU for each replica")
     return plan
+
+
+def _whole_gpus(need: Need) -> int:
+    return math.ceil(need.most / int(1 / need.gpus + 1e-9)) if need.gpus else 0
+
+
+def _environment(settings: EnvWorkers, gpus: int) -> Need:
+    each = settings.gpus if gpus else 0
+    most = settings.replicas or max(1, int(1 / each + 1e-9) if each else 4 * gpus, settings.min_replicas)
+    return Need("environment", most, min(most, settings.min_replicas), each)
 
 
 def check_engine(plan: Resources) -> None:

@@ -45,7 +45,10 @@ async def run_rounds(run: Run) -> Summary:
     if job.ppo:
         run.policies = dict(summary.rounds[summary.best_round].policies)
         r = DurableRound(run, len(summary.rounds), prepared.tasks.train, job.train)
-        await ppo_round(r, getattr(prepared.method, "eval_program", attempt), job.ppo)
+        if own := getattr(prepared.method, "ppo_round", None):
+            await own(r)
+        else:
+            await ppo_round(r, getattr(prepared.method, "eval_program", attempt))
         await finish(r, last=True)
     return summary
 
@@ -57,7 +60,7 @@ async def _round_zero(run: Run) -> DurableRound:
     if job.warm_start:
         await warm_start(r)
         for role in getattr(prepared.method, "warm_roles", ()):
-            if prepared.models[role] is prepared.models[GENERATOR]:
+            if prepared.models[role] is prepared.models[GENERATOR] and not job.first_adapter(role):
                 run.policies[role] = run.policies[GENERATOR]
         run.origins, run.selected = dict(run.policies), {}  # it lives on in the weights alone
     return r

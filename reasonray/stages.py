@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Protocol
 
 from rich.console import Console
@@ -15,8 +16,9 @@ from reasonray.config.schema import Sampling, Train
 from reasonray.display import Display
 from reasonray.errors import RunError, UserError
 from reasonray.methods.base import Builder, Program
+from reasonray.methods.verify import verify_all, vetted
 from reasonray.prepare import Prepared
-from reasonray.records import Outcome, Policy, Task, TrainResult, derive_seed
+from reasonray.records import GENERATOR, VERIFIER, Outcome, Policy, Task, TrainResult, derive_seed
 from reasonray.rollout.order import ChunkOrder
 from reasonray.store import tables
 from reasonray.store.files import Store
@@ -89,13 +91,20 @@ class DurableRound:
         return self._sealed(stage) or await self._chunks(stage, program, over, roles, tasks, sampling)
 
     async def train(self, role: str, build: Builder, *stages: Stage) -> None:
+        if self._job.role(role).endpoint:
+            raise UserError(f"roles.{role}.endpoint: the method trains this role, and an endpoint cannot be trained")
+        if self._job.select.verified and role == GENERATOR and self.number:
+            stages += (await self.explore("verify", verify_all, over=stages, roles=[VERIFIER]),)
+            build = partial(vetted, build)
         stage = Stage(round=self.number, name=f"select-{role}", kind="select")
         selected = self._sealed(stage) or await self._chunks(stage, build, stages, [role])
         self._run.selected.setdefault(role, []).append(selected)
         if selected.tally.overlong:
             self._run.display.note(f"Dropped {selected.tally.overlong} examples that are too long to train on.")
         seen = sum((source.tally for source in stages), Tally())
-        self._run.track("acceptance", role, selected.tally.examples / max(1, seen.episodes), self.number)
+        self._run.track(
+            "acceptance", role, selected.tally.examples / (seen.episodes or selected.tally.examples or 1), self.number
+        )
         if not selected.tally.examples:
             self._run.display.note(_nothing_accepted(role, self.number, seen))
             return
@@ -108,7 +117,7 @@ class DurableRound:
         self._adopt(role, self._sealed(stage) or await self._fit(stage, role, order))
         self._store.delete(order.checkpoint)
 
-    async def reinforce(self, role: str, program: Program, build: Builder) -> None:
+    async def reinforce(self, role: str, program: Program, build: Builder, others: Sequence[str] = ()) -> None:
         """Each step is three small stages, so it resumes as any other. Their like stages are reported as one."""
         run, ppo, first = self._run, self._job.ppo, len(self.stages)
         if ppo is None:
@@ -119,7 +128,7 @@ class DurableRound:
         with run.display.bar(f"round {self.number} ppo", ppo.steps, 0, "steps") as bar:
             for step in range(1, ppo.steps + 1):
                 name, tasks = f"ppo-{step:04d}", run.prepared.window(step, ppo.tasks_per_step, "ppo")
-                played = await self.explore(name, program, roles=[role], tasks=tasks, sampling=sampling)
+                played = await self.explore(name, program, roles=[role, *others], tasks=tasks, sampling=sampling)
                 stage = Stage(round=self.number, name=f"select-{name}", kind="select")
                 selected = self._sealed(stage) or await self._chunks(stage, build, [played], [role], tasks)
                 bar.update(step, f"reward {(reward := played.tally.reward / max(1, played.tally.episodes)):.3f}")
@@ -292,7 +301,9 @@ def _status(tally: Tally, assisted: bool) -> str:
     correct = tally.count(Outcome.CORRECT)
     if assisted:
         return f"{correct} solved with help"
-    return f"{correct / tally.episodes:.0%} correct" if tally.episodes else f"{tally.examples} kept"
+    if tally.episodes:
+        return f"{correct / tally.episodes:.0%} correct"
+    return f"{sum(part.n for part in tally.roles.values())} replies" if tally.roles else f"{tally.examples} kept"
 
 
 def _nothing_accepted(role: str, number: int, seen: Tally) -> str:
@@ -301,4 +312,5 @@ def _nothing_accepted(role: str, number: int, seen: Tally) -> str:
         " Raise sampling.max_tokens or engine.context." if 2 * seen.count(Outcome.TRUNCATED) > seen.episodes else ""
     )
     example = f" For example, {seen.failure}" if seen.failure else ""
-    return f"Round {number} accepted nothing for the {role}, which keeps its weights: {counts}.{advice}{example}"
+    kept = f"Round {number} accepted nothing for the {role}, which keeps its weights"
+    return f"{kept}{counts and ': '}{counts}.{advice}{example}"

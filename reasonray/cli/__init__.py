@@ -28,6 +28,10 @@ Config = Annotated[str | None, typer.Option(help="A Hub data set's configuration
 Split = Annotated[str | None, typer.Option(help="A Hub data set's split, or a workbook's sheet.")]
 Columns = Annotated[list[str] | None, typer.Option(metavar="FIELD=COLUMN", help="Read a field from this column.")]
 Options = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of the environment.")]
+Target = Annotated[str, typer.Argument(help="A run folder, a job file or a model.")]
+Number = Annotated[int | None, typer.Option("--round", help="A run's round. Default: its best.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")]
+PROCEDURES = "best, or the method's: reflection, strategies, plain or planted"
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Read only the first rows.")]
 
 
@@ -152,15 +156,15 @@ def grade(
 
 @app.command("eval")
 def evaluate(
-    target: Annotated[str, typer.Argument(help="A run folder, a job file or a model.")],
+    target: Target,
     overrides: Overrides = None,
     tasks: Annotated[str | None, typer.Option(metavar="FILE", help="Default: the job's eval sets.")] = None,
     env: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the job's, or math.")] = None,
-    number: Annotated[int | None, typer.Option("--round", help="A run's round. Default: its best.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
+    number: Number = None,
+    as_json: AsJson = False,
     address: Address = None,
     procedure: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Also answer this way: reflection, or strategies.")
+        list[str] | None, typer.Option(metavar="NAME", help=f"Also answer this way: {PROCEDURES}.")
     ] = None,
 ) -> None:
     """Score a model or a run on a task set. With output=DIR, the episodes are kept there."""
@@ -171,6 +175,58 @@ def evaluate(
     scores = evaluate(target, [*options, *(overrides or [])], number, address, tables=not as_json)
     if as_json:
         print(json.dumps({name: score.model_dump(mode="json") for name, score in scores.items()}))
+
+
+@app.command()
+def solve(
+    target: Target,
+    question: str,
+    overrides: Overrides = None,
+    column: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="More of the task's row.")] = None,
+    procedure: Annotated[str | None, typer.Option(metavar="NAME", help="best, reflection or plain.")] = None,
+    number: Number = None,
+    address: Address = None,
+) -> None:
+    """Answer one question as the job's method does, and show the steps."""
+    from reasonray.cli.solve import solve
+
+    print(solve(target, question, overrides or [], column or [], procedure, number, address))
+
+
+@app.command()
+def diagnose(
+    target: Annotated[str | None, typer.Argument(help="The verifier: a run folder, a job file or a model.")] = None,
+    overrides: Overrides = None,
+    tasks: Annotated[str | None, typer.Option(metavar="FILE", help="Solutions to mark, in MR-GSM8K's format.")] = None,
+    shots: Annotated[int, typer.Option(min=0, max=3, help="Worked examples to show.")] = 0,
+    judge: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The model that judges reasons; with --replies, their column.")
+    ] = None,
+    endpoint: Annotated[str | None, typer.Option(metavar="URL", help="Where the verifier is served.")] = None,
+    judge_endpoint: Annotated[str | None, typer.Option(metavar="URL", help="Where the judge is served.")] = None,
+    replies: Annotated[str | None, typer.Option(metavar="FILE", help="Score stored replies, with no model.")] = None,
+    build: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a set from the run's episodes.")] = None,
+    number: Number = None,
+    as_json: AsJson = False,
+    address: Address = None,
+) -> None:
+    """Measure a verifier as MR-GSM8K does, or build a set to measure one on."""
+    if sum(map(bool, (tasks, replies, build))) != 1 or bool(target) == bool(replies):
+        raise UserError("diagnose takes one of: TARGET --tasks FILE; --replies FILE; RUN --build DIR")
+    if judge_endpoint and not judge:
+        raise UserError("--judge-endpoint: name its model with --judge")
+    from reasonray.cli import diagnose as marking
+    from reasonray.cli.diagnostic_set import write_set
+
+    if target and build:
+        print(write_set(target, build))
+        return
+    if target and tasks:
+        options = [f"tasks.eval={json.dumps(tasks)}", f"method.shots={shots}", *(overrides or [])]
+        marks = marking.by_model(target, number, endpoint, judge, judge_endpoint, options, address)
+    else:
+        marks, judge = marking.stored(str(replies), judge)
+    marking.show(marks, judge, as_json)
 
 
 def main() -> None:

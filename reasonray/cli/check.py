@@ -36,6 +36,8 @@ def describe(job: Job) -> str:
 
 def _model(prepared: Prepared, role: str) -> str:
     model = prepared.models[role]
+    if model.endpoint:
+        return f"the {role} is {model.endpoint.model} at {model.endpoint.url}, and cannot be trained"
     revision = f" at {model.weights.revision[:10]}" if model.weights.revision else ""
     name = "new" if prepared.job.architecture is not None and not prepared.job.role(role).model else model.weights.name
     return f"{name}{revision}, context {model.context}"
@@ -54,18 +56,22 @@ def _round_rows(prepared: Prepared) -> dict[str, str]:
     what = "all weights" if train.full else f"a LoRA adapter of rank {train.lora.rank}"
     start = "round 0's weights" if train.start == "fresh" else "the last round's weights"
     data = "all rounds" if train.data == "all" else "the round"
+    roles = " and ".join(dict.fromkeys(prepared.trained))
+    examples = "DPO pairs" if train.objective == "dpo" else "examples"
     return {
         "Sampling": f"{tasks:,} tasks x {sampling.samples} samples a round, "
         f"at most {tasks * sampling.samples * sampling.max_tokens:,} new tokens a turn",
-        "Training": f"{what}, from {start}, on the {'DPO pairs' if train.objective == 'dpo' else 'examples'} of {data}",
+        "Training": f"{what} for the {roles}, from {start}, on the {examples} of {data}",
     }
 
 
 def _memory(prepared: Prepared, plan: Resources) -> str:
     try:
-        shapes = {role: memory.Shape.of(model.config) for role, model in prepared.models.items()}
+        shapes = {role: memory.Shape.of(model.config) for role, model in prepared.models.items() if not model.endpoint}
     except KeyError:
         return "unknown for this architecture"
+    if not shapes:
+        return "no model is loaded"
     train, largest = prepared.job.train, max(shapes.values(), key=lambda shape: shape.parameters)
     engine = max(memory.engine_bytes(s, prepared.models[r].context, plan.pools[r].gpus) for r, s in shapes.items())
     trainer = memory.trainer_bytes(largest, train, plan.trainer.most, bool(plan.gpus))

@@ -2,6 +2,8 @@
 
 import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,12 @@ from reasonray.config.load import load_job, locate
 from reasonray.errors import RunError, UserError
 from reasonray.evaluation.summary import Score, Summary
 from reasonray.launch import launch
-from reasonray.prepare import NEW_MODEL, prepare
-from reasonray.records import GENERATOR, Policy
+from reasonray.prepare import NEW_MODEL, Prepared, prepare
+from reasonray.records import GENERATOR, Episode, Policy
 from reasonray.store.files import SCRATCH, Store
 from reasonray.store.identity import LOG_FILE, RUN_FILE, SUMMARY_FILE, read_run
+from reasonray.store.manifests import Stage
+from reasonray.store.tables import read_episodes
 
 NO_TRAINING = [
     "rounds=0",
@@ -28,27 +32,39 @@ NO_TRAINING = [
 def evaluate(
     target: str, overrides: list[str], number: int | None, address: str | None, tables: bool
 ) -> dict[str, Score]:
+    with scratch_run(*find_target(target, number), overrides) as prepared:
+        return launch(prepared, address, tables=tables).rounds[0].eval
+
+
+def find_target(target: str, number: int | None) -> tuple[Any, dict[str, Policy]]:
+    """The job that a run, a job file or a model stands for, and its trained roles' weights."""
     store = Store(locate(target, Path.cwd()))
-    source: Any
     if store.exists(RUN_FILE):
         job, fingerprints = read_run(store)
-        source, weights = job.model_dump(mode="json"), _weights(store, number)
+        source = job.model_dump(mode="json")
         for key, settings in (("model", source), *((f"roles.{r}.model", s) for r, s in source["roles"].items())):
-            settings["revision"] = fingerprints.get(key, "").partition("@")[2] or None
+            if settings["model"]:
+                settings["revision"] = fingerprints.get(key, "").partition("@")[2] or None
         if job.architecture is not None:  # its tokenizer came from the warm start's tasks
             source |= {"architecture": None, "model": str(store.fetch(NEW_MODEL))}
-    elif number is not None:
+        return source, _weights(store, number)
+    if number is not None:
         raise UserError(f"--round: {target} is not a run folder")
-    else:
-        source, weights = target if target.endswith((".yaml", ".yml")) else {"model": target, "tasks": {}}, {}
+    return target if target.endswith((".yaml", ".yml")) else {"model": target, "tasks": {}}, {}
 
+
+@contextmanager
+def scratch_run(source: Any, weights: dict[str, Policy], overrides: list[str]) -> Iterator[Prepared]:
+    """A run to launch. Its folder is deleted afterwards, unless the overrides name an `output`."""
     # In the current folder, which other nodes are likelier to share than this machine's temporary one.
     scratch = Path.cwd() / f"eval-{uuid.uuid4().hex[:8]}"
     job = load_job(source, [*NO_TRAINING, f"output={scratch}", *overrides])
     if not job.tasks.eval:
-        raise UserError(f"'{target}' is not a run or a job with eval tasks; for a model, name them with --tasks FILE")
+        raise UserError(
+            f"'{job.model}' is not a run or a job with eval tasks; for a model, name them with --tasks FILE"
+        )
     try:
-        return launch(prepare(job, weights.pop(GENERATOR, None), weights), address, tables=tables).rounds[0].eval
+        yield prepare(job, weights.pop(GENERATOR, None), weights)
     except RunError as error:
         scratch = scratch / SCRATCH  # the rest is kept for its log
         raise RunError(f"{error}\n{job.output}/{LOG_FILE} has the details.") from None
@@ -56,10 +72,20 @@ def evaluate(
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _weights(store: Store, number: int | None) -> dict[str, Policy]:
+def episodes_of(store: Store, number: int, name: str) -> Iterator[Episode]:
+    stage = Stage(round=number, name=name, kind="explore")
+    for file in sorted(store.names(stage.folder)):
+        yield from read_episodes(store, f"{stage.folder}/{file}")
+
+
+def read_summary(store: Store) -> Summary:
     if not store.exists(SUMMARY_FILE):
         raise UserError(f"{store.uri} has not finished a round yet")
-    summary = Summary.model_validate_json(store.read(SUMMARY_FILE))
+    return Summary.model_validate_json(store.read(SUMMARY_FILE))
+
+
+def _weights(store: Store, number: int | None) -> dict[str, Policy]:
+    summary = read_summary(store)
     number = summary.best_round if number is None else number
     if not 0 <= number < len(summary.rounds):
         raise UserError(f"--round: {store.uri} has rounds 0 to {len(summary.rounds) - 1}")

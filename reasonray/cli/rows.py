@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -22,11 +23,14 @@ from reasonray.tasks.read import replies
 
 
 def env_plugin(name: str, options: list[str]) -> Plugin:
-    values = {key: parse_value(f"--option {key}", text) for key, text in _pairs("--option", options).items()}
-    return Plugin.model_validate(values | {"name": locate_plugin(name, Path.cwd())})
+    return Plugin.model_validate(values("--option", options) | {"name": locate_plugin(name, Path.cwd())})
 
 
-def _source(file: str, config: str | None, split: str | None, columns: list[str], limit: int | None) -> Source:
+def values(flag: str, items: list[str]) -> dict[str, Any]:
+    return {key: parse_value(f"{flag} {key}", text) for key, text in _pairs(flag, items).items()}
+
+
+def source_of(file: str, config: str | None, split: str | None, columns: list[str], limit: int | None) -> Source:
     path, mapping = locate_tasks(file, Path.cwd()), _pairs("--column", columns)
     try:
         return Source.model_validate(
@@ -48,7 +52,7 @@ def read(
     options: list[str] | None = None,
     limit: int | None = None,
 ) -> tuple[Plugin, list[Task]]:
-    plugin, source = env_plugin(env, options or []), _source(file, config, split, columns, limit)
+    plugin, source = env_plugin(env, options or []), source_of(file, config, split, columns, limit)
     note = None if graded else partial(print, file=sys.stderr)  # `grade` prints a line for every row
     return plugin, read_for(build_env(plugin), source, graded=graded, note=note)
 

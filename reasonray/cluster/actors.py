@@ -39,6 +39,8 @@ def share_cores(processes: int) -> None:
     import torch
 
     cores = min(int(ray._private.utils.get_num_cpus()), psutil.cpu_count(logical=False) or 1)
+    if hasattr(os, "sched_getaffinity"):  # Ray counts also the cores that `taskset` or Slurm forbids
+        cores = min(cores, len(os.sched_getaffinity(0)))
     torch.set_num_threads(max(1, cores // processes))
 
 
@@ -82,7 +84,7 @@ class Engine(Worker):
     def make(self, spec: EngineSpec, replicas: int) -> Any:
         if spec.kind == "vllm":
             os.environ.pop("OMP_NUM_THREADS", None)  # Ray's, and vLLM would obey it
-        else:
+        elif not spec.endpoint:
             share_cores(replicas)
         return start_engine(spec)
 
@@ -120,8 +122,8 @@ class Rollout(Worker):
     async def run(self, order: ChunkOrder, engines: dict[str, Any], env: Any) -> Tally:
         async def generate(role: str, request: Request, seeds: list[int]) -> list[Completion]:
             completions = await call(engines[role].generate.remote(request, seeds))
-            self._metrics.record("tokens", len(request.prompt_ids) * len(seeds), role, "prompt")
-            self._metrics.record("tokens", sum(len(c.token_ids) for c in completions), role, "completion")
+            for part, kind in enumerate(("prompt", "completion")):
+                self._metrics.record("tokens", sum(c.cost(request)[part] for c in completions), role, kind)
             return completions
 
         play = (lambda moves: call(env.play.remote(moves))) if env else None

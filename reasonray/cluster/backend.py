@@ -70,7 +70,7 @@ class RayBackend:
 
     async def train(self, order: TrainOrder, report: Callable[[TrainProgress], None]) -> TrainResult:
         plan = self._connect()
-        engines = [pool for pool in self._pools.values() if pool.spec.need.gpus]
+        engines = [pool for pool in self._pools.values() if pool.spec.need.gpus and pool.spec.need in plan.engines]
 
         async def clear_gpus() -> None:
             if plan.take_turns:  # no chunk is running, so the engines are drained
@@ -116,7 +116,8 @@ class RayBackend:
         # On a cluster with too few logical CPUs, everything takes less, so that nothing waits for ever.
         self._cpu_share = min(1.0, cluster.total("cpus") / plan.cpus)
 
-        preload = None if job.train.full or job.train.fsdp else self._prepared.models[GENERATOR].weights
+        first = next(iter(self._prepared.trained), GENERATOR)
+        preload = None if job.train.full or job.train.fsdp else self._prepared.models[first].weights
         spec = FitSpec(self._shared, plan.trainer, self._cpus(resources.MODEL_CPUS), preload)
         self._training = Training(spec, job.limits, self._cpus(resources.DATA_CPUS), self._count_retry, self._waiting)
         if (job.last_round or job.warm_start) and not plan.gpus and not cluster.autoscales:
@@ -162,6 +163,7 @@ class RayBackend:
         if (need.name, None) not in self._pools:
             target = -(-self.chunks_at_once // (OVERSUBSCRIBE * need.most))  # all of them, when the engines are full
             options = {"num_cpus": self._cpus(resources.WORKER_CPUS), "max_concurrency": actors.CONCURRENCY}
+            options |= {"num_gpus": need.gpus}
             spec = PoolSpec(
                 need,
                 actor,
@@ -189,6 +191,7 @@ class RayBackend:
                 roles=list(plan.pools.values()).count(need),
                 sleeps=job.engine.sleep,
                 vllm_args=job.engine.vllm_args,
+                endpoint=model.endpoint,
             )
             options: dict[str, Any] = {"num_cpus": 0, "max_concurrency": actors.CONCURRENCY}
             if need.gpus:

@@ -122,7 +122,8 @@ def _expand(raw: dict[str, Any], folder: Path) -> None:
     anchor(raw, "adapter", hub=False)
     anchor(raw, "output", hub=False)
     for role in raw["roles"].values() if isinstance(raw.get("roles"), dict) else ():
-        anchor(role if isinstance(role, dict) else {}, "model", hub=True)
+        for name in ("model", "adapter") if isinstance(role, dict) else ():
+            anchor(role, name, hub=name == "model")
     for name in ("env", "method"):
         if isinstance((plugin := long_form(raw, name, "name")).get("name"), str):
             plugin["name"] = locate_plugin(plugin["name"], folder)

@@ -109,6 +109,12 @@ class Select(Section):
     top_k: int | None = key(
         None, "Accept each task's k best answers with any reward above 0, in place of `max_per_task`.", ge=1
     )
+    verified: bool = key(False, "Also drop the answers whose reasoning the verifier does not pass.")
+
+
+class Verifier(Section):
+    max_tokens: int = key(1024, "New tokens for a verdict.", ge=1)
+    constrained: bool = key(True, "Make the model choose the parts that its verdict lacks. An endpoint cannot.")
 
 
 class Lora(Section):
@@ -172,6 +178,10 @@ class Replicas(Section):
     min_replicas: int = free(0, "Replicas to keep when idle, on a cluster that autoscales.", ge=0)
 
 
+class EnvWorkers(Replicas):
+    gpus: float = free(0.0, "A GPU's share for each, taken from the job's. Default replicas: one GPU's.", ge=0, le=1)
+
+
 class EnginePool(Replicas):
     replicas: int | None = free(None, "Most replicas. Default: 1; for the shared pool, all that fit.", ge=1)
     gpus: float = free(1.0, "GPUs for each replica of a GPU job: a fraction, or several for tensor parallel.", gt=0)
@@ -185,15 +195,39 @@ class EnginePool(Replicas):
         return gpus
 
 
+class Endpoint(Section):
+    url: Location = free(..., "The base URL of an OpenAI-compatible chat API, which usually ends in `/v1`.")
+    model: str = key(..., "The name that it serves the model under.", min_length=1)
+    key_variable: str | None = free(
+        None, "The environment variable that holds the API key. Default: none is sent.", pattern=r"^[A-Z_][A-Z\d_]*$"
+    )
+    concurrency: int = free(16, "Requests in flight, at most.", ge=1)
+
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, url: str) -> str:
+        if not re.fullmatch(r"https?://[^\s?]+", url):
+            raise ValueError("should begin with http:// or https://, and have no query")
+        return url
+
+
 class Role(Section):
     model: Location | None = free(None, "The role's own model, which gives it its own pool. Default: the job's.")
     revision: str | None = free(None, "That Hub model's branch, tag or commit.")
+    adapter: Location | None = free(None, "An adapter of another run, which the role begins from.")
     engine: EnginePool | None = free(None, "Its own pool. Default: it shares the job's.")
+    endpoint: Endpoint | None = key(None, "A served model in place of all those. It cannot be trained.")
     system: str | None = key(None, "The system prompt. Default: the environment's.")
     template: str = key("{{ question }}", "A Jinja template over the task row's columns.")
     examples: list[WorkedExample] = key([], "Worked examples, shown as earlier turns of the chat.")
     examples_in_training: bool = key(True, "Keep the worked examples in the prompts that are trained on.")
     examples_once_trained: bool = key(True, "Keep them in the prompt after the role's first training.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.endpoint and (self.model or self.adapter or self.engine):
+            raise ValueError("with an endpoint, leave out `model`, `adapter` and `engine`; set endpoint.model")
+        return self
 
 
 class Engine(EnginePool):
@@ -226,8 +260,10 @@ class Job(Section):
     adapter: Location | None = free(
         None, "An adapter that another run trained on this model, which the generator begins from."
     )
-    env: Plugin = key(Plugin(name="math"), "`math`, `choice`, `code`, `countdown`, `hotpot`, `alfworld`, or your own.")
-    method: Plugin = key(Plugin(name="rest"), "`rest`, `rerest`, `smart`, `guided`, or `path.py:Class`.")
+    env: Plugin = key(Plugin(name="math"), "A name from the README's table, or your own.")
+    method: Plugin = key(
+        Plugin(name="rest"), "`rest`, `rerest`, `smart`, `guided`, `lm2`, `ladder`, or `path.py:Class`."
+    )
     tasks: Tasks = key(..., "Each source is a path, or a mapping with the keys of `tasks.train`.")
     rounds: int = free(2, "Rounds of self-training. Raise it to go on with a finished run.", ge=0)
     tasks_per_round: int | None = key(None, "Sample only this many tasks a round, taking them in turn.", ge=1)
@@ -239,15 +275,16 @@ class Job(Section):
     max_hours: float | None = free(None, "Shrink the last round so that the run ends in about this time.", gt=0)
     pip: list[str] = free([], "More requirements, which `submit` installs and `run` checks for.")
     trackers: list[Literal["tensorboard", "wandb"]] = free([], "Also log to `tensorboard` or `wandb`.")
-    roles: dict[str, Role] = key({}, "Prompts, models and pools, by role: `generator`, or `reflector`.")
+    roles: dict[str, Role] = key({}, "Prompts, models and pools, by role, such as `generator` or `verifier`.")
     sampling: Sampling = key(Sampling(), "Decoding for training tasks.")
     evaluation: Evaluation = key(Evaluation(), "Decoding for eval and validation tasks.")
     select: Select = key(Select(), "Which answers become training examples.")
+    verifier: Verifier = key(Verifier(), "How the verifier answers, always greedily.")
     train: Train = key(Train(), "Fine-tuning.")
     warm_start: WarmStart | None = key(None, "Supervised training before round 0. `{}` takes the defaults.")
     ppo: Ppo | None = key(None, "One more round after the others, of PPO. `{}` takes the defaults.")
     engine: Engine = key(Engine(), "The engines that sample.")
-    env_workers: Replicas = key(Replicas(), "The pool of environment workers.")
+    env_workers: EnvWorkers = key(EnvWorkers(), "The pool of environment workers.")
     limits: Limits = key(Limits(), "When to retry, and when to stop.")
 
     @model_validator(mode="after")
@@ -260,7 +297,9 @@ class Job(Section):
             raise ValueError("architecture builds a new model, so leave `model` out, or set architecture=null")
         if self.architecture is not None and not (self.warm_start and self.train.full):
             raise ValueError("architecture needs a warm_start and train.full; `eval` takes the run folder instead")
-        if self.adapter and self.train.full:
+        if self.adapter and self.role(GENERATOR).adapter:
+            raise ValueError("adapter and roles.generator.adapter are the same setting; keep one")
+        if self.train.full and any(map(self.first_adapter, (GENERATOR, *self.roles))):
             raise ValueError("train.full cannot begin from an adapter")
         if self.ppo and (self.train.fsdp or self.max_hours):
             raise ValueError("ppo works with neither train.fsdp nor max_hours")
@@ -283,6 +322,9 @@ class Job(Section):
     @property
     def last_round(self) -> int:
         return self.rounds + bool(self.ppo)
+
+    def first_adapter(self, role: str) -> str | None:
+        return self.role(role).adapter or (self.adapter if role == GENERATOR else None)
 
     def role(self, name: str) -> Role:
         return self.roles.get(name, Role())

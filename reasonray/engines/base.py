@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from reasonray.config.schema import Endpoint
 from reasonray.models import Weights
 from reasonray.records import Finish
 
@@ -30,6 +31,10 @@ class Completion:
     token_ids: list[int]  # with the end token or the stop string's tokens, if either ended it
     logprobs: list[float]  # before temperature and truncation
     finish: Finish
+    usage: tuple[int, int] | None = None  # the tokens read and written, where the ids are not the model's own
+
+    def cost(self, request: Request) -> tuple[int, int]:
+        return self.usage or (len(request.prompt_ids), len(self.token_ids))
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class EngineSpec:
     roles: int = 1  # adapters that one batch may mix
     sleeps: bool = False
     vllm_args: dict[str, Any] = field(default_factory=dict)
+    endpoint: Endpoint | None = None  # in place of all that
 
 
 class Engine(Protocol):
@@ -64,6 +70,10 @@ class Engine(Protocol):
 
 
 def start_engine(spec: EngineSpec) -> Engine:
+    if spec.endpoint:
+        from reasonray.engines.endpoint import EndpointEngine
+
+        return EndpointEngine(spec.endpoint)
     if spec.kind == "vllm":
         from reasonray.engines.vllm import VllmEngine
 

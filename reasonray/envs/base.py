@@ -100,11 +100,11 @@ class OneAnswer(Environment):
 
     def open(self, task: Task) -> Session:
         system = [Message(role="system", content=self.system)] if self.system else []
-        return _Once([*system, Message(role="user", content=task.question)], lambda text: self.grade(task, text))
+        return Once([*system, Message(role="user", content=task.question)], lambda text: self.grade(task, text))
 
 
 @dataclass
-class _Once:
+class Once:
     messages: list[Message]
     grade: Callable[[str], Verdict]
 

@@ -18,7 +18,7 @@ def break_down(store: Store, stage: Stage, tasks: list[Task], column: str) -> di
     correct: Counter[str] = Counter()
     for chunk in range(stage.chunks if kinds else 0):
         for row in store.read(stage.file(chunk), partial(pq.read_table, columns=["task_id", "outcome"])).to_pylist():
-            if kind := kinds.get(row["task_id"]):
+            if (kind := kinds.get(row["task_id"])) and row["outcome"] != Outcome.UNGRADED:
                 played[kind] += 1
                 correct[kind] += row["outcome"] == Outcome.CORRECT
     parts = {}

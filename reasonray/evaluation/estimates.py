@@ -14,7 +14,12 @@ def pass_at(k: int, episodes: Sequence[Episode]) -> float:
 
 
 def vote(episodes: Sequence[Episode]) -> bool:
-    """Whether the commonest answer is correct. A tie goes to the earliest, and no grade has a say."""
+    """Whether the commonest answer is correct."""
+    return bool((winner := commonest(episodes)) and winner.outcome == Outcome.CORRECT)
+
+
+def commonest(episodes: Sequence[Episode]) -> Episode | None:
+    """The first with the commonest answer. A tie goes to the earliest, and no grade has a say."""
     for answer, _ in Counter(episode.answer for episode in episodes if episode.answer).most_common(1):
-        return next(episode for episode in episodes if episode.answer == answer).outcome == Outcome.CORRECT
-    return False
+        return next(episode for episode in episodes if episode.answer == answer)
+    return None

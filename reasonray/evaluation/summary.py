@@ -4,6 +4,7 @@ import re
 
 from pydantic import BaseModel
 
+from reasonray.evaluation.diagnosis import Agreement, agreement
 from reasonray.records import Outcome, Policy
 from reasonray.store.manifests import FORMAT, Part, Stage, Tally
 
@@ -45,6 +46,8 @@ class StageSummary(BaseModel):
     rescued: int | None = None  # tasks that it solved and the stages that it builds on did not
     assisted: bool = False
     labels: dict[str, Part] = {}
+    roles: dict[str, Part] = {}
+    agreement: Agreement | None = None  # of the verifier, with what is known to be right or wrong
     counts: dict[str, int] = {}
 
     @property
@@ -131,10 +134,11 @@ def summarise(stage: Stage) -> StageSummary:
         rescued=stage.tally.rescued if stage.over else None,
         name=stage.name,
         assisted=stage.assisted,
+        agreement=agreement(stage.tally.verdicts) if stage.tally.verdicts else None,
         outcomes=_all_outcomes(stage.tally),
         loss=sum(losses) / len(losses) if losses else None,
     )
 
 
 def _all_outcomes(tally: Tally) -> dict[Outcome, int]:
-    return {outcome: tally.count(outcome) for outcome in Outcome}
+    return {outcome: tally.count(outcome) for outcome in Outcome if outcome != Outcome.UNGRADED}

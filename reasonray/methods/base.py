@@ -34,8 +34,11 @@ class Round(Protocol):
     async def train(self, role: str, build: Builder, *stages: Stage) -> None:
         """Train a role on the examples that `build` makes of those stages' episodes."""
 
-    async def reinforce(self, role: str, program: Program, build: Builder) -> None:
-        """The job's `ppo` steps: play `program`, and update the role on examples with `segments` and `rewards`."""
+    async def reinforce(self, role: str, program: Program, build: Builder, others: Sequence[str] = ()) -> None:
+        """The job's `ppo` steps: play `program`, and update the role on examples with `segments` and `rewards`.
+
+        The `others` take part, and are not trained.
+        """
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Procedure:
     program: Program
     roles: Sequence[str] = (GENERATOR,)
     votes: bool = False
+    needs_gold: bool = False  # it acts on the answer or the solution, so `solve` cannot use it
 
 
 class Method(Protocol):
@@ -53,7 +57,3 @@ class Method(Protocol):
     roles: tuple[str, ...]
 
     async def round(self, r: Round) -> None: ...
-
-
-def procedures(method: Method) -> dict[str, Procedure]:
-    return getattr(method, "eval_procedures", {})

@@ -18,6 +18,7 @@ class ReRest:
 
     def __init__(self, reflector: Literal["trained", "prompted"] = "trained", unsolved_only: bool = False) -> None:
         self._trained, self._unsolved_only = reflector == "trained", unsolved_only
+        self.trains = self.roles if self._trained else (GENERATOR,)
         self.eval_procedures = {"reflection": Procedure(reflect_and_vote, self.roles, votes=True)}
 
     async def round(self, r: Round) -> None:

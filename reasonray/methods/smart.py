@@ -24,7 +24,7 @@ class Smart:
             raise ValueError("two strategies have the same name")
         self._names = list(self._strategies)
         self.runs_programs = any(strategy.program for strategy in self._strategies.values())
-        self.eval_procedures = {"strategies": Procedure(self.baselines)}
+        self.eval_procedures = {"strategies": Procedure(self.baselines, needs_gold=True)}
 
     async def round(self, r: Round) -> None:
         if r.number == 1:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reasonray.records import Guidance, Message
+from reasonray.records import Form, Guidance, Message
 
 
 @dataclass(frozen=True)
@@ -31,3 +31,6 @@ class Brief:
     note: Note | None = None
     ways: Sequence[Way] = ()  # the model picks one
     guidance: Guidance | None = None  # for the episode's parent, whose first turns it may keep
+    may_pick: bool = False  # the model need not pick a way: a reply that begins as one of them does has taken it
+    greedy: bool = False
+    form: Form | None = None  # the parts that the first reply must have

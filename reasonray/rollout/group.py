@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from functools import partial
+from random import Random
+from typing import Any
 
 from reasonray.chat import Chat, final_answer, join_turns
 from reasonray.envs.worker import Move, Reply
-from reasonray.errors import UserError
 from reasonray.records import (
     GENERATOR,
     HINTED,
@@ -17,11 +19,13 @@ from reasonray.records import (
     Task,
     Turn,
     Verdict,
+    derive_seed,
     digest,
 )
+from reasonray.rollout.aside import Aside
 from reasonray.rollout.brief import Brief
 from reasonray.rollout.order import Services
-from reasonray.rollout.talk import Talk, recite
+from reasonray.rollout.talk import Talk, recite, undeclared
 from reasonray.store.manifests import Part, Tally, round_name
 
 log = logging.getLogger(__name__)
@@ -33,11 +37,14 @@ _PLAIN = Brief()
 class Group:
     def __init__(self, task: Task, earlier: list[Episode], services: Services) -> None:
         self.task = task
-        self.earlier = earlier  # this task's episodes in the stages that this one builds on
+        self.job, self.round = services.setup.job, services.order.stage.round
+        # This task's episodes in the stages that this one builds on.
+        self.earlier = [episode for episode in earlier if episode.outcome != Outcome.UNGRADED]
+        self.asides = [episode for episode in earlier if episode.outcome == Outcome.UNGRADED]
         self.sampling = services.order.sampling
         self.samples = self.sampling.samples
         self.first_sample = 0  # adaptive sampling runs a program again, and numbers its episodes on
-        self.most_examples = services.setup.job.select.top_k or services.setup.job.select.max_per_task
+        self.most_examples = self.job.select.top_k or self.job.select.max_per_task
         self.reported = Tally()
         self._services, self._order, self._models = services, services.order, services.setup.models
         self._worded: dict[str, list[Message]] = {}
@@ -57,11 +64,8 @@ class Group:
 
         The first reply continues `prefill`. With a `script`, those are the replies, and no model is asked.
         """
-        stage, sample = self._order.stage, self.first_sample + sample
-        if script is None and role not in self._order.policies:
-            raise UserError(f"method: stage '{stage.name}' plays the role '{role}', which it does not declare")
-        episode_id = f"{round_name(stage.round)}/{stage.name}/{self.task.id}/{role}/{sample}"
-        chat, talk = self.chat(role), Talk(episode_id, role, self._services)
+        talk = self._talk(role, sample, {"temperature": 0} if brief.greedy else {})
+        chat, episode_id = self.chat(role), talk.id
         actions: tuple[str, ...] = ()
         right_when_cut, way, notes = False, None, 0
 
@@ -79,7 +83,7 @@ class Group:
                 if brief.note and await talk.note(messages, ids, brief.note):
                     messages, notes = [Message(role="user", content=brief.note.then)], 1
                     ids = chat.follow_up(messages)
-                if brief.ways:
+                if brief.ways and not brief.may_pick:
                     way = brief.ways[await talk.choose(ids, [way.prefill for way in brief.ways])]
                     prefill = way.prefill + prefill
             turn: Turn | None = None
@@ -94,6 +98,10 @@ class Group:
             if turn is None:
                 reply = _truncated("The context is full." if script is None else "The script ended early.")
                 break
+            if brief.form and not actions:
+                turn = await talk.fill(brief.form)
+            if brief.may_pick and not actions:
+                way = next((way for way in brief.ways if turn.text.startswith(way.prefill)), None)
             text = turn.text.removeprefix(way.prefill) if way and not actions else turn.text
             if (action := final_answer(text, opened=chat.opens_reasoning and script is None)) is None:
                 reply = _truncated("The reasoning was never closed.")
@@ -104,29 +112,28 @@ class Group:
                 right_when_cut = isinstance(reply, Verdict) and reply.outcome == Outcome.CORRECT
                 reply = _truncated("The reply was cut off at the token limit.")
 
-        return Episode(
-            episode_id=episode_id,
-            task_id=self.task.id,
-            round=stage.round,
-            stage=stage.name,
-            role=role,
-            sample=sample,
-            parent_id=parent.episode_id if parent else None,
-            reward=reply.reward,
-            outcome=reply.outcome,
-            feedback=reply.feedback,
-            right_when_cut=right_when_cut,
-            prompt_tokens=talk.prompt_tokens,
-            completion_tokens=talk.completion_tokens,
-            turns=talk.turns,
-            answer=reply.answer,
-            label=way.label if way else HINTED if brief.guidance and brief.guidance.hint else None,
-            notes=notes,
-        )
+        label = way.label if way else HINTED if brief.guidance and brief.guidance.hint else None
+        return talk.episode(reply, parent, right_when_cut, label=label, notes=notes)
+
+    def aside(self, role: str, name: str, sample: int = 0, *, greedy: bool = True, most: int | None = None) -> Aside:
+        """A talk with a role that the environment has no part in. `name` and `sample` set it apart."""
+        own = {"stop": [], "max_tokens": most or self.sampling.max_tokens} | ({"temperature": 0} if greedy else {})
+        return Aside(self._talk(role, sample, own, name), self.chat(role), partial(self._opening, role))
+
+    async def problem(self) -> list[Message]:
+        """The environment's opening, as the generator gets it. Empty if there was an error."""
+        if self.task.id in self._order.set_aside:
+            return []
+        reply = await self._services.act(Move(f"problem/{self.task.id}", self.task))
+        return self.word(GENERATOR, reply) if isinstance(reply, list) else []
+
+    def random(self, use: str) -> Random:
+        """The same in every round, for this task and use."""
+        return Random(derive_seed(self.job.seed, self.task.id, use))
 
     async def guidance(self, failure: Episode, depth: int) -> Guidance | None:
         """The environment's help for a failed episode, which has had `depth` - 1 passes of it."""
-        seed, replies = self._services.setup.job.seed, tuple(turn.text for turn in failure.turns)
+        seed, replies = self.job.seed, tuple(turn.text for turn in failure.turns)
         reply = await self._services.act(Move(f"{seed}/{failure.episode_id}", self.task, replies, depth=depth))
         if isinstance(reply, Verdict) and reply.outcome == Outcome.ERROR:
             log.warning("guiding task '%s' failed: %s", self.task.id, reply.feedback)
@@ -135,7 +142,7 @@ class Group:
 
     def select(self, episodes: Iterable[Episode]) -> list[Episode]:
         """The distinct episodes that the job's `select` settings accept, best first."""
-        rule = self._services.setup.job.select
+        rule = self.job.select
 
         def accepted(episode: Episode) -> bool:
             if episode.outcome not in (Outcome.CORRECT, Outcome.WRONG):
@@ -166,7 +173,7 @@ class Group:
             example_id=digest(episode.task_id, opening or first.messages, ids[len(prompt) :]),
             episode_id=episode.episode_id,
             task_id=episode.task_id,
-            round=self._order.stage.round,
+            round=self.round,
             role=role,
             reward=episode.reward,
             input_ids=ids,
@@ -204,8 +211,14 @@ class Group:
     def room(self, role: str, opening: list[Message], examples: Sequence[Message] = ()) -> int:
         """The tokens that an opening leaves for the rest of an episode that can still be trained on."""
         context = self._models[role].context
-        limit = min(context, self._services.setup.job.train.max_length or context)
+        limit = min(context, self.job.train.max_length or context)
         return limit - len(self._opening(role, opening, examples))
+
+    def _talk(self, role: str, sample: int, own: dict[str, Any], name: str = "") -> Talk:
+        if role not in self._models:
+            raise undeclared(self._order.stage.name, role)
+        sampling = self.sampling.model_copy(update=own) if own else self.sampling
+        return Talk(self._services, self.task.id, role, self.first_sample + sample, sampling, name)
 
     async def _guided_turn(
         self, talk: Talk, role: str, messages: list[Message], ids: list[int], guidance: Guidance

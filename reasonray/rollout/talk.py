@@ -2,30 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from reasonray.chat import Chat
+from reasonray.chat import END_THINK, Chat, final_answer
+from reasonray.config.schema import Sampling
 from reasonray.engines.base import Completion, Request
-from reasonray.records import Message, Turn, derive_seed
+from reasonray.errors import UserError
+from reasonray.records import Episode, Form, Message, Turn, Verdict, derive_seed
 from reasonray.rollout.brief import Note
 from reasonray.rollout.order import Services
+from reasonray.store.manifests import round_name
 
 Ids = list[int] | None
+CHOICE_TOKENS = 16  # room for one of a form's choices
 
 
 class Talk:
-    def __init__(self, episode_id: str, role: str, services: Services) -> None:
+    def __init__(
+        self, services: Services, task_id: str, role: str, sample: int, sampling: Sampling, name: str = ""
+    ) -> None:
+        stage = services.order.stage
+        self.id = f"{round_name(stage.round)}/{stage.name}/{task_id}/{role}/{sample}{name and '.'}{name}"
+        self._place = task_id, stage.round, stage.name, role, sample
         self.turns: list[Turn] = []
         self.prompt_tokens = self.completion_tokens = 0
-        self._id, self._role, self._services = episode_id, role, services
-        self._model, self._sampling = services.setup.models[role], services.order.sampling
+        self._role, self._services = role, services
+        self._model, self._sampling = services.setup.models[role], sampling
         self._ids: list[int] = []
 
     async def reply(
         self, messages: list[Message], ids: list[int], prefill: str = "", most: int | None = None, shown: Ids = None
     ) -> Turn | None:
         """The next turn, or None if there is no room. The model reads `shown` in place of `ids`, for this turn only."""
-        chat, stop = self._model.chat, self._sampling.stop
-        given = chat.encode(prefill) if prefill else []
+        chat, stop, order = self._model.chat, self._sampling.stop, self._services.order
+        given = chat.encode(prefill) if prefill and not self._model.endpoint else []  # a chat API continues no reply
         context = self._ids + (shown or ids) + given
         room = min(self._model.context - len(context), self._sampling.max_tokens)
         if (room := room if most is None else min(room, most)) < 1:
@@ -33,14 +43,50 @@ class Talk:
         completion = await self._sample(self._request(context, room))
         kept, text = chat.close(given + completion.token_ids, completion.finish, stop, len(given))
         logprobs = completion.logprobs[: len(kept) - len(given) - (completion.finish == "stop")]
-        policy = self._services.order.policies[self._role].name
+        policy = self._model.weights.name if self._model.endpoint else order.policies[self._role].name
         return self.add(Turn(policy, messages, ids, kept, len(given), logprobs, text, completion.finish))
 
     async def note(self, messages: list[Message], ids: list[int], note: Note) -> bool:
-        if (turn := await self.reply(messages, ids, note.prefill, note.max_tokens)) and turn.finish == "length":
-            turn.completion_ids.append(self._model.chat.end_of_turn)
-            self._ids.append(self._model.chat.end_of_turn)
+        if turn := await self.reply(messages, ids, note.prefill, note.max_tokens):
+            self.end_turn()
         return turn is not None
+
+    def end_turn(self) -> None:
+        """So that a talk can go on after a reply that was cut off."""
+        if self.turns[-1].finish == "length":
+            self.turns[-1].completion_ids.append(self._model.chat.end_of_turn)
+            self._ids.append(self._model.chat.end_of_turn)
+
+    async def fill(self, form: Form) -> Turn:
+        """The last turn, after the model has chosen each part that it lacks. It then counts as supplied."""
+        chat, turn = self._model.chat, self.turns[-1]
+        said = final_answer(turn.text, opened=chat.opens_reasoning)
+        if self._model.endpoint or not form(said or ""):
+            return turn
+        del self.turns[-1], self._ids[-len(turn.prompt_ids + turn.completion_ids) :]
+        ids = turn.completion_ids[: None if turn.finish == "length" else -1]
+        ids += chat.encode(f"\n{END_THINK}") if said is None else []
+        while blank := form(final_answer(chat.decode(ids)) or ""):
+            heading, options = ids + chat.encode(f"\n{blank[0]}"), blank[1]
+            if len(self._ids + turn.prompt_ids + heading) + CHOICE_TOKENS > self._model.context:
+                return self.add(turn)
+            ids = heading + chat.encode(options[await self.choose(turn.prompt_ids + heading, options)])
+        whole = [*ids, chat.end_of_turn]
+        return self.add(
+            Turn(turn.policy, turn.messages, turn.prompt_ids, whole, len(whole), [], chat.decode(ids), "end")
+        )
+
+    def episode(self, verdict: Verdict, parent: Episode | None, right_when_cut: bool = False, **more: Any) -> Episode:
+        return Episode(
+            self.id,
+            *self._place,
+            parent_id=parent.episode_id if parent else None,
+            right_when_cut=right_when_cut,
+            prompt_tokens=self.prompt_tokens,
+            completion_tokens=self.completion_tokens,
+            turns=self.turns,
+            **vars(verdict) | more,
+        )
 
     def add(self, turn: Turn) -> Turn:
         self.turns.append(turn)
@@ -59,6 +105,8 @@ class Talk:
         return min(left)
 
     def _request(self, context: list[int], max_tokens: int) -> Request:
+        if self._role not in (order := self._services.order).policies:
+            raise undeclared(order.stage.name, self._role)
         return Request(
             prompt_ids=tuple(context),
             max_tokens=max_tokens,
@@ -67,15 +115,19 @@ class Talk:
             top_k=self._sampling.top_k,
             stop=tuple(self._sampling.stop),
             stop_ids=self._model.chat.stop_ids,
-            adapter=self._services.order.policies[self._role].adapter,
+            adapter=order.policies[self._role].adapter,
         )
 
     async def _sample(self, request: Request, *within_turn: int) -> Completion:
-        seed = derive_seed(self._services.setup.job.seed, self._id, len(self.turns), *within_turn)
+        seed = derive_seed(self._services.setup.job.seed, self.id, len(self.turns), *within_turn)
         completion = await self._services.sample((self._role, request), seed)
-        self.prompt_tokens += len(request.prompt_ids)
-        self.completion_tokens += len(completion.token_ids)
+        read, written = completion.cost(request)
+        self.prompt_tokens, self.completion_tokens = self.prompt_tokens + read, self.completion_tokens + written
         return completion
+
+
+def undeclared(stage: str, role: str) -> UserError:
+    return UserError(f"method: stage '{stage}' plays the role '{role}', which it does not declare")
 
 
 def recite(chat: Chat, messages: list[Message], ids: list[int], text: str) -> Turn:

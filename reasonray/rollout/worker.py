@@ -92,13 +92,9 @@ async def _play(order: ChunkOrder, groups: list[Group]) -> list[list[Episode]]:
 
 
 def count(groups: list[Group], played: list[list[Episode]]) -> Tally:
+    everything = [episode for own in played for episode in own]
+    played = [[episode for episode in own if episode.outcome != Outcome.UNGRADED] for own in played]
     episodes = [episode for own in played for episode in own]
-    labels: dict[str, Part] = {}
-    for episode in episodes:
-        if episode.label:
-            cost = {"prompt_tokens": episode.prompt_tokens, "completion_tokens": episode.completion_tokens}
-            part = Part(n=1, correct=episode.outcome == Outcome.CORRECT, **cost)
-            labels[episode.label] = labels.get(episode.label, Part()) + part
 
     def first(*outcomes: Outcome) -> str:
         for episode in episodes:
@@ -111,16 +107,33 @@ def count(groups: list[Group], played: list[list[Episode]]) -> Tally:
         tasks=len(groups),
         solved=sum(map(_solve, played)),
         rescued=sum(_solve(own) for g, own in zip(groups, played, strict=True) if g.earlier and not _solve(g.earlier)),
-        labels=labels,
+        labels=_parts(episodes, "label"),
+        roles=_parts(everything, "role"),
         outcomes=Counter(episode.outcome for episode in episodes),
         reward=sum(episode.reward for episode in episodes),
         right_when_cut=sum(episode.right_when_cut for episode in episodes),
         duplicates=sum(len(own) - len({episode.text for episode in own}) for own in played),
-        prompt_tokens=sum(episode.prompt_tokens for episode in episodes),
-        completion_tokens=sum(episode.completion_tokens for episode in episodes),
+        prompt_tokens=sum(episode.prompt_tokens for episode in everything),
+        completion_tokens=sum(episode.completion_tokens for episode in everything),
         failure=first(*set(Outcome) - {Outcome.CORRECT}),
         error=first(Outcome.ERROR),
     )
+
+
+def _parts(episodes: list[Episode], field: str) -> dict[str, Part]:
+    alike: dict[str, list[Episode]] = {}
+    for episode in episodes:
+        alike.setdefault(getattr(episode, field), []).append(episode)
+    return {
+        name: Part(
+            n=len(same),
+            correct=sum(episode.outcome == Outcome.CORRECT for episode in same),
+            prompt_tokens=sum(episode.prompt_tokens for episode in same),
+            completion_tokens=sum(episode.completion_tokens for episode in same),
+        )
+        for name, same in alike.items()
+        if name
+    }
 
 
 def _solve(episodes: list[Episode]) -> bool:
@@ -128,7 +141,7 @@ def _solve(episodes: list[Episode]) -> bool:
 
 
 def _reported(groups: list[Group]) -> Tally:
-    return sum((group.reported for group in groups if group.reported.counts or group.reported.measures), Tally())
+    return sum((own for g in groups if (own := g.reported).counts or own.measures or own.verdicts), Tally())
 
 
 def _tail(text: str, limit: int) -> str:

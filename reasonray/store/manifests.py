@@ -40,6 +40,8 @@ class Tally(BaseModel):
     error: str = ""
     labels: dict[str, Part] = {}  # episodes, by their label
     measures: dict[str, Part] = {}  # tasks, by way of answering
+    roles: dict[str, Part] = {}  # episodes and asides, by role
+    verdicts: dict[str, int] = {}  # the verifier's, where the truth is known: tp, tn, fp, fn, and unparsed among them
     counts: dict[str, int] = {}  # whatever the method counts
 
     @property
@@ -51,7 +53,7 @@ class Tally(BaseModel):
 
     def __add__(self, other: Self) -> "Tally":
         summed = {name: value + getattr(other, name) for name, value in self if isinstance(value, int | float)}
-        for name in ("outcomes", "labels", "measures", "counts"):
+        for name in ("outcomes", "labels", "measures", "roles", "verdicts", "counts"):
             ours, theirs = getattr(self, name), getattr(other, name)
             summed[name] = ours | {key: ours[key] + value if key in ours else value for key, value in theirs.items()}
         firsts = {"failure": self.failure or other.failure, "error": self.error or other.error}

@@ -41,6 +41,7 @@ EPISODES = pa.schema(
         "answer": pa.string(),
         "label": pa.string(),
         "notes": pa.int32(),
+        "rewards": pa.list_(pa.float64()),
     },
     metadata={"reasonray.format": str(FORMAT)},
 )

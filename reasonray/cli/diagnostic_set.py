@@ -1,0 +1,71 @@
+"""`diagnose --build`: a run's own answers, and errors planted in the right ones, in MR-GSM8K's format."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from reasonray.cli.evaluate import episodes_of, read_summary
+from reasonray.config.load import locate
+from reasonray.envs.diagnosis import LABEL, REASON, STEP, STEPS
+from reasonray.errors import UserError
+from reasonray.records import Episode, Outcome, derive_seed, digest
+from reasonray.roles import planting, verifier
+from reasonray.roles.reflection import transcript
+from reasonray.roles.verifier import Diagnosis
+from reasonray.store.files import Store
+
+TEST_EVERY = 5  # one problem in so many is held out
+PER_PROBLEM = 8  # answers, at most, so that memory goes by the number of problems
+
+
+def write_set(run: str, folder: Path) -> str:
+    files = {name: folder / f"{name}.json" for name in ("train", "test")}
+    for file in filter(Path.exists, files.values()):
+        raise UserError(f"--build: {file} exists already")
+    sets: dict[str, list[dict[str, Any]]] = {name: [] for name in files}
+    for question, answers in _answers(Store(locate(run, Path.cwd()))).items():
+        held_out = derive_seed("".join(question.casefold().split())) % TEST_EVERY == 0
+        sets["test" if held_out else "train"] += [row for episode in answers for row in _rows(question, episode)]
+    if not any(sets.values()):
+        raise UserError(f"{run} has no finished first attempts at its training tasks")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, rows in sets.items():
+            files[name].write_text(json.dumps(rows, indent=1))
+    except OSError as error:
+        raise UserError(f"--build: {folder}: {error.strerror}") from None
+    return "\n".join(f"{files[name]}: {len(rows)} solutions, with synthetic labels" for name, rows in sets.items())
+
+
+def _answers(store: Store) -> dict[str, list[Episode]]:
+    """Never those to eval or validation tasks: a verifier that is trained on them could not be used on them."""
+    found: dict[str, dict[str, Episode]] = {}
+    for result in read_summary(store).rounds:
+        for stage in (stage for stage in result.stages if not stage.evaluates and any(stage.outcomes.values())):
+            for episode in episodes_of(store, result.round, stage.name):
+                if episode.played and not episode.parent_id and episode.outcome in (Outcome.CORRECT, Outcome.WRONG):
+                    own = found.setdefault(episode.turns[0].messages[-1]["content"], {})
+                    if len(own) < PER_PROBLEM and episode.text.strip():
+                        own.setdefault(episode.text, episode)
+    return {question: list(own.values()) for question, own in found.items()}
+
+
+def _rows(question: str, episode: Episode) -> Iterator[dict[str, Any]]:
+    def row(kind: str, shown: list[str], found: Diagnosis) -> dict[str, Any]:
+        label = {
+            LABEL: "correct" if found.correct else "wrong",
+            STEP: found.step or "N/A",
+            REASON: found.reason or "N/A",
+        }
+        head = {"uuid": digest(episode.episode_id, kind), "question": question, "question_type": kind}
+        return head | {STEPS: verifier.numbered(shown)} | label
+
+    steps = verifier.split_steps(transcript(episode))
+    if episode.outcome == Outcome.WRONG:  # the environment does not say at which step
+        yield row("sampled", steps, Diagnosis(False, reason="The final answer is wrong."))
+    elif sound := planting.sound(steps):
+        yield row("sampled", steps, sound)
+        if wrong := planting.plant(question, steps, Random(episode.episode_id)):
+            yield row("planted", *wrong)

@@ -1,0 +1,70 @@
+"""What `reasonray diagnose` runs: the verifier marks each row, and a judge checks the reasons of its step hits."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+from reasonray.config.schema import Job
+from reasonray.envs.diagnosis import STEPS, truth
+from reasonray.errors import UserError
+from reasonray.evaluation.diagnosis import Marked
+from reasonray.methods.base import Round
+from reasonray.records import JUDGE, VERIFIER, Episode, Message
+from reasonray.roles import verifier
+from reasonray.roles.verifier import CALCULATION, FIRST_STEP, SOUND, Diagnosis
+from reasonray.rollout import Brief, Group
+
+_RIGHT = Diagnosis(True, classes=frozenset({SOUND}))
+# Correct, wrong, correct, as in the paper: the mix shifts a model's verdicts.
+SHOTS = [
+    (
+        "A shelf holds 6 rows of 14 jars. How many jars are left after 9 are sold?",
+        ["The shelf holds 6 * 14 = 84 jars.", "After the sale there are 84 - 9 = 75."],
+        replace(_RIGHT, checks="Step 1 holds: 6 rows of 14 make 84. Step 2 holds: 9 fewer is 75."),
+    ),
+    (
+        "A bus trip costs $7 each way. What do 8 return trips cost?",
+        ["One return trip costs 7 * 2 = 16 dollars.", "Eight cost 16 * 8 = 128 dollars."],
+        Diagnosis(
+            False,
+            1,
+            frozenset({CALCULATION, FIRST_STEP}),
+            "Twice 7 is 14, not 16.",
+            "Step 1 rightly doubles the fare, but 7 * 2 is 14. Step 2 carries the wrong 16 on.",
+        ),
+    ),
+    (
+        "A tank of X litres is emptied by 5 buckets of 12 litres and one jug of 3. What is X?",
+        ["The buckets take 5 * 12 = 60 litres.", "The jug takes 3 litres.", "So X = 60 + 3 = 63."],
+        replace(_RIGHT, checks="Step 1 holds. Step 2 only repeats the question, which is no error. Step 3 holds."),
+    ),
+]
+
+
+class Diagnose:
+    def __init__(self, shots: Literal[0, 1, 2, 3] = 0, judge: bool = False) -> None:
+        self.roles = self.eval_roles = (VERIFIER, JUDGE) if judge else (VERIFIER,)
+        self._shots = SHOTS[:shots]
+
+    def configure(self, job: Job, guides: bool) -> Job:
+        return job.model_copy(
+            update={"sampling": job.sampling.model_copy(update={"max_tokens": job.verifier.max_tokens})}
+        )
+
+    async def round(self, r: Round) -> None:
+        raise UserError("method: diagnose trains nothing; train a verifier with `env: diagnosis` and a warm_start")
+
+    async def eval_program(self, group: Group) -> list[Episode]:
+        task, steps, examples = group.task, group.task.row[STEPS], []
+        for question, shown, found in self._shots:
+            examples += [verifier.asking(question, verifier.numbered(shown))[-1]]
+            examples += [Message(role="assistant", content=str(found))]
+        form = partial(verifier.blanks, len(steps)) if group.job.verifier.constrained else None
+        marking = await group.play(VERIFIER, brief=Brief(examples=examples, form=form))
+        mark = Marked(truth(task), verifier.read(marking.text))
+        if JUDGE not in self.roles or not mark.step_hit:
+            return [marking]
+        judge = group.aside(JUDGE, "reason")
+        asked = group.word(JUDGE, verifier.judging(task.question, steps, mark.truth, mark.found.reason))
+        await judge.ask(asked, verifier.judge_blank)
+        return [marking, judge.episode(marking)]

@@ -1,0 +1,88 @@
+"""The verifier, for any method: dropping right answers with wrong reasoning, and picking the best of n."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from reasonray.evaluation.diagnosis import cells
+from reasonray.evaluation.estimates import commonest
+from reasonray.methods.base import Builder, Method, Procedure
+from reasonray.methods.retry import first_attempt
+from reasonray.records import VERIFIER, Episode, Example, Message, Outcome
+from reasonray.roles import verifier
+from reasonray.roles.reflection import transcript
+from reasonray.roles.verifier import Diagnosis
+from reasonray.rollout import Group
+
+LABELS = {True: "passed", False: "failed", None: "unparsed"}  # of a verdict's episode
+
+
+def procedures(method: Method) -> dict[str, Procedure]:
+    return getattr(method, "eval_procedures", {}) | {"best": Procedure(best_of_n, [VERIFIER])}
+
+
+async def verify(
+    group: Group,
+    name: str,
+    question: str,
+    steps: Sequence[str],
+    *,
+    truth: bool | None = None,
+    parent: Episode | None = None,
+    examples: Sequence[Message] = (),
+) -> tuple[Diagnosis, Episode]:
+    """A verdict on numbered steps. The verifier never sees the `truth`, which only measures it."""
+    settings = group.job.verifier
+    aside = group.aside(VERIFIER, name, most=settings.max_tokens)
+    form = partial(verifier.blanks, len(steps)) if settings.constrained else None
+    reply = await aside.ask(group.word(VERIFIER, verifier.asking(question, steps)), form, examples)
+    found = verifier.read(reply, len(steps))
+    group.count("verdicts that had to be constrained", sum(bool(turn.given) for turn in aside.turns))
+    group.count("verdicts that could not be read", found.correct is None)
+    for cell in () if truth is None else cells(truth, found.correct):
+        group.reported.verdicts[cell] = group.reported.verdicts.get(cell, 0) + 1
+    return found, aside.episode(parent, label=LABELS[found.correct])
+
+
+async def verify_all(group: Group, episodes: Sequence[Episode] | None = None) -> list[Episode]:
+    """A verdict on each distinct finished answer. The wrong ones too, or its agreement would be unknown."""
+    distinct: dict[str, Episode] = {}
+    for episode in group.earlier if episodes is None else episodes:
+        if episode.played and episode.outcome in (Outcome.CORRECT, Outcome.WRONG):
+            distinct.setdefault(episode.text, episode)
+
+    async def one(number: int, episode: Episode) -> Episode:
+        question = first_attempt(group, episode).turns[0].messages[-1]["content"]
+        steps, right = verifier.numbered(verifier.split_steps(transcript(episode))), episode.outcome == Outcome.CORRECT
+        return (await verify(group, str(number), question, steps, truth=right, parent=episode))[1]
+
+    return await asyncio.gather(*(one(*each) for each in enumerate(distinct.values())))
+
+
+def passed(episodes: Sequence[Episode], verdicts: Sequence[Episode]) -> list[Episode]:
+    ids = {verdict.parent_id for verdict in verdicts if verdict.label == LABELS[True]}
+    texts = {episode.text for episode in episodes if episode.episode_id in ids}
+    return [episode for episode in episodes if episode.text in texts]
+
+
+def vetted(build: Builder, group: Group) -> list[Example]:
+    """What `build` makes, when an answer that the verifier did not pass counts as unusable."""
+    kept = passed(group.earlier, group.asides)
+    dropped = [episode for episode in group.earlier if episode not in kept and group.select([episode])]
+    group.count("accepted answers that the verifier dropped", len(dropped))
+    group.earlier = [replace(e, outcome=Outcome.UNPARSED, reward=0.0) if e in dropped else e for e in group.earlier]
+    return build(group)
+
+
+def pick(episodes: Sequence[Episode], verdicts: Sequence[Episode]) -> Episode:
+    """The commonest of the answers that were passed, or of all if none was."""
+    candidates = passed(episodes, verdicts) or episodes
+    return commonest(candidates) or candidates[0]
+
+
+async def best_of_n(group: Group) -> list[Episode]:
+    verdicts = await verify_all(group)
+    right = pick(group.earlier, verdicts).outcome == Outcome.CORRECT
+    group.measure(f"the verifier's best of {len(group.earlier)}", right, [*group.earlier, *group.asides, *verdicts])
+    return verdicts
