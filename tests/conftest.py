@@ -1,9 +1,11 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from reasonray.cli import main
 from tests.support import models
 from tests.support.local import PLUGINS, sum_rows, write_jsonl
 
@@ -43,6 +45,19 @@ def job(tiny, tmp_path):
         "sampling": {"samples": 4, "max_tokens": 60},
         "output": str(tmp_path / "run"),
     }
+
+
+@pytest.fixture
+def command(monkeypatch, capfd, tmp_path):
+    def run(*args):
+        monkeypatch.setattr(sys, "argv", ["reasonray", *map(str, args)])
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capfd.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    return run
 
 
 def pytest_collection_modifyitems(items):

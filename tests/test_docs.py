@@ -25,6 +25,7 @@ def test_the_docs_job_snippets_load(job):
             "README.md",
             "docs/methods.md",
             "docs/guided.md",
+            "docs/lm2.md",
             "docs/tasks.md",
             "docs/extending.md",
             "docs/scaling.md",

@@ -177,8 +177,8 @@ def evaluate(
         print(json.dumps({name: score.model_dump(mode="json") for name, score in scores.items()}))
 
 
-@app.command()
-def solve(
+@app.command("solve")
+def answer(
     target: Target,
     question: str,
     overrides: Overrides = None,
@@ -193,8 +193,8 @@ def solve(
     print(solve(target, question, overrides or [], column or [], procedure, number, address))
 
 
-@app.command()
-def diagnose(
+@app.command("diagnose")
+def measure_verifier(
     target: Annotated[str | None, typer.Argument(help="The verifier: a run folder, a job file or a model.")] = None,
     overrides: Overrides = None,
     tasks: Annotated[str | None, typer.Option(metavar="FILE", help="Solutions to mark, in MR-GSM8K's format.")] = None,

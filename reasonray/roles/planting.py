@@ -90,9 +90,9 @@ def _result(expression: str, exact: bool = True) -> str | None:
 
 def _checks(right: Sequence[str], shown: Sequence[str]) -> str:
     """Worded alike for right and wrong steps, so that a verifier works each one out before it commits itself."""
-    pairs = ((n, *map(_EQUATION.search, pair)) for n, pair in enumerate(zip(right, shown, strict=False), 1))
+    pairs = zip(map(_EQUATION.search, right), map(_EQUATION.search, shown), strict=False)
     return " ".join(
         f"Step {n} needs {needed[0]}, and has {given[0]}: {'same' if needed[0] == given[0] else 'different'}."
-        for n, needed, given in pairs
+        for n, (needed, given) in enumerate(pairs, 1)
         if needed and given
     )

@@ -4,25 +4,11 @@ import sys
 
 import pytest
 
-from reasonray.cli import main
 from reasonray.cli.starter import starter_files
 from reasonray.config.load import load_job
 from tests.support import models
 from tests.support.command import write_job
 from tests.support.local import PLUGINS, write_jsonl
-
-
-@pytest.fixture
-def command(monkeypatch, capfd, tmp_path):
-    def run(*args):
-        monkeypatch.setattr(sys, "argv", ["reasonray", *map(str, args)])
-        capfd.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capfd.readouterr()
-
-    monkeypatch.chdir(tmp_path)
-    return run
 
 
 def test_help_imports_nothing_heavy():

@@ -123,3 +123,28 @@ def test_a_task_that_kills_its_engine_is_set_aside_and_a_role_has_its_own_model(
 def test_one_fault_of_each_kind(tmp_path):
     can_mount = subprocess.run(["unshare", "--mount", "mount", "-t", "tmpfs", "tmpfs", tmp_path]).returncode == 0
     faults.weather(dict.fromkeys(faults.FIFTY, 1) | {"notice": 0, "disk": int(can_mount)}, outage=1, tasks=90, rounds=1)
+
+
+def test_four_roles_each_in_its_own_pool_on_two_nodes(job, roomy, tmp_path):
+    roles = ("generator", "decomposer", "verifier", "teacher")
+    job |= {"model": roomy, "method": {"name": "lm2", "teacher": True, "max_steps": 1}, "rounds": 1, "gpus": 4}
+    job |= {
+        "roles": {role: {"engine": {"gpus": 0.75, "replicas": 1}} for role in roles},
+        "env_workers": {"replicas": 1},
+    }
+    job |= {"sampling": {"samples": 1, "max_tokens": 30}, "train": {"workers": 1, "epochs": 1}}
+    with LocalCluster(head_cpus=2, head_gpus=2) as cluster:
+        cluster.add_node(cpus=2, gpus=2)
+        command = ("run", write_job(tmp_path / "job.yaml", job), "--address", cluster.address)
+        with Background(tmp_path, *command, env=cluster.environment, **SCRIPTED) as run:
+            run.until(lambda: "select-verifier: started" in run.output)
+            engines = cluster.listed("actors", class_name="Engine", state="ALIVE")
+            assert run.process.wait(400) == 0, run.output
+    assert sorted(actor["name"].split("-")[1] for actor in engines) == sorted(roles)
+    assert len({actor["node_id"] for actor in engines}) == 2
+    episodes = read_rows(tmp_path / "run", "episodes")
+    assert {(e["role"], e["turns"][0]["policy"]) for e in episodes if (e["round"], e["stage"]) == (1, "eval")} == {
+        ("generator", "base"),
+        ("decomposer", "adapters/decomposer/round-001"),
+        ("verifier", "adapters/verifier/round-001"),
+    }

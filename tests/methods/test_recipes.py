@@ -10,6 +10,7 @@ SMALL = ("tasks.train", "tasks.validation", "tasks.eval.seen", "tasks.eval.unsee
 RECIPES = {
     "guided-code": {"tasks.train": "apps/apps_train_150.jsonl", "tasks.eval": "humaneval/HumanEval.jsonl.gz"},
     "guided-countdown": {},
+    "lm2-math": {"tasks.train": "gsm8k/train.jsonl", "tasks.eval": "math/math500_test.jsonl"},
     "rerest-hotpot": {
         "tasks.train": "hotpotqa/distractor_200.jsonl",
         "tasks.eval": "hotpotqa/dev_distractor_100_hf.json",
@@ -31,5 +32,6 @@ RECIPES = {
 def test_check(name, data, tmp_path, pytestconfig):
     model = models.make_model(tmp_path / "model", max_position_embeddings=32768)
     local = [f"{key}={data / file}" for key, file in RECIPES[name].items()] or [f"{key}.limit=9" for key in SMALL]
+    local += [f"roles.teacher.model={model}"] * (name == "lm2-math")
     job = load_job(pytestconfig.rootpath / f"jobs/{name}.yaml", [f"model={model}", "gpus=8", *local])
     assert f"Method    {name.partition('-')[0]} on" in describe(job)

@@ -199,9 +199,9 @@ def test_reflection_at_test_time_hears_no_grade_and_votes_with_the_first_answers
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("method=rest", "rest has no 'reflection'; `rerest` has"),
+        ("method=rest", "rest has no 'reflection'; .*`rerest` has"),
         ("evaluation.procedures=[reflect]", "did you mean 'reflection'"),
-        ("env=countdown", "countdown has no answers to vote on"),
+        (f"env={PLUGINS}:Graded", "Graded has no answers to vote on"),
         ("evaluation.temperature=0", "varied answers"),
         ("evaluation.samples=1", "varied answers"),
         ("train.full=true", "needs roles.reflector.engine"),

@@ -16,7 +16,7 @@ from reasonray.display import Display
 from reasonray.engines.base import Completion
 from reasonray.envs.worker import EnvWorker
 from reasonray.launch import new_run
-from reasonray.prepare import prepare
+from reasonray.prepare import Prepared, prepare
 from reasonray.records import Policy, TrainResult
 from reasonray.rollout.worker import RolloutWorker
 from reasonray.rounds import run_rounds
@@ -75,7 +75,8 @@ class LocalRun:
     """One invocation of a job. `go` may raise, and leaves what it did on the object."""
 
     def __init__(self, job, *overrides, script=sums, others=None):
-        self.prepared, self._script = prepare(load_job(job, overrides), others=others), script
+        self.prepared = job if isinstance(job, Prepared) else prepare(load_job(job, overrides), others=others)
+        self._script = script
         self.folder, self._text = Path(self.prepared.job.output), io.StringIO()
 
     def go(self, env=None):

@@ -27,7 +27,7 @@ class Script:
         if delay := float(os.environ.get("SCRIPT_DELAY", 0)):
             await asyncio.sleep(delay)
         self._steps += 1
-        texts = [sums(prompt, request.adapter, random.Random(seed)) + "<|im_end|>" for seed in seeds]
+        texts = [reply(prompt, request.adapter, random.Random(seed)) + "<|im_end|>" for seed in seeds]
         return [Completion(ids := self._tokenizer.encode(text).ids, [-1.0] * len(ids), "end") for text in texts]
 
     async def load(self, adapter, folder):
@@ -50,6 +50,14 @@ class Script:
 
     def close(self):
         note("close")
+
+
+def reply(prompt, adapter, rng):
+    if "Break a problem" in prompt:
+        return f"Concepts: sums\nQ: What is the sum?\nA: {sums(prompt, 'skilled', rng)}"
+    if "Spoil step" in prompt:
+        return "Step 1: It is 0.\nReason: It is more."
+    return "Final Judgement: correct" if "You mark" in prompt else sums(prompt, adapter, rng)
 
 
 def note(event):

@@ -1,0 +1,101 @@
+"""The engine for served models: against a mock for failures, and against a real `vllm serve`."""
+
+import asyncio
+import contextlib
+import os
+import threading
+import urllib.request
+
+import pytest
+from transformers import AutoModelForCausalLM
+
+from reasonray import RunError, UserError
+from reasonray.chat import EndpointChat
+from reasonray.config.schema import Endpoint
+from reasonray.engines.base import Request
+from reasonray.engines.endpoint import RETRIES, EndpointEngine
+from tests.support import models
+from tests.support.cluster import free_port
+from tests.support.command import Background
+from tests.support.endpoint import MockEndpoint, completion, failure
+
+CHAT = EndpointChat()
+MESSAGES = [{"role": "system", "content": "Be\nbrief."}, {"role": "user", "content": "Café: 1 + 1?"}]
+
+
+def ask(url, seeds=(0,), messages=MESSAGES, **settings):
+    engine = EndpointEngine(Endpoint(url=url, model="m", **settings))
+    return asyncio.run(engine.generate(Request(tuple(CHAT.opening(messages)), 8), list(seeds)))
+
+
+def test_messages_arrive_whole_and_the_servers_token_counts_are_kept(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "meant-for-another-server")
+    with MockEndpoint(lambda _: completion("Déjà 2")) as mock:
+        (answer,) = ask(mock.url)
+    assert (CHAT.decode(answer.token_ids), answer.finish, answer.usage) == ("Déjà 2", "end", (11, 3))
+    assert mock.requests[0]["messages"] == MESSAGES and "another" not in mock.requests[0]["authorization"]
+
+
+def test_it_waits_as_long_as_a_rate_limit_asks(monkeypatch):
+    waits, replies = [], iter([failure(429, wait_ms=7000), failure(503, wait_ms=2000), completion("2")])
+
+    async def sleep(seconds):
+        waits.append(seconds)
+
+    monkeypatch.setattr("anyio.sleep", sleep)
+    with MockEndpoint(lambda _: next(replies)) as mock:
+        assert CHAT.decode(ask(mock.url)[0].token_ids) == "2" and waits == [7, 2]
+
+
+def test_concurrency_is_bounded():
+    together, slots, over = threading.Barrier(3, timeout=30), threading.Semaphore(3), []
+
+    def respond(_):
+        over.append(not slots.acquire(blocking=False))
+        together.wait()
+        slots.release()
+        return completion("2")
+
+    with MockEndpoint(respond) as mock:
+        ask(mock.url, range(12), concurrency=3)
+    assert over == [False] * 12 and sorted(request["seed"] for request in mock.requests) == list(range(12))
+
+
+@pytest.mark.parametrize(
+    ("reply", "error", "tries"),
+    [
+        (failure(401, "bad key s3cret"), UserError, 1),
+        (failure(500), RunError, RETRIES + 1),
+        ((200, {}, {}), RunError, 1),
+    ],
+)
+def test_a_failure_names_the_server_and_never_the_key(reply, error, tries, monkeypatch):
+    monkeypatch.setenv("KEY", "s3cret")
+    with MockEndpoint(lambda _: reply) as mock, pytest.raises(error, match=mock.url) as raised:
+        ask(mock.url, key_variable="KEY")
+    assert "s3cret" not in str(raised.value)
+    assert [request["authorization"] for request in mock.requests] == ["Bearer s3cret"] * tries
+
+
+@pytest.mark.vllm
+def test_a_real_vllm_server_answers_as_the_model_does(tiny, tmp_path):
+    port, tokenizer = free_port(), models.make_tokenizer()
+    options = ["--host=127.0.0.1", f"--port={port}", "--served-model-name=m", "--max-model-len=256", "--dtype=float32"]
+    loopback = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_CPU_KVCACHE_SPACE": "1"}
+    loopback |= {"VLLM_NO_USAGE_STATS": "1"}
+
+    def ready():
+        with contextlib.suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
+            return True
+
+    command = ("serve", tiny, *options, "--enforce-eager")
+    with Background(tmp_path, *command, module="vllm.entrypoints.cli.main", env=os.environ | loopback) as server:
+        server.until(ready, 600)
+        (answer,) = ask(f"http://127.0.0.1:{port}/v1")
+        (overlong,) = ask(f"http://127.0.0.1:{port}/v1", messages=[{"role": "user", "content": "a" * 300}])
+    prompt = tokenizer.apply_chat_template(MESSAGES, add_generation_prompt=True, return_tensors="pt")
+    length = prompt["input_ids"].shape[1]
+    expected = AutoModelForCausalLM.from_pretrained(tiny).generate(**prompt, max_new_tokens=8, do_sample=False)[0]
+    assert CHAT.decode(answer.token_ids) == tokenizer.decode(expected[length:], skip_special_tokens=True)
+    assert (answer.usage, answer.finish) == ((length, 8), "length")
+    assert (overlong.token_ids, overlong.finish) == ([], "length")

@@ -1,0 +1,45 @@
+"""A mock of an OpenAI-compatible chat API, on loopback."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def completion(text, finish="stop"):
+    choice = {"index": 0, "finish_reason": finish, "message": {"role": "assistant", "content": text}}
+    return 200, {"choices": [choice], "usage": {"prompt_tokens": 11, "completion_tokens": 3, "total_tokens": 14}}, {}
+
+
+def failure(status, message="no", wait_ms=1):
+    return status, {"error": {"message": message}}, {"retry-after-ms": str(wait_ms)}
+
+
+class MockEndpoint:
+    """`respond` takes a request's body, and returns a status, a body and headers."""
+
+    def __init__(self, respond):
+        self.requests = requests = []
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                asked = json.loads(self.rfile.read(int(self.headers["content-length"])))
+                requests.append(asked | {"authorization": self.headers["authorization"]})
+                status, body, headers = respond(asked)
+                self.send_response(status)
+                for name, value in (headers | {"content-type": "application/json"}).items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(json.dumps(body).encode())
+
+            def log_message(self, *_): ...
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
