@@ -19,6 +19,7 @@ from reasonray.errors import UserError, first_line, suggest
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 DATA_FILE = re.compile(r".*\.(jsonl|ndjson|json|csv|tsv|txt|parquet|xlsx?|xml|gz)", re.IGNORECASE)
 GENERATED = "generated"  # in place of a task file: the environment makes the tasks
+ENV_FILES = {"hotpot": ("documents",), "visual": ("scene_graphs", "images")}  # the options that name files
 
 
 def load_job(job: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Job:
@@ -143,11 +144,12 @@ def _expand(raw: dict[str, Any], folder: Path) -> None:
 
 def env_sources(env: dict[str, Any]) -> list[dict[str, Any]]:
     """The files among a built-in environment's options, in long form. They are found and shipped as tasks are."""
-    if env.get("name") != "hotpot" or not (documents := env.get("documents")):
-        return []
-    listed = documents if isinstance(documents, list) else [documents]
-    env["documents"] = [{"path": item} if isinstance(item, str) else item for item in listed]
-    return [item for item in env["documents"] if isinstance(item, dict)]
+    sources = []
+    for option in filter(env.get, ENV_FILES.get(str(env.get("name")), ())):
+        listed = env[option] if isinstance(env[option], list) else [env[option]]
+        env[option] = [{"path": item} if isinstance(item, str) else item for item in listed]
+        sources += [item for item in env[option] if isinstance(item, dict)]
+    return sources
 
 
 def _assign(raw: dict[str, Any], override: str) -> None:

@@ -13,6 +13,7 @@ from reasonray.config.schema import Source
 from reasonray.envs import react
 from reasonray.envs.base import Extended, Session
 from reasonray.envs.documents import Index, context_pages, read_pages
+from reasonray.envs.files import Files, as_sources
 from reasonray.errors import UserError
 from reasonray.records import Outcome, Task, Verdict
 
@@ -42,11 +43,9 @@ class Hotpot(Extended):
     stop = react.STOP
     gives_answers = True
 
-    def __init__(self, documents: list[str | Source] | str | Source | None = None, max_steps: PositiveInt = 6) -> None:
+    def __init__(self, documents: Files = None, max_steps: PositiveInt = 6) -> None:
         """Without `documents`, a question searches the paragraphs of its own row."""
-        given = documents if isinstance(documents, list) else [documents] if documents else []
-        self._sources = [Source(path=source) if isinstance(source, str) else source for source in given]
-        self._max_steps = max_steps
+        self._sources, self._max_steps = as_sources(documents), max_steps
 
     def rows(self, source: Source, split: str) -> None:
         # Only workers build the index, and a wrong path should be found before there are any.

@@ -1,0 +1,34 @@
+"""Files that an environment reads for itself."""
+
+import json
+from typing import Any
+
+from pyarrow import fs
+
+from reasonray.config.schema import Source
+
+Files = list[str | Source] | str | Source | None  # an option that names one or several
+
+
+def as_sources(files: Files) -> list[Source]:
+    given = files if isinstance(files, list) else [files] if files else []
+    return [Source(path=source) if isinstance(source, str) else source for source in given]
+
+
+def whole_json(path: str) -> Any:
+    """The one value in a .json file. None for anything else, so that the usual reader takes it or says why not."""
+    if not path.partition("?")[0].lower().endswith((".json", ".json.gz")):
+        return None
+    try:
+        filesystem, inner = fs.FileSystem.from_uri(path) if "://" in path else (fs.LocalFileSystem(), path)
+        with filesystem.open_input_stream(inner) as stream:
+            return json.loads(stream.read())
+    except (OSError, ValueError, RecursionError):
+        return None
+
+
+def keyed_rows(value: Any) -> list[dict[str, Any]] | None:
+    """The rows of a mapping from ids to rows."""
+    if isinstance(value, dict) and all(isinstance(row, dict) for row in value.values()):
+        return [{"id": key} | row for key, row in value.items()]
+    return None

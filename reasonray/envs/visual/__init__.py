@@ -1,0 +1,159 @@
+"""Visual programming: the model answers a question about an image that it never sees, by a program that looks."""
+
+import functools
+import importlib.util
+import json
+import time
+from collections.abc import Iterable
+from io import BytesIO
+from pathlib import PurePosixPath
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat, ValidationError
+
+from reasonray.config.schema import Source
+from reasonray.envs.base import Extended, OneAnswer, Session
+from reasonray.envs.code import extract_program
+from reasonray.envs.files import Files, as_sources, keyed_rows, whole_json
+from reasonray.envs.objects import plain
+from reasonray.envs.visual import imagined
+from reasonray.envs.visual.graphs import Graph, Scene
+from reasonray.envs.visual.running import Picture, run_program
+from reasonray.errors import UserError, first_line
+from reasonray.records import Outcome, Task, Verdict
+from reasonray.sandbox.checker import shorten
+from reasonray.sandbox.client import Sandbox
+from reasonray.store.files import Store
+from reasonray.tasks.read import replies
+from reasonray.tasks.rows import read_rows
+
+MAX_PROGRAM = 20_000  # characters
+IMAGE_TYPES = (".jpg", ".jpeg", ".png", ".webp")
+NO_BACK_END = "nothing answers a program's calls; set the option `scene_graphs` or `images`"
+GUESS = "The function's answer does not follow from the image. Return what its calls on the image find."
+
+SYSTEM = """You cannot see the image. Write a Python function answer(image) that looks at it and returns the answer \
+to the question: a word or two, or True or False. Reply with one fenced code block. The image is a patch, which has:
+find(name) -> a list of patches
+exists(name) -> bool
+verify_property(name, attribute) -> bool
+simple_query(question) -> str, for a short question such as "What is this?" or "What is on the table?"
+best_text_match(labels) -> the label that fits best
+crop(left, top, right, bottom) -> a patch
+left, top, right, bottom, width, height, center_x, center_y: in pixels, from the whole image's top left
+
+For example, for "What color is the kite to the left of the tall tree?":
+```python
+def answer(image):
+    tree = [tree for tree in image.find("tree") if tree.verify_property("tree", "tall")][0]
+    kite = image.crop(0, 0, tree.center_x, image.bottom).find("kite")[0]
+    return kite.simple_query("What color is the kite?")
+```"""
+
+
+class Visual(OneAnswer, Extended):
+    system = SYSTEM
+    gives_answers = True
+
+    def __init__(
+        self,
+        scene_graphs: Files = None,
+        images: Files = None,
+        detector: str = "google/owlvit-base-patch32",
+        vqa: str = "Salesforce/blip-vqa-base",
+        threshold: Annotated[float, Field(gt=0, lt=1)] = 0.1,
+        seconds: PositiveFloat = 6.0,
+    ) -> None:
+        if scene_graphs and images:
+            raise ValueError("set `scene_graphs` or `images`, not both")
+        if images and not importlib.util.find_spec("PIL"):
+            raise ValueError("`images` needs an extra: pip install 'reasonray[vision]'")
+        self._graph_files, self._folders = as_sources(scene_graphs), as_sources(images)
+        self._detector, self._vqa, self._threshold, self._seconds = detector, vqa, threshold, seconds
+
+    def rows(self, source: Source, split: str) -> Iterable[dict[str, Any]] | None:
+        content = whole_json(source.path)
+        if isinstance(content, list) and content and all(isinstance(row, list) and len(row) > 4 for row in content):
+            return [{"id": r[3], "question": r[1], "answer": r[4], "image_id": r[0]} for r in content]  # GraphVQA's
+        return keyed_rows(content)
+
+    def read_row(self, row: dict[str, Any]) -> dict[str, Any]:
+        """A task carries its scene graph, so that no worker has to load them all."""
+        image = str(row.pop("imageid", None) or row.get("image_id") or row.get("image") or "").strip()
+        if not image and (self._folders or not row.get("scene")):
+            raise ValueError("no `image_id`, which names the image or its scene graph")
+        scene = row.pop("scene", None) or self._graphs.get(image)
+        if self._folders and image not in self._images:
+            raise ValueError(f"env.images has no image '{image}'")
+        if self._graph_files and not scene:
+            raise ValueError(f"env.scene_graphs has no image '{image}'")
+        return row | {"image_id": image} | ({"scene": _checked(scene, image)} if scene and not self._folders else {})
+
+    def prepare(self, task: Task) -> Task:
+        if not plain(task.answer or ""):
+            raise ValueError("no answer; fill it in, or name its column in `columns` or --column")
+        if replies(task) and not (self._folders or "scene" in task.row):
+            raise ValueError(NO_BACK_END)
+        return task
+
+    def open(self, task: Task) -> Session:
+        if not (self._folders or "scene" in task.row):
+            raise UserError(f"env: {NO_BACK_END}")
+        return super().open(task)
+
+    def start(self) -> None:
+        self._sandbox = Sandbox()
+        if self._folders:
+            from reasonray.envs.visual.vision import Models, Photo
+
+            models, images = Models(self._detector, self._vqa, self._threshold), self._images
+            self._photo = functools.lru_cache(64)(lambda image: Photo(models, BytesIO(Store.read(*images[image]))))
+
+    def grade(self, task: Task, response: str) -> Verdict:
+        program = extract_program(response, ["answer"]) or ""
+        if "answer" not in program or len(program) > MAX_PROGRAM:
+            return Verdict(0.0, Outcome.UNPARSED, "Define a short function answer(image), in a fenced code block.")
+        picture: Picture = self._photo(task.row["image_id"]) if self._folders else Graph(Scene(**task.row["scene"]))
+        deadline = time.monotonic() + self._seconds
+        late = Verdict(0.0, Outcome.TIMEOUT, f"The program took more than {self._seconds:g} s.")
+        run = run_program(self._sandbox, program, picture, self._seconds)
+        if run.returned is None:
+            broke = f"It broke the {run.result.limit} limit." if run.result.limit else shorten(run.result.stderr)
+            return late if run.result.limit == "time" else Verdict(0.0, Outcome.WRONG, f"The program failed. {broke}")
+        # This comes before the gold answer is looked at, or its feedback would tell a lucky guess from another.
+        given = plain(run.returned[:MAX_PROGRAM])
+        kind = run.said and imagined.kind(given, [task.question, *run.said])
+        for made_up in imagined.pictures(picture.frame, program) if kind else ():
+            again = run_program(self._sandbox, program, made_up, deadline - time.monotonic())
+            if time.monotonic() > deadline:
+                return late
+            other = plain((again.returned or "")[:MAX_PROGRAM])
+            if other != given and imagined.kind(other, [task.question, *run.said, *again.said]) == kind:
+                break
+        else:
+            return Verdict(0.0, Outcome.WRONG, GUESS)
+        if given == plain(str(task.answer)):
+            return Verdict(1.0, Outcome.CORRECT, "The answer is correct.", given)
+        return Verdict(0.0, Outcome.WRONG, f"The function returned {shorten(run.returned)!r}, which is wrong.", given)
+
+    @functools.cached_property
+    def _graphs(self) -> dict[str, Any]:
+        rows = (row for source in self._graph_files for _, row in read_rows(source, "train", ()))
+        return {image: scene for row in rows for image, scene in row.items()}
+
+    @functools.cached_property
+    def _images(self) -> dict[str, tuple[Store, str]]:
+        """Each image's folder and file, by its name with and without the suffix."""
+        files = [(store, PurePosixPath(n)) for store in (Store(f.path) for f in self._folders) for n in store.names()]
+        files = [(store, file) for store, file in files if file.suffix.lower() in IMAGE_TYPES]
+        return {name: (store, file.name) for store, file in files for name in (file.stem, file.name)}
+
+
+def _checked(scene: Any, image: str) -> dict[str, Any]:
+    try:
+        return Scene.model_validate(json.loads(scene) if isinstance(scene, str) else scene).model_dump()
+    except ValidationError as error:
+        where, problem = ".".join(map(str, error.errors()[0]["loc"])), error.errors()[0]["msg"]
+        raise ValueError(f"the scene graph of image '{image}' is not in GQA's layout: {where}: {problem}") from None
+    except ValueError as error:
+        raise ValueError(f"`scene` is not valid JSON: {first_line(error)}") from None

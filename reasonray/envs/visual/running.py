@@ -1,0 +1,78 @@
+"""Runs a program in the sandbox, and answers its calls from outside."""
+
+import contextlib
+import inspect
+import json
+import socket
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Protocol
+
+from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
+
+from reasonray.envs.objects import Rect
+from reasonray.envs.visual import patch
+from reasonray.sandbox.client import Result, Sandbox
+
+MAX_CALLS, MAX_TEXTS, MAX_TEXT, MAX_REQUEST = 256, 32, 200, 2**16
+
+_API = inspect.getsource(patch)  # a program cannot read this package's files
+_Texts = Annotated[list[Annotated[str, Field(pattern=r"\w", max_length=MAX_TEXT)]], Field(max_length=MAX_TEXTS)]
+_Edges = tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+_REQUEST = TypeAdapter(tuple[Literal["find", "verify", "query", "choose"], _Edges, _Texts])
+_TEXTS = {"find": 1, "verify": 2, "query": 1}  # that a call takes; `choose` takes any number
+
+
+class Refused(Exception):
+    """A call that is the program's fault. Any other exception in a picture is the system's."""
+
+
+class Picture(Protocol):
+    frame: Rect
+
+    def find(self, box: Rect, name: str) -> list[Rect]: ...
+    def verify(self, box: Rect, name: str, attribute: str) -> bool: ...
+    def query(self, box: Rect, question: str) -> str: ...
+    def choose(self, box: Rect, *labels: str) -> str: ...
+
+
+@dataclass(frozen=True)
+class Run:
+    result: Result
+    said: list[str]  # the texts in its calls and in their replies
+
+    @property
+    def returned(self) -> str | None:
+        failed = self.result.limit or self.result.exit_code
+        return None if failed else self.result.stdout.removesuffix("\n").rpartition("\n")[2]
+
+
+def run_program(sandbox: Sandbox, program: str, picture: Picture, seconds: float) -> Run:
+    near, far = socket.socketpair()
+    # By `exec`, so that an error is traced to the program's line and not to one of the API.
+    sandbox.start(f"exec({_API!r})\nrun({program!r}, {list(picture.frame)})", seconds, "", far)
+    said: list[str] = []
+    # The sandbox kills a program that is late, which also ends any wait here.
+    with near, near.makefile("rb") as requests, contextlib.suppress(BrokenPipeError, ConnectionResetError):
+        for number, line in zip(range(MAX_CALLS + 1), iter(lambda: requests.readline(MAX_REQUEST), b""), strict=False):
+            try:
+                if number == MAX_CALLS:
+                    raise Refused(f"a program may make at most {MAX_CALLS} calls")
+                reply = [None, _answer(picture, line, said)]
+            except Refused as refusal:
+                reply = [str(refusal), None]
+            near.sendall(json.dumps(reply).encode() + b"\n")
+    return Run(sandbox.wait(), said)
+
+
+def _answer(picture: Picture, line: bytes, said: list[str]) -> Any:
+    try:
+        call, edges, texts = _REQUEST.validate_json(line)
+    except ValidationError:
+        texts = []
+    if not texts or len(texts) != _TEXTS.get(call, len(texts)):
+        raise Refused(f"names, questions and up to {MAX_TEXTS} labels must be text of 1 to {MAX_TEXT} characters")
+    if not (box := Rect(*edges).within(picture.frame)).area and call != "find":
+        raise Refused("the patch is empty")
+    value = getattr(picture, call)(box, *texts) if box.area else []
+    said += [*texts, value] if isinstance(value, str) else texts
+    return value
