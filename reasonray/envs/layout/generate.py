@@ -25,8 +25,8 @@ def generate(split: str, limit: int, seed: int) -> Iterator[dict[str, Any]]:
     while len(seen) < limit:
         phrase, objects, relation = _draw(rng)
         prompt = rng.choice(FRAMES) + phrase
-        # By meaning, so that no split holds another's prompt in other words.
-        if prompt not in seen and SPLITS[derive_seed(objects, relation) % len(SPLITS)] == split:
+        # By its objects, so that no split holds another's prompt in other words.
+        if prompt not in seen and SPLITS[derive_seed(sorted(objects)) % len(SPLITS)] == split:
             seen.add(prompt)
             row = {"id": f"{split}-{len(seen)}", "question": prompt, "solution": _solve(objects, relation, rng)}
             yield row | {"objects": objects, "relations": [f" {relation} ".join(objects)] if relation else []}

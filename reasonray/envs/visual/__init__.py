@@ -2,10 +2,8 @@
 
 import functools
 import importlib.util
-import json
 import time
 from collections.abc import Iterable
-from io import BytesIO
 from pathlib import PurePosixPath
 from typing import Annotated, Any
 
@@ -15,11 +13,10 @@ from reasonray.config.schema import Source
 from reasonray.envs.base import Extended, OneAnswer, Session
 from reasonray.envs.code import extract_program
 from reasonray.envs.files import Files, as_sources, keyed_rows, whole_json
-from reasonray.envs.objects import plain
-from reasonray.envs.visual import imagined
 from reasonray.envs.visual.graphs import Graph, Scene
-from reasonray.envs.visual.running import Picture, run_program
-from reasonray.errors import UserError, first_line
+from reasonray.envs.visual.imagined import reads_image
+from reasonray.envs.visual.running import Picture, Run, normal, run_program
+from reasonray.errors import UserError
 from reasonray.records import Outcome, Task, Verdict
 from reasonray.sandbox.checker import shorten
 from reasonray.sandbox.client import Sandbox
@@ -63,6 +60,7 @@ class Visual(OneAnswer, Extended):
         vqa: str = "Salesforce/blip-vqa-base",
         threshold: Annotated[float, Field(gt=0, lt=1)] = 0.1,
         seconds: PositiveFloat = 6.0,
+        run_without_isolation: bool = False,
     ) -> None:
         if scene_graphs and images:
             raise ValueError("set `scene_graphs` or `images`, not both")
@@ -70,6 +68,7 @@ class Visual(OneAnswer, Extended):
             raise ValueError("`images` needs an extra: pip install 'reasonray[vision]'")
         self._graph_files, self._folders = as_sources(scene_graphs), as_sources(images)
         self._detector, self._vqa, self._threshold, self._seconds = detector, vqa, threshold, seconds
+        self._isolated = not run_without_isolation
 
     def rows(self, source: Source, split: str) -> Iterable[dict[str, Any]] | None:
         content = whole_json(source.path)
@@ -90,7 +89,7 @@ class Visual(OneAnswer, Extended):
         return row | {"image_id": image} | ({"scene": _checked(scene, image)} if scene and not self._folders else {})
 
     def prepare(self, task: Task) -> Task:
-        if not plain(task.answer or ""):
+        if not normal(task.answer or ""):
             raise ValueError("no answer; fill it in, or name its column in `columns` or --column")
         if replies(task) and not (self._folders or "scene" in task.row):
             raise ValueError(NO_BACK_END)
@@ -102,39 +101,37 @@ class Visual(OneAnswer, Extended):
         return super().open(task)
 
     def start(self) -> None:
-        self._sandbox = Sandbox()
+        self._sandbox = Sandbox(isolated=self._isolated)
         if self._folders:
-            from reasonray.envs.visual.vision import Models, Photo
+            from reasonray.envs.visual import vision
 
-            models, images = Models(self._detector, self._vqa, self._threshold), self._images
-            self._photo = functools.lru_cache(64)(lambda image: Photo(models, BytesIO(Store.read(*images[image]))))
+            photo = functools.partial(vision.Photo, vision.load(self._detector, self._vqa), self._threshold)
+            images = self._images
+            self._photo = functools.lru_cache(64)(lambda image: photo(Store.read(*images[image])))
 
     def grade(self, task: Task, response: str) -> Verdict:
         program = extract_program(response, ["answer"]) or ""
         if "answer" not in program or len(program) > MAX_PROGRAM:
             return Verdict(0.0, Outcome.UNPARSED, "Define a short function answer(image), in a fenced code block.")
-        picture: Picture = self._photo(task.row["image_id"]) if self._folders else Graph(Scene(**task.row["scene"]))
+        real: Picture = self._photo(task.row["image_id"]) if self._folders else Graph(Scene(**task.row["scene"]))
         deadline = time.monotonic() + self._seconds
-        late = Verdict(0.0, Outcome.TIMEOUT, f"The program took more than {self._seconds:g} s.")
-        run = run_program(self._sandbox, program, picture, self._seconds)
-        if run.returned is None:
-            broke = f"It broke the {run.result.limit} limit." if run.result.limit else shorten(run.result.stderr)
-            return late if run.result.limit == "time" else Verdict(0.0, Outcome.WRONG, f"The program failed. {broke}")
-        # This comes before the gold answer is looked at, or its feedback would tell a lucky guess from another.
-        given = plain(run.returned[:MAX_PROGRAM])
-        kind = run.said and imagined.kind(given, [task.question, *run.said])
-        for made_up in imagined.pictures(picture.frame, program) if kind else ():
-            again = run_program(self._sandbox, program, made_up, deadline - time.monotonic())
-            if time.monotonic() > deadline:
-                return late
-            other = plain((again.returned or "")[:MAX_PROGRAM])
-            if other != given and imagined.kind(other, [task.question, *run.said, *again.said]) == kind:
-                break
-        else:
+
+        def run_on(picture: Picture) -> Run:
+            return run_program(self._sandbox, program, picture, deadline - time.monotonic())
+
+        # Before the gold answer is looked at, or the feedback would tell a lucky guess from another.
+        reads = (run := run_on(real)).answer and reads_image(run, task.question, program, real.frame, run_on)
+        if not reads and time.monotonic() > deadline:
+            return Verdict(0.0, Outcome.TIMEOUT, f"The program took more than {self._seconds:g} s.")
+        if run.result.limit:
+            return Verdict(0.0, Outcome.WRONG, f"The program broke the {run.result.limit} limit.")
+        if run.result.exit_code:
+            return Verdict(0.0, Outcome.WRONG, f"The program failed. {shorten(run.result.stderr)}")
+        if not reads:
             return Verdict(0.0, Outcome.WRONG, GUESS)
-        if given == plain(str(task.answer)):
-            return Verdict(1.0, Outcome.CORRECT, "The answer is correct.", given)
-        return Verdict(0.0, Outcome.WRONG, f"The function returned {shorten(run.returned)!r}, which is wrong.", given)
+        if run.answer == normal(str(task.answer)):
+            return Verdict(1.0, Outcome.CORRECT, "The answer is correct.", run.answer)
+        return Verdict(0.0, Outcome.WRONG, f"The function returned {run.answer!r}, which is wrong.", run.answer)
 
     @functools.cached_property
     def _graphs(self) -> dict[str, Any]:
@@ -146,14 +143,14 @@ class Visual(OneAnswer, Extended):
         """Each image's folder and file, by its name with and without the suffix."""
         files = [(store, PurePosixPath(n)) for store in (Store(f.path) for f in self._folders) for n in store.names()]
         files = [(store, file) for store, file in files if file.suffix.lower() in IMAGE_TYPES]
+        if not files:
+            raise ValueError(f"env.images: {self._folders[0].path} is not a folder of {', '.join(IMAGE_TYPES)} files")
         return {name: (store, file.name) for store, file in files for name in (file.stem, file.name)}
 
 
 def _checked(scene: Any, image: str) -> dict[str, Any]:
     try:
-        return Scene.model_validate(json.loads(scene) if isinstance(scene, str) else scene).model_dump()
+        return (Scene.model_validate_json if isinstance(scene, str) else Scene.model_validate)(scene).model_dump()
     except ValidationError as error:
-        where, problem = ".".join(map(str, error.errors()[0]["loc"])), error.errors()[0]["msg"]
-        raise ValueError(f"the scene graph of image '{image}' is not in GQA's layout: {where}: {problem}") from None
-    except ValueError as error:
-        raise ValueError(f"`scene` is not valid JSON: {first_line(error)}") from None
+        where, problem = "".join(f".{key}" for key in error.errors()[0]["loc"]), error.errors()[0]["msg"]
+        raise ValueError(f"the graph of image '{image}' is not in GQA's layout: scene{where}: {problem}") from None

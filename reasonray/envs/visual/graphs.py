@@ -20,7 +20,7 @@ CLASSES = {
     "furniture": "armchair bed bench bookcase cabinet chair couch cupboard desk dresser shelf sofa table",
 }
 FORMS = (
-    "a scene graph cannot answer that. Ask: What is this? What color (material, shape, size, animal) is the X? "
+    "the scene graph has no answer. It takes: What is this? What color (material, shape, size, animal) is the X? "
     "What is RELATION the X? What is the X RELATION? Is the X ATTRIBUTE? Is the X RELATION the Y?"
 )
 
@@ -61,12 +61,12 @@ class Graph:
         return [self._boxes[key] for key in self._inside(box, name)]
 
     def verify(self, box: Rect, name: str, attribute: str) -> bool:
-        return any(plain(attribute) in self._attributes(key) for key in self._meant(box, name))
+        return any(self._has(key, plain(attribute)) for key in self._meant(box, name))
 
     def choose(self, box: Rect, *labels: str) -> str:
         for key in self._meant(box, "this"):
             for label in labels:
-                if self._is(key, plain(label)) or plain(label) in self._attributes(key):
+                if self._is(key, plain(label)) or self._has(key, plain(label)):
                     return label
         raise Refused("the scene graph gives this patch none of the labels")
 
@@ -74,8 +74,8 @@ class Graph:
         text = re.sub(r"\b(are|s)\b", "is", plain(question))
         if asked := re.fullmatch(f"(?:what|which) (?:is )?({'|'.join(CLASSES)}) (?:is|of) (.+)", text):
             keys = self._meant(box, asked[2])
-            words = (word for key in keys for word in (*self._attributes(key), plain(self._things[key].name)))
-            return _first(word for word in words if word.rpartition(" ")[2] in CLASSES[asked[1]].split())
+            known = (word for key in keys for word in (*self._attributes(key), plain(self._things[key].name)))
+            return _first(word for word in known if word.rpartition(" ")[2] in CLASSES[asked[1]].split())
         if not (asked := re.fullmatch("(what |who )?is (.+)", text)):
             raise Refused(FORMS)
         if asked[1] and asked[2] in ("this", "it"):
@@ -103,7 +103,9 @@ class Graph:
 
     def _is(self, key: str, name: str) -> bool:
         members = (word for group, words in CLASSES.items() if same_noun(group, name) for word in words.split())
-        own = plain(self._things[key].name)
+        own, (first, _, rest) = plain(self._things[key].name), name.partition(" ")
+        if rest and first in self._attributes(key) and self._is(key, rest):  # as in "white wall"
+            return True
         return name in ("this", "it", "object") or any(same_noun(own, word) for word in (name, *members))
 
     def _inside(self, box: Rect, name: str) -> list[str]:

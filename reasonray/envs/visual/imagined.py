@@ -1,11 +1,12 @@
 """Made-up pictures. A program that reads its image gives another answer on one of them, and a guess does not."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
 from reasonray.envs.objects import Rect, plain
+from reasonray.envs.visual.running import Picture, Run
 
 TRIALS = 64
 _PLACES = "left right top bottom middle center above below"  # answers that geometry alone can give
@@ -33,18 +34,23 @@ class Imagined:
         return self.rng.choice(labels)
 
 
-def pictures(frame: Rect, program: str) -> Iterator[Imagined]:
-    """Their replies include the program's own strings, which are what it compares replies with."""
+def reads_image(run: Run, question: str, program: str, frame: Rect, again: Callable[[Picture], Run]) -> bool:
+    """Whether some made-up picture gets another answer of the same kind, or any other for one that was checked."""
+    # Replies include the program's own strings, which are what it compares replies with.
     rng, strings = Random(0), re.findall(r"""["'](\w[\w -]{0,30})["']""", program)
-    words = list(dict.fromkeys(["something", "yes", "no", *strings]))[:TRIALS]
-    for trial in range(TRIALS):
+    words = list(dict.fromkeys(["something", "yes", "no", *strings]))
+    for trial in range(TRIALS if run.asked and (kind := _kind(run, question)) else 0):
         turn = trial // 4 % len(words)
-        yield Imagined(frame, rng, (1, 0, 0.8, 0.4)[trial % 4], words[turn:] + words[:turn])
+        other = again(Imagined(frame, rng, (1, 0, 0.8, 0.4)[trial % 4], words[turn:] + words[:turn]))
+        checked = kind == "open" and run.answer in run.asked
+        if other.answer not in ("", run.answer) and (checked or _kind(other, question) == kind):
+            return True
+    return False
 
 
-def kind(answer: str, heard: list[str]) -> str | None:
+def _kind(run: Run, question: str) -> str | None:
     """None for an answer out of nowhere, such as a guessed noun or the "unknown" of a guard clause."""
-    if answer in ("yes", "no"):
+    if run.answer in ("yes", "no"):
         return "yes or no"
-    known = answer.isdecimal() or any(f" {answer} " in f" {plain(text)} " for text in (_PLACES, *heard))
-    return "open" if known else None
+    heard = (f" {plain(text)} " for text in (_PLACES, question, *run.asked, *run.told))
+    return "open" if run.answer.isdecimal() or any(f" {run.answer} " in text for text in heard) else None

@@ -50,4 +50,4 @@ def run(program: str, box: list[float]) -> None:
     script.execute("returned = answer(image)", module)
     if not isinstance(value := module.returned, str | int):
         raise SystemExit(f"answer(image) should return text, and returned a {type(value).__name__}")
-    print("\n" + " ".join(str(("no", "yes")[value] if isinstance(value, bool) else value).split()))
+    print("\n" + " ".join(str(value).split()))

@@ -4,13 +4,13 @@ import contextlib
 import inspect
 import json
 import socket
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal, NamedTuple, Protocol
 
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
-from reasonray.envs.objects import Rect
+from reasonray.envs.objects import Rect, plain
 from reasonray.envs.visual import patch
+from reasonray.sandbox.checker import shorten
 from reasonray.sandbox.client import Result, Sandbox
 
 MAX_CALLS, MAX_TEXTS, MAX_TEXT, MAX_REQUEST = 256, 32, 200, 2**16
@@ -35,36 +35,39 @@ class Picture(Protocol):
     def choose(self, box: Rect, *labels: str) -> str: ...
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     result: Result
-    said: list[str]  # the texts in its calls and in their replies
+    answer: str  # in its normal form; empty if the program failed
+    asked: list[str]  # the texts in its calls
+    told: list[str]  # and in their replies
 
-    @property
-    def returned(self) -> str | None:
-        failed = self.result.limit or self.result.exit_code
-        return None if failed else self.result.stdout.removesuffix("\n").rpartition("\n")[2]
+
+def normal(answer: str) -> str:
+    return {"true": "yes", "false": "no"}.get(text := plain(shorten(answer)), text)
 
 
 def run_program(sandbox: Sandbox, program: str, picture: Picture, seconds: float) -> Run:
     near, far = socket.socketpair()
     # By `exec`, so that an error is traced to the program's line and not to one of the API.
     sandbox.start(f"exec({_API!r})\nrun({program!r}, {list(picture.frame)})", seconds, "", far)
-    said: list[str] = []
+    asked: list[str] = []
+    told: list[str] = []
     # The sandbox kills a program that is late, which also ends any wait here.
     with near, near.makefile("rb") as requests, contextlib.suppress(BrokenPipeError, ConnectionResetError):
         for number, line in zip(range(MAX_CALLS + 1), iter(lambda: requests.readline(MAX_REQUEST), b""), strict=False):
             try:
                 if number == MAX_CALLS:
                     raise Refused(f"a program may make at most {MAX_CALLS} calls")
-                reply = [None, _answer(picture, line, said)]
+                reply = [None, value := _answer(picture, line, asked)]
+                told += [value] if isinstance(value, str) else []
             except Refused as refusal:
                 reply = [str(refusal), None]
             near.sendall(json.dumps(reply).encode() + b"\n")
-    return Run(sandbox.wait(), said)
+    failed = (result := sandbox.wait()).limit or result.exit_code
+    return Run(result, "" if failed else normal(result.stdout.removesuffix("\n").rpartition("\n")[2]), asked, told)
 
 
-def _answer(picture: Picture, line: bytes, said: list[str]) -> Any:
+def _answer(picture: Picture, line: bytes, asked: list[str]) -> Any:
     try:
         call, edges, texts = _REQUEST.validate_json(line)
     except ValidationError:
@@ -73,6 +76,5 @@ def _answer(picture: Picture, line: bytes, said: list[str]) -> Any:
         raise Refused(f"names, questions and up to {MAX_TEXTS} labels must be text of 1 to {MAX_TEXT} characters")
     if not (box := Rect(*edges).within(picture.frame)).area and call != "find":
         raise Refused("the patch is empty")
-    value = getattr(picture, call)(box, *texts) if box.area else []
-    said += [*texts, value] if isinstance(value, str) else texts
-    return value
+    asked += map(plain, texts)
+    return getattr(picture, call)(box, *texts) if box.area else []

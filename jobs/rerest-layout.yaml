@@ -1,0 +1,14 @@
+# Re-ReST on layouts, for one or more GPUs. It trains on generated prompts, and evaluates on VPEval's,
+# from a clone of github.com/aszala/VPEval in ~/VPEval. docs/visual.md says why the scores are not the paper's.
+model: Qwen/Qwen2.5-7B-Instruct
+env: layout
+tasks:
+  train: {path: generated, split: train, limit: 5000}
+  eval:
+    count: {path: ~/VPEval/data/skill_based/count_new.json, limit: 1000}
+    generated: {path: generated, split: test, limit: 1000}
+method: rerest
+rounds: 1
+sampling: {samples: 3, max_tokens: 128, temperature: 1.0}
+train: {lora: {rank: 8, targets: [q_proj, v_proj]}, learning_rate: 3.0e-4, epochs: 3, batch_size: 128}
+engine: {kind: vllm, context: 2048}
