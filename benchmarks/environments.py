@@ -1,21 +1,25 @@
 """A scaled-down round of each environment's job, on a real model: `python -m benchmarks.environments DATA [NAME...]`.
 
-So small a model wins no game and finds no page by itself, so three jobs have a warm start. This shows that each path
-works from tasks to a trained adapter, and is too small to show anything else.
+So small a model wins no game and finds no page by itself, so most jobs have a warm start. This shows that each path
+works from tasks to a trained adapter, and is too small to show anything else. `RUNS=FOLDER` keeps the runs.
 """
 
 import json
+import os
+import random
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from tests.envs import scenes
 from tests.support.command import reasonray
 from tests.support.local import write_jsonl
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "rounds": 1, "gpus": 0, "engine.kind": "transformers"}
 TAUGHT = {"train.learning_rate": 1e-3, "sampling.temperature": 0.7, "sampling.samples": 2}
+REPAIRED = TAUGHT | {"train.lora.targets": None, "train.batch_size": 2, "train.epochs": 1, "warm_start.epochs": 2}
 
 
 def source(path, limit=None, split=None):
@@ -35,6 +39,11 @@ def jobs(data, scratch):
         {"game": str(data / "alfworld" / game), "actions": [f"Action: {step}" for step in walkthroughs[game]]}
         for game in sorted(walkthroughs, key=lambda game: (len(walkthroughs[game]), "valid_unseen" not in game))[:2]
     ]
+    graphs = data / "gqa/debug_sceneGraphs.json"
+    asked = {r["question"]: r for r in scenes.questions(json.loads(graphs.read_text()))}
+    asked = [row for row in asked.values() if row["kind"] in ("exists", "verify", "color")]
+    random.Random(0).shuffle(asked)
+    parts = {"warm_start.tasks": asked[:16], "tasks.train": asked[16:28], "tasks.eval": asked[28:40]}
     return {
         "sql": ("examples/sql/job.yaml", {"sampling.samples": 4, "sampling.max_tokens": 32}),
         "nim": ("examples/nim/job.yaml", {"sampling.samples": 4, "sampling.max_tokens": 8}),
@@ -91,6 +100,20 @@ def jobs(data, scratch):
             | {"warm_start.epochs": 10, "train.batch_size": 1, "train.epochs": 1}
             | {"roles.generator.system": "Play the game. Reply with one Action."},
         ),
+        "visual": (
+            "jobs/rerest-visual.yaml",
+            REPAIRED
+            | {key: source(write_jsonl(scratch / f"{key}.jsonl", rows)) for key, rows in parts.items()}
+            | {"env.images": None, "env.scene_graphs": str(graphs), "sampling.max_tokens": 40}
+            | {"roles.generator.system": "Write answer(image)."},
+        ),
+        "layout": (
+            "jobs/rerest-layout.yaml",
+            REPAIRED
+            | {"warm_start.tasks": source("generated", 24, "warm_start"), "tasks.train.limit": 10}
+            | {"tasks.eval": source("generated", 12, "test"), "sampling.max_tokens": 80}
+            | {"roles.generator.system": "Lay it out."},
+        ),
     }
 
 
@@ -103,7 +126,7 @@ def main(data, *names):
         known = jobs(Path(data).resolve(), Path(scratch))
         for name in names or known:
             (job, settings), started = known[name], time.monotonic()
-            settings = SMALL | settings | {"output": f"{scratch}/{name}"}
+            settings = SMALL | settings | {"output": f"{os.environ.get('RUNS', scratch)}/{name}"}
             done = reasonray("run", ROOT / job, *(f"{k}={json.dumps(v)}" for k, v in settings.items()), timeout=None)
             print(f"== {name}: {time.monotonic() - started:.0f} s\n{done.stdout}", flush=True)
             assert done.returncode == 0, done.stderr

@@ -5,7 +5,9 @@ env: layout
 tasks:
   train: {path: generated, split: train, limit: 5000}
   eval:
-    count: {path: ~/VPEval/data/skill_based/count_new.json, limit: 1000}
+    count: ~/VPEval/data/skill_based/count_new.json
+    spatial: {path: ~/VPEval/data/skill_based/spatial_new.json, limit: 3000}
+    scale: {path: ~/VPEval/data/skill_based/scale_new.json, limit: 3000}
     generated: {path: generated, split: test, limit: 1000}
 method: rerest
 rounds: 1
