@@ -1,23 +1,20 @@
 """`status`: where a run is, from its folder alone."""
 
 import time
-from pathlib import Path
 
-from reasonray.config.load import locate
 from reasonray.display import duration
 from reasonray.evaluation.summary import Summary
+from reasonray.results.folder import RunFolder
 from reasonray.store.claim import Position, live_driver, read_status
 from reasonray.store.files import Store
-from reasonray.store.identity import SUMMARY_FILE, read_run
 from reasonray.store.manifests import Stage, round_name
 
 
 def describe(run: str) -> str:
-    store = Store(locate(run, Path.cwd()))
-    job, _ = read_run(store)
-    live = live_driver(store)
+    folder = RunFolder(run)
+    store, job, live = folder.store, folder.job, live_driver(folder.store)
     status = live or read_status(store)
-    summary = Summary.model_validate_json(store.read(SUMMARY_FILE)) if store.exists(SUMMARY_FILE) else Summary()
+    summary = folder.summary  # read after the wait for a beat, in which the run may have ended
     if live:
         state = f"running on {live.host}"
     elif summary.finished:

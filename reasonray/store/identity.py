@@ -1,7 +1,9 @@
 """Decides whether a folder holds this job, so that running it there is a resume."""
 
 import json
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from reasonray.config.keys import meaning
 from reasonray.config.load import dump_job
@@ -11,20 +13,29 @@ from reasonray.store.files import SCRATCH, Store
 from reasonray.store.manifests import FORMAT, round_name
 
 RUN_FILE, JOB_FILE, SUMMARY_FILE, LOG_FILE = "run.json", "job.yaml", "summary.json", "run.log"
-STATUS_FILE = "status.json"
+STATUS_FILE, REPORT_FILE = "status.json", "report.html"
+
+Record = TypeVar("Record", bound=BaseModel)
 
 
 def read_run(store: Store) -> tuple[Job, dict[str, Any]]:
     """The job that a run folder holds, and the fingerprints of what that job refers to."""
+    if not store.exists(RUN_FILE):
+        raise UserError(f"{store.uri}: not a run folder, since it has no {RUN_FILE}")
     try:
         run = json.loads(store.read(RUN_FILE))
         if run["format"] > FORMAT:
             raise UserError(f"{store.uri}: written in format {run['format']} by a newer reasonray; upgrade to open it")
         return Job.model_validate(run["job"]), run["fingerprints"]
-    except FileNotFoundError:
-        raise UserError(f"{store.uri}: not a run folder, since it has no {RUN_FILE}") from None
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{store.uri}: its {RUN_FILE} is not one that this version of reasonray wrote") from None
+
+
+def read_record(store: Store, name: str, kind: type[Record]) -> Record:
+    try:
+        return kind.model_validate_json(store.read(name))
+    except ValidationError:
+        raise UserError(f"{store.uri}: its {name} is not one that this version of reasonray wrote") from None
 
 
 def check_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
@@ -71,7 +82,7 @@ def open_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
     """Make the folder this job's. Returns whether there is work to resume."""
     resumed, job = check_folder(store, job, fingerprints), job.without_secrets()
     run = {"format": FORMAT, "job": job.model_dump(mode="json"), "fingerprints": fingerprints}
-    for leftover in [SCRATCH] if resumed else [SCRATCH, "allocations", SUMMARY_FILE]:
+    for leftover in [SCRATCH] if resumed else [SCRATCH, "allocations", SUMMARY_FILE, REPORT_FILE]:
         store.delete(leftover)
     # run.json is the record; job.yaml is the copy that users read, run and sometimes edit.
     store.write(RUN_FILE, json.dumps(run, indent=2).encode())

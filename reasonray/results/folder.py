@@ -1,0 +1,74 @@
+"""A run folder, finished or not, opened for reading."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+
+from pyarrow import fs
+
+from reasonray.config.load import locate
+from reasonray.errors import UserError
+from reasonray.evaluation.summary import RoundSummary, Summary
+from reasonray.records import Policy
+from reasonray.store.files import Store
+from reasonray.store.identity import SUMMARY_FILE, read_record, read_run
+from reasonray.store.manifests import Stage
+
+
+class RunFolder:
+    def __init__(self, location: str) -> None:
+        self.store = Store(locate(location, Path.cwd()))
+        self.job, self.fingerprints = read_run(self.store)
+        self._listed: dict[str, list[str]] = {}
+
+    @cached_property
+    def summary(self) -> Summary:
+        return read_record(self.store, SUMMARY_FILE, Summary) if self.store.exists(SUMMARY_FILE) else Summary()
+
+    def round(self, number: int | None = None) -> RoundSummary:
+        """By default, the best."""
+        if not (rounds := self.summary.rounds):
+            raise UserError(f"{self.store.uri} has not finished a round yet")
+        if number is not None and not 0 <= number < len(rounds):
+            raise UserError(f"--round: {self.store.uri} has rounds 0 to {len(rounds) - 1}")
+        return rounds[self.summary.best_round if number is None else number]
+
+    def weights(self, number: int | None = None) -> dict[str, Policy]:
+        """A round's trained roles, with locations that another run can use."""
+        return {
+            role: Policy(*(path and self.store.location(path) for path in (policy.base, policy.adapter)))
+            for role, policy in self.round(number).policies.items()
+            if policy.trained
+        }
+
+    def files(self, folder: str, ending: str = ".parquet") -> list[str]:
+        """Listed once, so that all queries of a running job see the same files."""
+        if folder not in self._listed:
+            root = self.store.path(folder)
+            found = self.store.fs.get_file_info(fs.FileSelector(root, allow_not_found=True, recursive=True))
+            self._listed[folder] = sorted(folder + info.path.removeprefix(root) for info in found)
+        return [name for name in self._listed[folder] if name.endswith(ending) and "/." not in name]
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        """The sealed ones, in the order that they ran where the summary has it."""
+        ran = [(result.round, stage.name) for result in self.summary.rounds for stage in result.stages]
+        places = {key: place for place, key in enumerate(ran)}
+        sealed = [read_record(self.store, name, Stage) for name in self.files("stages", ".json")]
+        return sorted(sealed, key=lambda s: (s.round, places.get((s.round, stem(s.name)), len(ran))))
+
+    def cost(self, number: int) -> dict[str, float]:
+        """Of the rounds up to this one, without evaluation."""
+        spent = [stage for result in self.summary.rounds[: number + 1] for stage in result.stages]
+        keys = ("completion_tokens", "prompt_tokens", "seconds")
+        return {key: sum(getattr(stage, key) for stage in spent if not stage.evaluates) for key in keys}
+
+
+def stem(stage: str) -> str:
+    """A stage's name without the number of its step, as the summary has it."""
+    return re.sub(r"(?<=ppo)-\d{4,}$", "", stage)
+
+
+def short(name: str) -> str:
+    """A model or plug-in without the folders of the machine that ran it."""
+    return Path(name).name if Path(name).is_absolute() else name

@@ -1,0 +1,47 @@
+"""Results as text. What a model or a task file wrote can act neither on a terminal nor on a page."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from reasonray.display import duration
+from reasonray.results.folder import short
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def table(rows: Iterable[Mapping[str, Any]]) -> str:
+    """Markdown, padded so that it also reads well as it is."""
+    if not (rows := list(rows)):
+        return ""
+    head, *body = cells = [[_cell(value) for value in row] for row in (rows[0], *(row.values() for row in rows))]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    lines = [head, ["-" * width for width in widths], *body]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def _cell(value: Any) -> str:
+    return inert(" ".join(str("" if value is None else value).split())).replace("|", r"\|")
+
+
+def render(name: str, /, **values: Any) -> str:
+    """A template, by its path in the package."""
+    return _TEMPLATES.get_template(name).render(values)
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("reasonray", ""),
+    autoescape=select_autoescape(),
+    undefined=StrictUndefined,
+    extensions=["jinja2.ext.do"],
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"table": table, "duration": duration, "short": short, "repr": repr}
+_TEMPLATES.filters |= {"percent": "{:.1%}".format, "points": lambda x: f"{100 * x:+.1f}", "number": "{:,.0f}".format}

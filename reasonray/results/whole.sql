@@ -1,0 +1,22 @@
+-- The episodes $ids, in that order, with their text and without token ids. Each text is cut to $most characters.
+WITH wanted AS (
+    SELECT unnest($ids::VARCHAR[]) AS episode_id, generate_subscripts($ids::VARCHAR[], 1) AS place
+), kept AS (
+    SELECT episode_id, list(DISTINCT role ORDER BY role) AS roles
+    FROM examples SEMI JOIN wanted USING (episode_id)
+    GROUP BY episode_id
+)
+SELECT
+    episode_id, task_id, round, stage, role, parent_id, label, outcome, reward,
+    clip(feedback, $most) AS feedback, prompt_tokens, completion_tokens, notes,
+    coalesce(kept.roles, []) AS trains,
+    [
+        {
+            'messages': [{'role': said.role, 'content': clip(said.content, $most)} FOR said IN turn.messages],
+            'text': clip(turn.text, $most),
+            'policy': turn.policy
+        }
+        FOR turn IN turns
+    ] AS turns
+FROM episodes JOIN wanted USING (episode_id) LEFT JOIN kept USING (episode_id)
+ORDER BY place
