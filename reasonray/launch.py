@@ -1,6 +1,7 @@
 """Runs a prepared job: opens its folder, connects to Ray, and plays the rounds."""
 
 import asyncio
+import logging
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -9,7 +10,7 @@ from typing import Any
 
 from reasonray.display import Display
 from reasonray.envs.program import open_sandbox
-from reasonray.errors import RunError, UserError
+from reasonray.errors import RunError, UserError, first_line
 from reasonray.evaluation.summary import Summary
 from reasonray.logs import noise_to_log
 from reasonray.prepare import NEW_MODEL, Prepared
@@ -21,6 +22,8 @@ from reasonray.store.claim import Claim, Position
 from reasonray.store.files import Store
 from reasonray.store.identity import LOG_FILE, check_folder, open_folder
 from reasonray.trackers import check_trackers, open_trackers
+
+log = logging.getLogger(__name__)
 
 
 def launch(prepared: Prepared, address: str | None = None, *, tables: bool = True) -> Summary:
@@ -58,7 +61,19 @@ def launch(prepared: Prepared, address: str | None = None, *, tables: bool = Tru
 
         summary = _complete(main())
         display.conclusion(summary, store)
+        if job.tasks.train or job.warm_start:  # `eval`, `solve` and `diagnose` have neither
+            leave_report(store, display)
     return summary
+
+
+def leave_report(store: Store, display: Display) -> None:
+    try:
+        from reasonray.results.report import write_report
+
+        display.note(f"The report: {write_report(store.uri, trusted=True)}")
+    except Exception as error:  # the run's own work is done and saved
+        log.exception("writing the report failed")
+        display.note(f"The report was not written: {first_line(error)}. To try again: reasonray report {store.uri}")
 
 
 async def _while_claimed(claim: Claim, work: Coroutine[Any, Any, Summary]) -> Summary:

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from reasonray.cli import results
 from reasonray.errors import RunError, UserError
 
 app = typer.Typer(
@@ -227,6 +228,10 @@ def measure_verifier(
     else:
         marks, judge = marking.stored(str(replies), judge)
     marking.show(marks, judge, as_json)
+
+
+for command in results.COMMANDS:
+    app.command()(command)
 
 
 def main() -> None:

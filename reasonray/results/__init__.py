@@ -1,1 +1,1 @@
-"""Reading run folders: querying, comparing and exporting them. Nothing here needs Ray or a job's plug-ins."""
+"""Reading run folders: reporting on, querying, comparing and exporting them. Nothing here needs Ray."""

@@ -1,5 +1,6 @@
 """`compare`: runs side by side, on the same eval tasks."""
 
+import re
 from dataclasses import asdict
 from itertools import combinations
 from statistics import fmean
@@ -14,8 +15,11 @@ from reasonray.results.paired import difference, gain, scores
 from reasonray.results.query import Row
 
 Runs = list[RunFolder]  # of one job, with different seeds
-# Besides these two, the keys that name files: those go by their fingerprints.
-_UNCOUNTED = ("seed", "output", "tasks", "warm_start.tasks", "model", "revision", "env.name", "method.name")
+# Keys in which the runs of one job may differ. Those that name files go by their fingerprints.
+_UNCOUNTED = re.compile(
+    r"(seed|output|tasks|warm_start.tasks|(roles.[^.]+.)?(model|revision|engine(?!.context))|(env|method).name"
+    r"|gpus|pip|trackers|limits|env_workers|train.(\w*workers|accelerator|fsdp|micro\w+|checkpoint\w+))(\.|$)"
+)
 
 
 def compare(locations: list[str], number: int | None = None, only: str | None = None) -> Row:
@@ -63,11 +67,10 @@ def _shared_sets(runs: Runs, only: str | None) -> list[str]:
 
 
 def _settings(run: RunFolder) -> dict[str, Any]:
-    values, skipped = meaning(run.job.model_dump(mode="json")), tuple(f"{key}." for key in _UNCOUNTED)
-    prints = dict(run.fingerprints)
+    values, prints = meaning(run.job.model_dump(mode="json")), dict(run.fingerprints)
     if run.job.architecture is not None:  # a new model's weights come from the seed
         del prints["model"]
-    return {key: value for key, value in values.items() if not f"{key}.".startswith(skipped)} | prints
+    return {key: value for key, value in values.items() if not _UNCOUNTED.match(key)} | prints
 
 
 def _pool(runs: Runs) -> dict[str, Runs]:

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator
-from importlib.resources import read_text
 from typing import Any
 
 import duckdb
@@ -10,8 +9,8 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from reasonray.errors import UserError
-from reasonray.records import GENERATOR
-from reasonray.results.folder import RunFolder
+from reasonray.results.folder import RunFolder, stem
+from reasonray.results.text import inert, render
 from reasonray.store.manifests import Stage
 from reasonray.store.tables import EPISODES, EXAMPLES
 
@@ -21,38 +20,48 @@ MEMORY = "500MB"  # beyond it DuckDB uses the disk: the driver writes the report
 
 
 def query(run: RunFolder, sql: str, files: list[str] | None = None, **values: Any) -> Iterator[Row]:
-    """`values` are bound to the query's $names. With `files`, no other episodes are read."""
+    """`values` are bound to the query's $names. With `files`, only those episodes and their examples are read."""
+    files = run.files("episodes") if files is None else files
+    chunks = set(map(_chunk, files))
     with tempfile.TemporaryDirectory() as spill, duckdb.connect(config={**OFFLINE, "temp_directory": spill}) as db:
-        db.register("stored_episodes", _dataset(run, EPISODES, run.files("episodes") if files is None else files))
-        db.register("stored_examples", _dataset(run, EXAMPLES, run.files("examples")))
+        db.register("stored_episodes", _dataset(run, EPISODES, files))
+        db.register("examples", _dataset(run, EXAMPLES, [f for f in run.files("examples") if _chunk(f) in chunks]))
         db.execute(f"SET memory_limit = '{MEMORY}'; SET threads = 2; SET enable_progress_bar = false")
-        db.execute(read_text("reasonray.results", "views.sql"))
+        db.execute(render("views.sql"))
         try:
-            names = [column[0] for column in db.execute(sql, values).description or ()]
-            while names and (rows := db.fetchmany(100)):
+            if (result := db.execute(sql, values)) is None:
+                raise UserError("--sql: holds no query")
+            names = [column[0] for column in result.description or ()]
+            while names and (rows := result.fetchmany(100)):
                 yield from (dict(zip(names, row, strict=True)) for row in rows)
         except duckdb.Error as error:
-            raise UserError(f"{run.store.uri}: {error}") from None
+            raise UserError(f"{run.store.uri}: {inert(str(error))}") from None
 
 
-def whole(run: RunFolder, found: list[Row], most: int = 2**30) -> Iterator[Row]:
+def whole(run: RunFolder, found: list[Row], most: int = 2**30) -> list[Row]:
     """The episodes that a query found by `episode_id` and `file`. Turns are large, so only their files are read."""
     ids, files = [row["episode_id"] for row in found], sorted({row["file"] for row in found})
-    return query(run, read_text("reasonray.results", "whole.sql"), files, ids=ids, most=most)
+    helped = {(stage.round, stem(stage.name)) for stage in run.stages if stage.assisted}
+    rows = query(run, render("whole.sql"), files, ids=ids, most=most)
+    return [row | {"assisted": (row["round"], stem(row["stage"])) in helped} for row in rows]
 
 
-def eval_stage(number: int, name: str) -> Stage:
-    return Stage(round=number, name=name if name == "eval" else f"eval-{name}", kind="explore")
+def eval_files(run: RunFolder, number: int, name: str) -> list[str]:
+    return run.files(Stage(round=number, name=name if name == "eval" else f"eval-{name}", kind="explore").folder)
 
 
 def task_scores(run: RunFolder, number: int, name: str) -> dict[str, float]:
     """For each task of an eval set, in the order of their ids, the share of its answers that were correct."""
-    stage = eval_stage(number, name)
-    sql = "SELECT task_id, avg((outcome = 'correct')::INT) AS score FROM episodes WHERE role = $role GROUP BY 1"
-    scores = {row["task_id"]: row["score"] for row in query(run, sql, run.files(stage.folder), role=GENERATOR)}
+    sql = "SELECT task_id, avg((outcome = 'correct')::INT) AS score FROM graded GROUP BY 1 ORDER BY 1"
+    scores = {row["task_id"]: row["score"] for row in query(run, sql, eval_files(run, number, name))}
     if len(scores) != (n := run.round(number).eval[name].n):
-        raise UserError(f"{run.store.location(stage.folder)}: holds answers to {len(scores)} of the {n} tasks")
-    return dict(sorted(scores.items()))
+        raise UserError(f"{run.store.uri}: round {number} has episodes for {len(scores)} of the {n} tasks of '{name}'")
+    return scores
+
+
+def _chunk(file: str) -> tuple[str, ...]:
+    """A file's round and number. Examples lie in the chunk of their episodes."""
+    return tuple(file.split("/")[1::2])
 
 
 def _dataset(run: RunFolder, schema: pa.Schema, files: list[str]) -> ds.Dataset:

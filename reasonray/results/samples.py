@@ -1,20 +1,17 @@
 """`samples`: episodes by filter, or one with its lineage."""
 
-from typing import Any
-
 from reasonray.errors import UserError, suggest
-from reasonray.results.folder import RunFolder, stem
+from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query, whole
 
 
-def matching(run: RunFolder, limit: int, **wanted: Any) -> tuple[list[Row], int]:
+def matching(run: RunFolder, limit: int, wanted: Row) -> tuple[list[Row], int]:
     """The first episodes whose columns have these values, and how many have them in all."""
-    wanted = {column: value for column, value in wanted.items() if value is not None}
     where = " AND ".join(["true", *(f"{column} = ${column}" for column in wanted)])
     order = "ORDER BY round, stage, task_id, role, sample LIMIT $most"
     sql = f"SELECT episode_id, file, count(*) OVER () AS total FROM episodes WHERE {where} {order}"
     if found := list(query(run, sql, most=limit, **wanted)):
-        return _told(run, found), found[0]["total"]
+        return whole(run, found), found[0]["total"]
     for column in sorted(wanted.keys() & {"round", "stage", "role"}):
         known = [str(row[column]) for row in query(run, f"SELECT DISTINCT {column} FROM episodes ORDER BY 1")]
         if (value := str(wanted[column])) not in known:
@@ -38,9 +35,4 @@ def lineage(run: RunFolder, episode_id: str) -> list[Row]:
         return [each for child in children for each in (child, *below(child))]
 
     found = [*above(family[episode_id]), *below(family[episode_id])]
-    return [row | {"depth": len(above(row)) - 1} for row in _told(run, found)]
-
-
-def _told(run: RunFolder, found: list[Row]) -> list[Row]:
-    helped = {(stage.round, stem(stage.name)) for stage in run.stages if stage.assisted}
-    return [row | {"assisted": (row["round"], stem(row["stage"])) in helped} for row in whole(run, found)]
+    return [row | {"depth": len(above(row)) - 1} for row in whole(run, found)]

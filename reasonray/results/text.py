@@ -30,18 +30,22 @@ def _cell(value: Any) -> str:
     return inert(" ".join(str("" if value is None else value).split())).replace("|", r"\|")
 
 
+def _code(text: str) -> str:
+    """Markdown's inline code, in which no link or tag is one."""
+    return "`" + _cell(text).replace("`", "'") + "`"
+
+
 def render(name: str, /, **values: Any) -> str:
-    """A template, by its path in the package."""
     return _TEMPLATES.get_template(name).render(values)
 
 
 _TEMPLATES = Environment(
-    loader=PackageLoader("reasonray", ""),
+    loader=PackageLoader("reasonray.results"),
     autoescape=select_autoescape(),
     undefined=StrictUndefined,
     extensions=["jinja2.ext.do"],
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"table": table, "duration": duration, "short": short, "repr": repr}
+_TEMPLATES.filters |= {"table": table, "duration": duration, "short": short, "code": _code, "ascii": ascii}
 _TEMPLATES.filters |= {"percent": "{:.1%}".format, "points": lambda x: f"{100 * x:+.1f}", "number": "{:,.0f}".format}

@@ -5,7 +5,13 @@ SELECT
     array_to_string([turn.text FOR turn IN turns[coalesce(notes, 0) + 1:]], chr(10)) AS text
 FROM stored_episodes;
 
-CREATE VIEW examples AS FROM stored_examples;
+-- Without asides, which are no attempts.
+CREATE VIEW graded AS FROM episodes WHERE outcome <> 'ungraded';
 
 CREATE MACRO clip(text, most) AS
     if(length(text) > most, left(text, most // 2) || ' […] ' || right(text, most // 2), text);
+
+CREATE MACRO evaluates(stage) AS regexp_matches(stage, '^(eval|validation)\b');
+
+-- A stage's name without the number of its step.
+CREATE MACRO stem(stage) AS regexp_replace(stage, '^ppo-\d{4,}$', 'ppo');

@@ -1,0 +1,125 @@
+"""`export`: a run's weights or accepted data, in a folder that is used without reasonray."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from reasonray.config.load import HUB_NAME
+from reasonray.errors import UserError, first_line, suggest
+from reasonray.models import Weights, find_model, load_tokenizer
+from reasonray.prepare import NEW_MODEL
+from reasonray.records import Message
+from reasonray.results.conversations import Reader
+from reasonray.results.folder import RunFolder
+from reasonray.results.paired import gain
+from reasonray.results.query import Row, query
+from reasonray.results.text import render
+from reasonray.store.manifests import round_name
+
+CARD, DATA = "README.md", "train.jsonl"
+
+
+def export(location: str, target: str, kind: str | None, number: int | None, role: str, dtype: str) -> str:
+    """Returns what it wrote. Nothing appears in `target` until all of it is ready."""
+    run, folder = RunFolder(location), Path(target).expanduser()
+    if "://" in target or folder.is_file() or any(folder.glob("[!.]*")):
+        raise UserError(f"{target}: export needs a new or empty folder on this machine")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".") as partial:
+            if kind in ("chat", "preference"):
+                what = _data(run, Path(partial), kind, number, role)
+            else:
+                what = _weights(run, Path(partial), kind, number, role, dtype)
+            for file in Path(partial).iterdir():
+                file.rename(folder / file.name)
+    except OSError as error:
+        raise UserError(f"exporting to {target}: {first_line(error)}") from None
+    return f"Wrote {what} to {target}; {CARD} there says how to load it."
+
+
+def _model(run: RunFolder, role: str) -> tuple[Weights, Reader]:
+    """The model that a role began from, as the run had it."""
+    key, name = (f"roles.{role}.model", own) if (own := run.job.role(role).model) else ("model", run.job.model)
+    if run.job.architecture is not None and not own:
+        name = str(run.store.fetch(NEW_MODEL))
+    model = find_model(run.job, key, name, run.fingerprints[key].partition("@")[2] or None)
+    if model.weights.fingerprint() != run.fingerprints[key]:
+        raise UserError(f"{key}: {name} has changed since this run used it")
+    return model.weights, Reader(load_tokenizer(model.weights), run.job.chat_template_args, model.chat.stop_ids)
+
+
+def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None, role: str, dtype: str) -> str:
+    result, trained = run.round(number), run.weights(number)
+    if not (policy := trained.get(role)):
+        hint = f"--role: {suggest(role, trained)}" if trained else "--round takes another round"
+        raise UserError(f"{run.store.uri} has no trained {role} in round {result.round}; {hint}")
+    if kind == "adapter" and policy.base:
+        raise UserError(f"--as: the {role} has a base that the run trained, so export it with --as merged")
+    for path in filter(None, (policy.base, policy.adapter)):
+        if not any(run.store.fetch(path).glob("*.safetensors")):
+            raise UserError(f"{path}: holds no weights")
+    origin, reader = _model(run, role)
+    adapter, stop_ids = run.store.fetch(policy.adapter) if policy.adapter else None, list(reader.chat.stop_ids)
+    if merged := kind == "merged" or bool(policy.base):
+        from reasonray.results.merge import save_merged
+
+        save_merged(Weights(str(run.store.fetch(policy.base))) if policy.base else origin, adapter, stop_ids, dtype, folder)
+    else:
+        shutil.copytree(str(adapter), folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    load_tokenizer(origin).save_pretrained(folder)
+    asked = next(query(run, render("asked.sql"), _files(run, result.round), role=role), None)
+    card = render(
+        "model.md",
+        run=run,
+        result=result,
+        role=role,
+        merged=merged and dtype,
+        origin=origin,
+        on_hub=HUB_NAME.fullmatch(origin.name),
+        gains={name: gain([run], result.round, name) for name in result.eval},
+        messages=reader.prompt(asked["ids"]) if asked else [Message(role="user", content="...")],
+        stop_ids=stop_ids,
+    )
+    (folder / CARD).write_text(card + "\n", encoding="utf-8")
+    return f"the {role} of round {result.round} as {'a merged model' if merged else 'a PEFT adapter'}"
+
+
+def _data(run: RunFolder, folder: Path, kind: str, number: int | None, role: str) -> str:
+    last = len(run.summary.rounds) if number is None else run.round(number).round  # an unfinished round counts
+    roles = [row["role"] for row in query(run, "SELECT DISTINCT role FROM examples WHERE round > 0 ORDER BY 1")]
+    if roles and role not in roles:
+        raise UserError(f"--role: {run.store.uri} has no examples for the {role}; {suggest(role, roles)}")
+    count = 0
+    with (folder / DATA).open("w", encoding="utf-8") as file:
+        for row in _rows(run, kind == "preference", last, role) if roles else ():
+            file.write(json.dumps(row) + "\n")
+            count += 1
+    if not count:
+        paired = " beside a worse first attempt" * (kind == "preference")
+        raise UserError(f"{run.store.uri} has no accepted answer of the {role}{paired} to export")
+    card = render("data.md", run=run, kind=kind, role=role, count=count, number=number)
+    (folder / CARD).write_text(card + "\n", encoding="utf-8")
+    return f"{count:,} {'conversations' if kind == 'chat' else 'pairs'}"
+
+
+def _rows(run: RunFolder, paired: bool, last: int, role: str) -> Iterator[Row]:
+    reader, seen, sql = _model(run, role)[1], set(), render("accepted.sql", paired=paired)
+    extra = {"chat_template_kwargs": args} if (args := run.job.chat_template_args) else {}
+    for number in range(1, last + 1):
+        for row in query(run, sql, _files(run, number), role=role):
+            if (key := row.pop("key")) in seen:
+                continue
+            seen.add(key)
+            prompt, replies = reader.example(row.pop("input_ids"), row.pop("loss_mask"))
+            if paired:
+                worse = [m for turn in row.pop("turns") for m in (*turn["messages"], reader.reply(turn["text"]))]
+                yield {"prompt": prompt, "chosen": replies, "rejected": worse} | row | extra
+            else:
+                yield {"messages": prompt + replies} | row | extra
+
+
+def _files(run: RunFolder, number: int) -> list[str]:
+    return run.files(f"episodes/{round_name(number)}")

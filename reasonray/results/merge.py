@@ -1,0 +1,19 @@
+"""A base model and an adapter as one model."""
+
+from pathlib import Path
+
+import peft
+import torch
+from transformers import GenerationConfig
+
+from reasonray.modeling import load_model
+from reasonray.models import Weights
+
+
+def save_merged(base: Weights, adapter: Path | None, stop_ids: list[int], dtype: str, folder: Path) -> None:
+    model = load_model(base, torch.device("cpu"))  # in float32, so that the sum is rounded only once
+    if adapter:
+        model = peft.PeftModel.from_pretrained(model, adapter, torch_device="cpu").merge_and_unload()
+    # As in the run, which ended replies at these tokens and took none of the base's sampling settings.
+    model.generation_config = GenerationConfig(eos_token_id=stop_ids, pad_token_id=stop_ids[0])
+    model.to(getattr(torch, dtype)).save_pretrained(folder)

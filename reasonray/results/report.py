@@ -1,0 +1,130 @@
+"""`report`: a run as one HTML file. This gathers the figures, and `report.js` draws them."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from statistics import fmean
+
+from jinja2.utils import htmlsafe_json_dumps
+from plotly.offline import get_plotlyjs
+
+from reasonray import plugins
+from reasonray.chat import final_answer
+from reasonray.config.load import split_plugin
+from reasonray.envs.base import Extended
+from reasonray.errors import UserError
+from reasonray.records import Outcome
+from reasonray.results import trends
+from reasonray.results.folder import RunFolder, stem
+from reasonray.results.paired import difference
+from reasonray.results.query import Row, eval_files, query, task_scores, whole
+from reasonray.results.text import render
+from reasonray.store.identity import REPORT_FILE
+
+MOST_BYTES = 9_500_000
+MOST_EPISODES, MOST_OF_A_TASK, MOST_CHARACTERS = 3000, 64, 4000  # in the browser; characters of each text
+MOST_CHANGED = 50  # tasks shown of those gained, and of those lost
+LOSS_POINTS = 200  # for each role and round
+BATCH = 250  # episodes read at once
+
+
+def write_report(location: str, output: Path | None = None, *, trusted: bool = False) -> str:
+    """Returns where it lies. Unless the run is `trusted`, no Python file that it names is loaded."""
+    if output and output.suffix not in (".html", ".htm"):
+        raise UserError(f"--output: {output} should end in .html")
+    run = RunFolder(location)
+    page = _page(run, trusted).encode(errors="replace")
+    if not output:
+        run.store.write(REPORT_FILE, page)
+        return run.store.location(REPORT_FILE)
+    try:
+        output.write_bytes(page)
+    except OSError as error:
+        raise UserError(f"--output: {output}: {error.strerror}") from None
+    return str(output)
+
+
+def _page(run: RunFolder, trusted: bool) -> str:
+    summary, counts = run.summary, list(query(run, render("counts.sql")))
+    judged = summary.best_round or len(summary.rounds) - 1
+    changes = [_change(run, judged, name) for name in (run.round().eval if judged > 0 else ())]
+    data = {
+        "scores": [{name: score.model_dump() for name, score in r.scores.items()} for r in summary.rounds],
+        "training": trends.training_accuracy(summary),
+        "counts": counts,
+        "sources": list(query(run, render("sources.sql"))),
+        "times": [{"round": s.round, "stage": stem(s.name), "seconds": s.tally.seconds} for s in run.stages],
+        "losses": _losses(run),
+        "assisted": sorted({stem(stage.name) for stage in run.stages if stage.assisted}),
+    }
+    values = {"run": run, "judged": judged, "changes": changes, "warnings": list(trends.warnings(summary))}
+    values |= {"data": data, "plotly": get_plotlyjs(), "most": {"characters": MOST_CHARACTERS, "task": MOST_OF_A_TASK}}
+    room, sketch = MOST_BYTES - len(render("report.html", **values, tasks=[], changed=[]).encode()), _sketch(run, trusted)
+    changed = [_fill(run, change["found"], room // 4 // len(changes), sketch) for change in changes]
+    found = query(run, render("sample.sql"), most=MOST_EPISODES, of_a_task=MOST_OF_A_TASK)
+    tasks = _fill(run, found, room - len(htmlsafe_json_dumps(changed)), sketch)
+    return render("report.html", **values, tasks=tasks, changed=changed)
+
+
+def _change(run: RunFolder, number: int, name: str) -> Row:
+    """An eval set since round 0, with episodes of the tasks that were gained or lost."""
+    before, after = task_scores(run, 0, name), task_scores(run, number, name)
+    gained, lost = ([task for task in before if sign * (after[task] - before[task]) > 0] for sign in (1, -1))
+    # In turn, so that both kinds are left if room runs out.
+    turns = sorted(each for tasks in (gained, lost) for each in enumerate(tasks[:MOST_CHANGED]))
+    files = [*eval_files(run, 0, name), *eval_files(run, number, name)]
+    found = query(run, render("changed.sql"), files, tasks=[task for _, task in turns], gained=gained[:MOST_CHANGED])
+    gain = difference(list(after.values()), list(before.values()))
+    return {"set": name, "gained": len(gained), "lost": len(lost), "gain": gain, "found": list(found)}
+
+
+def _fill(run: RunFolder, found: Iterable[Row], room: int, sketch: Callable[[Row], list]) -> list[list[Row]]:
+    """The episodes of each `family` that was found, whole families only, until they fill so many bytes."""
+    waiting, kept = [list(rows) for _, rows in groupby(found, itemgetter("family"))], []
+    while waiting:
+        batch: list[list[Row]] = []
+        while waiting and sum(map(len, batch)) < BATCH:
+            batch.append(waiting.pop(0))
+        read = {row["episode_id"]: row for row in whole(run, [row for rows in batch for row in rows], MOST_CHARACTERS)}
+        for rows in batch:
+            family = [episode | {"boxes": sketch(episode)} for episode in (read[row["episode_id"]] for row in rows)]
+            if (size := len(htmlsafe_json_dumps(family)) + 2) <= room:
+                kept.append(family)
+                room -= size
+            elif kept:
+                waiting = []
+    return kept
+
+
+def _sketch(run: RunFolder, trusted: bool) -> Callable[[Row], list]:
+    """An environment that is missing here, or that fails on a reply, draws nothing."""
+    draw, name = Extended.sketch, run.job.env.name
+    with suppress(ImportError, UserError):
+        if trusted or not split_plugin(name)[0]:
+            env = plugins.find("env", name)
+            draw = env.sketch if isinstance(env, type) and issubclass(env, Extended) else draw
+
+    def boxes(episode: Row) -> list:
+        with suppress(Exception):
+            if episode["outcome"] != Outcome.UNGRADED:
+                drawn = draw(final_answer(episode["turns"][-1]["text"]) or "")
+                return [[str(label), *(round(float(edge), 4) for edge in edges)] for label, *edges in drawn]
+        return []
+
+    return boxes
+
+
+def _losses(run: RunFolder) -> list[Row]:
+    """Each point is the mean of `width` steps."""
+    steps: dict[tuple[str, int], list[float]] = {}
+    for stage in run.stages:
+        if stage.training:
+            steps.setdefault((stem(stage.name).removeprefix("train-"), stage.round), []).extend(stage.training.losses)
+    curves = []
+    for (name, number), losses in steps.items():
+        width = len(losses) // LOSS_POINTS + 1
+        points = [round(fmean(losses[start : start + width]), 5) for start in range(0, len(losses), width)]
+        curves.append({"name": name, "round": number, "steps": len(losses), "width": width, "points": points})
+    return curves

@@ -1,0 +1,33 @@
+-- A role's examples. Those of PPO are left out, since they were not accepted but only rewarded.
+WITH accepted AS (FROM examples WHERE role = $role AND segments IS NULL)
+{% if paired %}
+-- The run's own pairs if it made any. Otherwise the attempt that a repair came from, or another worse one.
+, pairs AS (
+    SELECT accepted.example_id, arg_min(worse.episode_id, (
+        worse.episode_id IS DISTINCT FROM rejected_episode_id,
+        worse.episode_id IS DISTINCT FROM source.parent_id,
+        md5(example_id || worse.episode_id)
+    )) AS worse_id
+    FROM accepted
+    JOIN episodes AS source USING (episode_id)
+    JOIN graded AS worse ON worse.task_id = accepted.task_id AND worse.role = accepted.role
+    WHERE worse.parent_id IS NULL AND NOT evaluates(worse.stage) AND worse.reward < accepted.reward
+        AND worse.outcome NOT IN ('correct', 'error') AND worse.completion_tokens > 0
+    GROUP BY ALL
+), rejected AS (
+    SELECT
+        episode_id AS worse_id,
+        [{'messages': if(i = 1, [], turn.messages), 'text': turn.text} FOR turn, i IN turns] AS turns
+    FROM episodes
+    WHERE episode_id IN (SELECT worse_id FROM pairs)
+)
+SELECT example_id AS key, input_ids, loss_mask, turns, task_id, episode_id, worse_id AS rejected_episode_id, round, reward
+FROM accepted JOIN pairs USING (example_id) JOIN rejected USING (worse_id)
+{% else %}
+-- A pair's id also stands for its rejected side.
+SELECT
+    if(rejected_episode_id IS NULL, example_id, md5(input_ids::VARCHAR)) AS key,
+    input_ids, loss_mask, task_id, episode_id, round, reward
+FROM accepted
+{% endif %}
+ORDER BY task_id, episode_id, key

@@ -1,0 +1,7 @@
+SELECT
+    round, stem(stage) AS stage, role, label, outcome, parent_id IS NULL AS first,
+    count(*) AS n, sum(prompt_tokens) AS prompt_tokens, sum(completion_tokens) AS completion_tokens,
+    min(clip(feedback, 300)) FILTER (outcome = 'error') AS error
+FROM episodes
+GROUP BY ALL
+ORDER BY ALL
