@@ -66,7 +66,9 @@ def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None,
     if merged := kind == "merged" or bool(policy.base):
         from reasonray.results.merge import save_merged
 
-        save_merged(Weights(str(run.store.fetch(policy.base))) if policy.base else origin, adapter, stop_ids, dtype, folder)
+        save_merged(
+            Weights(str(run.store.fetch(policy.base))) if policy.base else origin, adapter, stop_ids, dtype, folder
+        )
     else:
         shutil.copytree(str(adapter), folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     load_tokenizer(origin).save_pretrained(folder)

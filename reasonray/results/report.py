@@ -61,7 +61,10 @@ def _page(run: RunFolder, trusted: bool) -> str:
     }
     values = {"run": run, "judged": judged, "changes": changes, "warnings": list(trends.warnings(summary))}
     values |= {"data": data, "plotly": get_plotlyjs(), "most": {"characters": MOST_CHARACTERS, "task": MOST_OF_A_TASK}}
-    room, sketch = MOST_BYTES - len(render("report.html", **values, tasks=[], changed=[]).encode()), _sketch(run, trusted)
+    room, sketch = (
+        MOST_BYTES - len(render("report.html", **values, tasks=[], changed=[]).encode()),
+        _sketch(run, trusted),
+    )
     changed = [_fill(run, change["found"], room // 4 // len(changes), sketch) for change in changes]
     found = query(run, render("sample.sql"), most=MOST_EPISODES, of_a_task=MOST_OF_A_TASK)
     tasks = _fill(run, found, room - len(htmlsafe_json_dumps(changed)), sketch)
