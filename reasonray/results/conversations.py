@@ -21,7 +21,8 @@ class Reader:
     """Reads messages back by matching what the chat template makes of stand-ins."""
 
     def __init__(self, tokenizer: Any, template_args: dict[str, Any], eos_ids: Iterable[int]) -> None:
-        self.chat = Chat(tokenizer, template_args | {"strftime_now": lambda _: _DATE}, eos_ids)
+        undated = re.sub(r"strftime_now\(.*?\)", repr(_DATE), tokenizer.get_chat_template())
+        self.chat = Chat(tokenizer, template_args | {"chat_template": undated}, eos_ids)
         self._opening = cache(self._opening_of)
         self._follow_up = self._pattern(self.chat.decode(self.chat.follow_up([Message(role="user", content=_TEXT)])))
 

@@ -35,7 +35,8 @@ def test_a_repair_is_shown_under_its_attempt_and_no_text_acts_on_the_terminal(co
 
 
 def test_sql_sees_both_tables_also_in_an_old_folder(command):
-    sql = "SELECT count(*) AS n, count(label) AS labels, count(example_id) AS kept FROM graded LEFT JOIN examples USING (episode_id)"
+    sql = "SELECT count(*) AS n, count(label) AS labels, count(example_id) AS kept "
+    sql += "FROM graded LEFT JOIN examples USING (episode_id)"
     assert lines(command("samples", RELEASE_1, "--sql", sql, "--json")[1]) == [{"n": 10, "labels": 0, "kept": 2}]
     assert command("samples", RELEASE_1, "--task", "t0' OR 'a' = 'a")[1:] == ("", "0 of 0 episodes\n")
 
