@@ -1,6 +1,7 @@
 """Guided-ReST (Moon et al. 2025): steer each failure along a known solution until it succeeds, and train on all."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, count
 
@@ -22,7 +23,7 @@ class Guided:
         await r.train(GENERATOR, unaware, tries, guided)
 
 
-async def guide(group: Group) -> list[Episode]:
+async def guide(group: Group, episodes: Sequence[Episode] | None = None) -> list[Episode]:
     async def steer(first: Episode) -> list[Episode]:
         tries = [first]
         for depth in count(1):
@@ -34,12 +35,12 @@ async def guide(group: Group) -> list[Episode]:
         group.count(f"solved at depth {len(tries) - 1}" if group.select(tries[-1:]) else "still unsolved")
         return tries[1:]
 
-    return list(chain(*await asyncio.gather(*map(steer, failed(group, group.earlier)))))
+    return list(chain(*await asyncio.gather(*map(steer, failed(group, episodes or group.earlier)))))
 
 
-def unaware(group: Group) -> list[Example]:
+def unaware(group: Group, episodes: Sequence[Episode] | None = None) -> list[Example]:
     """The successes that do not speak of a hint, since the trained model will get none."""
-    right = [episode for episode in group.earlier if group.select([episode])]
+    right = [episode for episode in (group.earlier if episodes is None else episodes) if group.select([episode])]
     kept = [e for e in right if not (e.label == HINTED and _tells(e, first_attempt(group, e)))]
     group.count("guided successes left out for mentioning the hint", len(right) - len(kept))
     return [group.example(episode) for episode in group.select(kept)]

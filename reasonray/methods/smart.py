@@ -37,25 +37,25 @@ class Smart:
         """Every strategy in turn and at least once, each after its own worked examples."""
         n, first = len(self._names), group.first_sample
         names = [self._names[i % n] for i in range(first, max(n, first + group.samples))]
-        return await asyncio.gather(*(self._play(group, i, [name], teach=True) for i, name in enumerate(names)))
+        return await asyncio.gather(*(self.play(group, i, [name], teach=True) for i, name in enumerate(names)))
 
     async def attempt(self, group: Group) -> list[Episode]:
-        return await asyncio.gather(*(self._play(group, sample, self._names) for sample in range(group.samples)))
+        return await asyncio.gather(*(self.play(group, sample, self._names) for sample in range(group.samples)))
 
     eval_program = attempt
 
     async def retry(self, group: Group) -> list[Episode]:
         async def switch(first: Episode) -> list[Episode]:
             tries = [first]
-            while failed(group, tries[-1:]) and (names := self._untried(tries)):
-                tries.append(await self._play(group, first.sample * len(self._names) + len(tries), names, tries))
+            while failed(group, tries[-1:]) and (names := self.untried(tries)):
+                tries.append(await self.play(group, first.sample * len(self._names) + len(tries), names, tries))
             return tries[1:]
 
         return list(chain(*await asyncio.gather(*map(switch, group.earlier))))
 
-    def accepted(self, group: Group) -> list[Example]:
-        right = [episode for episode in group.earlier if group.select([episode])]
-        true = [episode for episode in right if self._strategies[str(episode.label)].followed(episode.text)]
+    def accepted(self, group: Group, episodes: Sequence[Episode] | None = None) -> list[Example]:
+        right = [episode for episode in (group.earlier if episodes is None else episodes) if group.select([episode])]
+        true = list(filter(self.followed, right))
         group.count("successes left out for not following their strategy", len(right) - len(true))
         return as_first_attempts(group, true)
 
@@ -66,23 +66,29 @@ class Smart:
         async def refine(row: str, first: Episode, names: list[str]) -> None:
             tries = [first]
             if first.outcome != Outcome.CORRECT and first.played and names:
-                tries.append(await self._play(group, next(numbers), names, [first]))
+                tries.append(await self.play(group, next(numbers), names, [first]))
             played.extend(tries[1:])
             group.measure(f"{row} (oracle)", tries[-1].outcome == Outcome.CORRECT, tries)
 
-        played += await asyncio.gather(*(self._play(group, next(numbers), [name]) for name in self._names))
-        work = [refine("own choice, then another", group.earlier[0], self._untried(group.earlier[:1]))]
+        played += await asyncio.gather(*(self.play(group, next(numbers), [name]) for name in self._names))
+        work = [refine("own choice, then another", group.earlier[0], self.untried(group.earlier[:1]))]
         for name, first in zip(self._names, played, strict=True):
             group.measure(name, first.outcome == Outcome.CORRECT, [first])
             work += [refine(f"{name}, then the same", first, [name])]
-            work += [refine(f"{name}, then another", first, self._untried([first]))]
+            work += [refine(f"{name}, then another", first, self.untried([first]))]
         await asyncio.gather(*work)
         return sorted(played, key=lambda episode: episode.sample)
 
-    def _untried(self, tries: Sequence[Episode]) -> list[str]:
+    def followed(self, episode: Episode) -> bool:
+        return not episode.label or self._strategies[episode.label].followed(episode.text)
+
+    def ways(self, names: Sequence[str] = ()) -> list[Way]:
+        return [Way(s.name, s.heading, s.program) for s in map(self._strategies.__getitem__, names or self._names)]
+
+    def untried(self, tries: Sequence[Episode]) -> list[str]:
         return [name for name in self._names if all(episode.label != name for episode in tries)]
 
-    async def _play(
+    async def play(
         self, group: Group, sample: int, names: list[str], tries: Sequence[Episode] = (), *, teach: bool = False
     ) -> Episode:
         """One episode, in whichever of these strategies the model names."""
@@ -93,5 +99,5 @@ class Smart:
         opening = None
         if tries:
             opening = recall(group, GENERATOR, tries, AGAIN if tries[-1].label in names else SWITCH, examples=examples)
-        brief = Brief(opening, examples, ways=[Way(s.name, s.heading, s.program) for s in offered])
+        brief = Brief(opening, examples, ways=self.ways(names))
         return await group.play(sample=sample, parent=tries[-1] if tries else None, brief=brief)

@@ -1,0 +1,162 @@
+"""The ladder: a task that plain attempts fail climbs through the other methods' pieces until one solves it."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, get_args
+
+from pydantic import PositiveInt
+
+from reasonray.config.schema import Job
+from reasonray.errors import UserError
+from reasonray.methods.base import Round
+from reasonray.methods.decompose import Loop
+from reasonray.methods.guided import guide, unaware
+from reasonray.methods.rerest import reflect
+from reasonray.methods.retry import failed
+from reasonray.methods.smart import Smart
+from reasonray.records import DECOMPOSER, GENERATOR, HINTED, REFLECTOR, Episode, Example, Outcome
+from reasonray.roles.strategies import Strategies
+from reasonray.rollout import Brief, Group
+
+Rung = Literal["strategy", "reflection", "decomposition", "guidance"]
+ROLES = {
+    "strategy": [GENERATOR],
+    "reflection": [REFLECTOR],
+    "decomposition": [GENERATOR, DECOMPOSER],
+    "guidance": [GENERATOR],
+}
+CLIMBED, HELD_BACK, WRITTEN = "tasks that climbed", "tasks held back by the budget", "tasks whose answer guidance wrote"
+EVENLY = 0.2  # of the budget, so that a rung that did badly once is still measured
+LOOP = Loop(verifies=False, concepts=False, max_steps=4)
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a rung did in the last round in which a task climbed it."""
+
+    tasks: int
+    tokens: int
+    solved: int
+
+
+def shares(rungs: Sequence[str], records: Mapping[str, Record]) -> dict[str, float]:
+    """Of the budget, by newly solved tasks per token. A rung that is not measured yet counts as the best."""
+    yields = {rung: record.solved / max(1, record.tokens) for rung, record in records.items()}
+    weights = {rung: yields.get(rung, max(yields.values(), default=0)) for rung in rungs}
+    even, total = 1 / len(rungs) if rungs else 0, sum(weights.values())
+    return {rung: EVENLY * even + (1 - EVENLY) * weight / total if total else even for rung, weight in weights.items()}
+
+
+class Ladder:
+    trains = (GENERATOR,)
+
+    def __init__(
+        self,
+        rungs: list[Rung] | None = None,
+        budget: PositiveInt | None = None,
+        strategies: Strategies | None = None,
+        shots: PositiveInt = 4,
+    ) -> None:
+        if rungs and len(set(rungs)) < len(rungs):
+            raise ValueError("a rung is listed twice")
+        self._listed, self._budget, self._own_strategies = rungs is not None, budget, bool(strategies)
+        self._smart, self._records = Smart(strategies, shots), dict[str, Record]()
+        self._take(rungs or [])
+
+    def _take(self, rungs: list[Rung]) -> None:
+        self._rungs, self.needs_guidance = rungs, "guidance" in rungs
+        self.roles = tuple(dict.fromkeys([GENERATOR, *(role for rung in rungs for role in ROLES[rung])]))
+        self.warm_roles = self.roles[1:]
+        self.runs_programs = "strategy" in rungs and self._smart.runs_programs
+
+    def configure(self, job: Job, guides: bool) -> Job:
+        # A model from scratch cannot read instructions, and a pool serves one base at a time.
+        reads, fits = job.architecture is None, not job.train.full or bool(job.role(DECOMPOSER).engine)
+        if not self._listed:
+            supported = {
+                "strategy": self._own_strategies or (reads and job.env.name == "math"),
+                "reflection": reads,
+                "decomposition": reads and fits and job.env.name in ("math", "choice"),
+                "guidance": guides,
+            }
+            self._take([rung for rung in get_args(Rung) if supported[rung]])
+        elif "decomposition" in self._rungs and job.rounds and not fits:
+            raise UserError("method.rungs: decomposition needs roles.decomposer.engine with train.full")
+        return job.model_copy(update={"method": job.method.model_copy(update={"rungs": self._rungs})})
+
+    async def round(self, r: Round) -> None:
+        self._records = self._records if r.number > 1 else {}
+        stages = [await r.explore("attempt", self.attempt, roles=[GENERATOR])]
+        first, planned = stages[0].tally, shares(self._rungs, self._records)
+        budget = left = self._budget or first.completion_tokens
+        unsolved = first.tasks - first.solved
+        for rung in self._rungs:
+            # What the rungs below left over passes up, and what they overspent starves none.
+            allowed = planned[rung] * max(budget, left / sum(planned.values()))
+            known = self._records.get(rung, Record(first.episodes, first.completion_tokens, 0))
+            program = partial(self.climb, rung, allowed * known.tasks / max(1, known.tokens * unsolved))
+            stages.append(await r.explore(rung, program, over=stages, roles=ROLES[rung], assisted=rung == "guidance"))
+            tally = stages[-1].tally
+            if climbed := tally.counts.get(CLIMBED):
+                solved = tally.rescued - tally.counts.get(WRITTEN, 0)
+                self._records[rung] = Record(climbed, tally.completion_tokens, solved)
+            left, unsolved = left - tally.completion_tokens, unsolved - tally.rescued
+            del planned[rung]
+        await r.train(GENERATOR, self.accepted, *stages)
+
+    async def attempt(self, group: Group) -> list[Episode]:
+        """Plain, unless the model has learned to begin with a strategy."""
+        brief = Brief(ways=self._smart.ways() if "strategy" in self._rungs else (), may_pick=True)
+        return await asyncio.gather(*(group.play(sample=sample, brief=brief) for sample in range(group.samples)))
+
+    eval_program = attempt
+
+    async def climb(self, rung: Rung, chance: float, group: Group) -> list[Episode]:
+        failures = failed(group, (episode for episode in group.earlier if not episode.parent_id))
+        if not failures or any(episode.outcome == Outcome.CORRECT for episode in group.earlier):
+            return []
+        if group.random(f"{rung} {group.round}").random() >= chance:
+            group.count(HELD_BACK)
+            return []
+        group.count(CLIMBED)
+        failure = max(failures, key=lambda episode: (episode.reward, episode.outcome == Outcome.WRONG))
+        if rung == "reflection":
+            return [await reflect(group, failure)]
+        return await {"strategy": self._switch, "decomposition": _decompose, "guidance": _guide}[rung](group, failure)
+
+    async def _switch(self, group: Group, failure: Episode) -> list[Episode]:
+        """Each strategy that the failure did not take, after its worked examples, until one succeeds."""
+        tries: list[Episode] = []
+        for name in self._smart.untried([failure]):
+            episode = await self._smart.play(group, len(tries), [name], teach=True)
+            tries.append(replace(episode, parent_id=failure.episode_id))
+            if episode.outcome == Outcome.CORRECT and self._smart.followed(episode):
+                break
+        return tries
+
+    def accepted(self, group: Group) -> list[Example]:
+        own = [episode for episode in group.earlier if episode.stage != "guidance"]
+        guided = [episode for episode in group.earlier if episode.stage == "guidance"]
+        return self._smart.accepted(group, own) + unaware(group, guided)
+
+
+async def _decompose(group: Group, failure: Episode) -> list[Episode]:
+    """A right answer leans on its sub-answers, so they are joined to it, and the whole is graded as one reply."""
+    trace = await LOOP.solve(group, parent=failure)
+    if trace.answer.outcome != Outcome.CORRECT or not trace.plan.pairs:
+        return [trace.answer, *trace.asides]
+    script = [turn.text for turn in trace.answer.turns]
+    script[0] = "\n".join([*(answer for _, answer in trace.plan.pairs), script[0]])
+    whole = await group.play(sample=1, parent=failure, script=script)
+    return [whole, replace(trace.answer, outcome=Outcome.UNGRADED, reward=0.0), *trace.asides]
+
+
+async def _guide(group: Group, failure: Episode) -> list[Episode]:
+    tries = await guide(group, [failure])
+    if tries and (last := tries[-1]).outcome == Outcome.CORRECT:
+        given = [group.chat(GENERATOR).decode(turn.completion_ids[: turn.given]) for turn in last.turns]
+        shown = last.label == HINTED or (await group.play(sample=-1, script=given)).outcome == Outcome.CORRECT
+        group.count(WRITTEN, shown)
+    return tries
