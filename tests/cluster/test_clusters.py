@@ -127,13 +127,13 @@ def test_one_fault_of_each_kind(tmp_path):
 
 def test_four_roles_each_in_its_own_pool_on_two_nodes(job, roomy, tmp_path):
     roles = ("generator", "decomposer", "verifier", "teacher")
-    job |= {"model": roomy, "method": {"name": "lm2", "teacher": True, "max_steps": 1}, "rounds": 1, "gpus": 4}
+    job |= {"model": roomy, "method": {"name": "lm2", "teacher": True, "max_steps": 1}, "rounds": 1, "gpus": 5}
     job |= {
         "roles": {role: {"engine": {"gpus": 0.75, "replicas": 1}} for role in roles},
         "env_workers": {"replicas": 1},
     }
     job |= {"sampling": {"samples": 1, "max_tokens": 30}, "train": {"workers": 1, "epochs": 1}}
-    with LocalCluster(head_cpus=2, head_gpus=2) as cluster:
+    with LocalCluster(head_cpus=2, head_gpus=3) as cluster:
         cluster.add_node(cpus=2, gpus=2)
         command = ("run", write_job(tmp_path / "job.yaml", job), "--address", cluster.address)
         with Background(tmp_path, *command, env=cluster.environment, **SCRIPTED) as run:

@@ -82,7 +82,9 @@ def test_what_is_found_in_a_patch_lies_apart_in_the_whole_images_pixels(small, p
 def test_every_call_of_a_program_reaches_the_models_and_none_twice(small, photos, tmp_path, monkeypatch):
     seen, inputs = [], vision.Photo._inputs
     monkeypatch.setattr(vision.Photo, "_inputs", lambda *args: seen.append(args[-1]) or inputs(*args))
-    calls = 'image.exists("a"), image.simple_query("b"), image.best_text_match(["c", "d"]), image.verify_property("e", "f")'
+    calls = (
+        'image.exists("a"), image.simple_query("b"), image.best_text_match(["c", "d"]), image.verify_property("e", "f")'
+    )
     cases = [("shapes", f"[{calls}][-1]", answer) for answer in ("yes", "no")]
     verdicts = graded(Visual(None, str(photos), *small, seconds=60), tmp_path, cases)
     assert {verdict.outcome for verdict in verdicts} == {"correct", "wrong"}
@@ -102,7 +104,9 @@ def test_a_missing_image_is_found_before_a_model_loads(photos, tmp_path, folder,
         graded(Visual(images=str(photos / folder), vqa="absent"), tmp_path, [("beach", "", "yes")])
 
 
-@pytest.mark.skipif(not all(try_to_load_from_cache(name, "model.safetensors") for name in REAL), reason="not downloaded")
+@pytest.mark.skipif(
+    not all(try_to_load_from_cache(name, "model.safetensors") for name in REAL), reason="not downloaded"
+)
 def test_the_real_models_see(photos, tmp_path):
     cases = [
         ("shapes", 'image.find("red circle")[0].right < image.center_x', "yes"),
@@ -117,7 +121,7 @@ def test_the_real_models_see(photos, tmp_path):
 
 
 def test_the_gpu_job_passes_check(photos, roomy, tmp_path, pytestconfig):
-    local = [f"model={roomy}", "gpus=2", f"env.images={photos}"]
+    local = [f"model={roomy}", "gpus=2", "engine.context=2048", f"env.images={photos}"]
     for name in ("train", "eval"):
         row = {"question": f"Is it for {name}?", "answer": "no", "imageId": "shapes"}
         (path := tmp_path / f"{name}.json").write_text(json.dumps({"07": row}))

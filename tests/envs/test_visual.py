@@ -201,7 +201,9 @@ def test_check_names_a_missing_back_end(job, tmp_path, options, message):
 
 
 def test_graphs_and_images_are_found_beside_the_job(tmp_path):
-    (path := tmp_path / "job.yaml").write_text("model: a/b\nenv: {name: visual, images: photos, scene_graphs: [g.json]}")
+    (path := tmp_path / "job.yaml").write_text(
+        "model: a/b\nenv: {name: visual, images: photos, scene_graphs: [g.json]}"
+    )
     options = load_job(path, ["tasks.train=a.csv"]).env.options
     assert options == {"images": [{"path": f"{tmp_path}/photos"}], "scene_graphs": [{"path": f"{tmp_path}/g.json"}]}
 

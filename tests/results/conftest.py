@@ -1,6 +1,5 @@
 import pytest
 
-from tests.cli.test_commands import command  # noqa: F401
 from tests.results.runs import repaired
 
 

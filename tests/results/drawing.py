@@ -1,10 +1,13 @@
 """An environment that sketches, written as a user would write it."""
 
-from reasonray.envs.base import Box, Extended
-from tests.support.plugins import LastNumber
+from reasonray import Outcome, Verdict
+from reasonray.envs.base import Box, Extended, OneAnswer
 
 
-class Drawn(LastNumber, Extended):
+class Drawn(OneAnswer, Extended):
+    def grade(self, task, response):
+        return Verdict(1.0, Outcome.CORRECT) if response.endswith(f" {task.answer}") else Verdict(0.0, Outcome.WRONG)
+
     @staticmethod
     def sketch(reply):
         if reply.startswith("So"):

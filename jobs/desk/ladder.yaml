@@ -1,0 +1,14 @@
+# The ladder on one-step word problems, for a laptop. Programs run in the sandbox, which needs Linux.
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+env: math
+tasks:
+  train: ../data/word_problems_train.jsonl
+  eval: ../data/word_problems_eval.jsonl
+method: {name: ladder, shots: 2, budget: 3500}  # so that it samples about as many tokens as smart.yaml
+rounds: 2
+tasks_per_round: 40
+sampling: {samples: 1, max_tokens: 48, temperature: 0.8}
+roles:
+  generator: {system: Be brief.}
+train: {epochs: 3, learning_rate: 1.0e-3}
+engine: {kind: transformers}

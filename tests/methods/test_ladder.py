@@ -1,0 +1,141 @@
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reasonray import UserError
+from reasonray.methods.ladder import CLIMBED, EVENLY, HELD_BACK, WRITTEN, Record, shares
+from reasonray.roles.decomposer import FINAL, NEXT
+from reasonray.roles.reflection import NOTE_PREFILL
+from tests.methods.test_guided import COUNTDOWN, PUZZLE, lost
+from tests.support.local import LocalBackend, LocalRun, trained_text, write_jsonl
+
+RUNGS = ["strategy", "reflection", "decomposition", "guidance"]
+SOLUTION = "Three and two are 5.\nOne more is 6.\nSo 7.\n#### 7"
+
+
+@pytest.fixture
+def ladder(job, roomy, tmp_path):
+    """Each task is named for the stage that solves it."""
+
+    def build(names, **options):
+        rows = [{"id": name, "question": f"{name}?", "answer": SOLUTION} for name in names]
+        own = [{"name": "table", "examples": [{"question": "Two?", "response": "2"}]}]
+        return job | {
+            "model": roomy,
+            "env": "math",
+            "method": {"name": "ladder", "strategies": own} | options,
+            "rounds": 1,
+            "tasks": {"train": str(write_jsonl(tmp_path / "train.jsonl", rows))},
+            "sampling": {"samples": 1, "max_tokens": 80},
+            "roles": {"generator": {"system": ""}},
+        }
+
+    return build
+
+
+def script(prompt, adapter, rng):
+    task = re.findall(r"user\n([a-z]+)\d*\?", prompt)[0]
+    if prompt.endswith(NOTE_PREFILL):
+        return " count."
+    if NEXT in prompt:
+        return "Done" if "Answer:" in prompt else "Half way?"
+    if "Half way?" in prompt and FINAL not in prompt:
+        return "Half is 5."
+    ways = {
+        "attempt": True,
+        "strategy": "Strategy: table" in prompt,
+        "reflection": "An earlier attempt" in prompt,
+        "decomposition": FINAL in prompt,
+        "guidance": prompt.endswith("are 5.\n"),
+        "written": False,
+    }
+    return "It is 7" if ways[task] else "" if prompt.rstrip().endswith("7.") else " Say 1"
+
+
+def stages(run, number=1):
+    return {stage.name: stage for stage in run.summary.rounds[number].stages}
+
+
+def test_each_task_climbs_only_as_far_as_it_must_and_is_learned_as_a_first_attempt(ladder):
+    run = LocalRun(ladder(["attempt", *RUNGS], budget=10**6), script=script).go()
+    for height, task in enumerate(["attempt", *RUNGS]):
+        episodes = run.rows("episodes", task_id=task)
+        assert {e["stage"] for e in episodes} == {"attempt", *RUNGS[:height]}
+        assert all(e["parent_id"] for e in episodes if e["stage"] != "attempt")
+    learned = {example["task_id"]: trained_text(run, example) for example in run.rows("examples")}
+    replies = {
+        "attempt": "It is 7",
+        "strategy": "Strategy: table\nIt is 7",
+        "reflection": "It is 7",
+        "decomposition": "Half is 5.\nIt is 7",
+        "guidance": "Three and two are 5.\nIt is 7",
+    }
+    assert learned == {task: f"<user\n{task}?>\n<assistant\n[{reply}>]" for task, reply in replies.items()}
+    assert [(stages(run)[rung].counts[CLIMBED], stages(run)[rung].rescued) for rung in RUNGS] == [
+        (n, 1) for n in (4, 3, 2, 1)
+    ]
+    assert [order.output for order in run.backend.orders] == ["adapters/generator/round-001"]
+
+
+def test_answers_that_guidance_wrote_are_counted_apart(ladder):
+    run = LocalRun(ladder(["guidance", "written"], rungs=["guidance"], budget=10**6), script=script).go()
+    assert (stages(run)["guidance"].rescued, stages(run)["guidance"].counts[WRITTEN]) == (2, 1)
+
+
+def test_on_countdown_a_spliced_last_step_is_written_by_guidance(ladder, tmp_path):
+    job = ladder([], rungs=["guidance"], budget=10**6) | {"env": COUNTDOWN}
+    write_jsonl(tmp_path / "train.jsonl", [PUZZLE])
+    assert stages(LocalRun(job, script=lost).go())["guidance"].counts[WRITTEN] == 1
+
+
+def test_the_budget_is_kept_and_moves_to_the_rung_that_solves(ladder):
+    job = ladder([f"reflection{n}" for n in range(200)], rungs=["strategy", "reflection"], budget=1500)
+    run = LocalRun(job, "rounds=3", script=script).go()
+    first, last = stages(run), stages(run, 3)
+    assert last["reflection"].counts[HELD_BACK] and last["strategy"].counts[CLIMBED]
+    assert last["strategy"].completion_tokens < first["strategy"].completion_tokens / 3
+    spent = last["strategy"].completion_tokens + last["reflection"].completion_tokens
+    assert spent == pytest.approx(1500, abs=3 * 112)  # standard deviations of the draw that admits tasks
+
+
+def test_a_resumed_run_spends_as_an_uninterrupted_one(ladder, tmp_path, monkeypatch):
+    job = ladder([f"{rung}{n}" for rung in RUNGS for n in range(8)], budget=800) | {"rounds": 2}
+    whole, play = LocalRun(job, f"output={tmp_path / 'whole'}", script=script).go(), LocalBackend.run_chunk
+
+    async def dies(self, order):
+        if (order.stage.round, order.stage.name) == (2, "decomposition"):
+            raise KeyboardInterrupt
+        return await play(self, order)
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(LocalBackend, "run_chunk", dies)
+        LocalRun(job, script=script).go()
+    resumed = LocalRun(job, script=script).go()
+    assert (resumed.rows("episodes"), resumed.rows("examples")) == (whole.rows("episodes"), whole.rows("examples"))
+
+
+@given(st.dictionaries(st.sampled_from(RUNGS), st.builds(Record, *[st.integers(0, 1000)] * 3)))
+def test_shares_add_up_and_starve_no_rung(records):
+    found = shares(RUNGS, records)
+    assert sum(found.values()) == pytest.approx(1) and min(found.values()) >= EVENLY / len(RUNGS) - 1e-9
+
+
+@pytest.mark.parametrize(("env", "rungs"), [("math", RUNGS), (None, ["reflection"])])
+def test_by_default_it_has_the_rungs_that_the_environment_supports(job, roomy, env, rungs):
+    job |= {"model": roomy, "method": "ladder", "env": env or job["env"], "rounds": 0}
+    if env:
+        write_jsonl(Path(job["tasks"]["train"]), [{"question": "q", "answer": SOLUTION}])
+    run = LocalRun(job, script=lambda *_: "1").go()
+    assert yaml.safe_load((run.folder / "job.yaml").read_text())["method"]["rungs"] == rungs
+
+
+@pytest.mark.parametrize(
+    ("rungs", "message"), [("[reflection, reflection]", "listed twice"), ("[hope]", "rungs.0"), ("[guidance]", "guid")]
+)
+def test_bad_rungs(job, rungs, message):
+    with pytest.raises(UserError, match=message):
+        LocalRun(job, "method=ladder", f"method.rungs={rungs}")
