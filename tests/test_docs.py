@@ -1,4 +1,5 @@
 import re
+import shlex
 from pathlib import Path
 
 import yaml
@@ -19,22 +20,8 @@ def blocks(page, language):
 
 
 def test_the_docs_job_snippets_load(job):
-    snippets = [
-        block
-        for page in (
-            "README.md",
-            "docs/methods.md",
-            "docs/guided.md",
-            "docs/lm2.md",
-            "docs/tasks.md",
-            "docs/extending.md",
-            "docs/scaling.md",
-            "docs/code.md",
-            "docs/countdown.md",
-            "docs/agents.md",
-        )
-        for block in blocks(page, "yaml")
-    ]
+    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.name != "clusters.md")]
+    snippets = [block for page in pages for block in blocks(page, "yaml")]
     assert len(snippets) >= 4 and all(load_job(job | yaml.safe_load(snippet)) for snippet in snippets)
 
 
@@ -59,3 +46,21 @@ def test_the_docs_environment_and_method_run(job, tmp_path, monkeypatch):
 def test_the_docs_method_options_are_taken(job):
     for snippet in blocks("docs/methods.md", "yaml"):
         assert "generator" in plugins.build("method", load_job(job | yaml.safe_load(snippet)).method).roles
+
+
+def test_the_docs_commands_read_a_run(job, command, tmp_path):
+    for name, samples in (("first", 4), ("second", 2)):
+        LocalRun(job, f"output={tmp_path}/runs/{name}", f"sampling.samples={samples}").go()
+    lines = [line for block in blocks("docs/inspecting.md", "sh") for line in block.splitlines()]
+    for line in lines:
+        status, printed, error = command(*shlex.split(line)[1:], *["--as", "chat"] * ("export" in line))
+        assert status == 0 and printed + error, (line, error)  # the scripted trainer leaves no weights to export
+    assert len(lines) == 5
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            assert (target := page.parent / (file or page.name)).exists(), (page.name, file)
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+            assert anchor in [re.sub(r"[^a-z0-9_ -]", "", h.lower()).replace(" ", "-") for h in headings], page.name
