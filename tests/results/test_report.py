@@ -216,3 +216,9 @@ def test_the_command_writes_only_a_page_and_a_failing_report_spares_the_run(comm
     (folder / "summary.json").write_text("damaged")
     leave_report(Store(str(folder)), Display(None, Console(file=(shown := io.StringIO()))))
     assert "The report was not written" in shown.getvalue() and "summary.json" in shown.getvalue()
+
+
+def test_no_two_bars_of_a_chart_share_a_colour(visit, rerest):
+    charts = visit(rerest.folder).evaluate("[...document.querySelectorAll('.js-plotly-plot')].map(plot => plot.data)")
+    colours = [[trace["marker"]["color"] for trace in traces if trace.get("type") == "bar"] for traces in charts]
+    assert max(map(len, colours)) > 5 and all(len(set(each)) == len(each) for each in colours)

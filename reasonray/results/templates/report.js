@@ -18,14 +18,15 @@ function element(tag, className, ...children) {
 
 // Charts
 
-const shades = new Map();
+const shades = new Map(); // of the chart that is being put together
 function colour(name) {
-  if (!shades.has(name)) shades.set(name, COLOURS[shades.size % COLOURS.length]);
+  if (!shades.has(name)) shades.set(name, COLOURS[shades.size] ?? `hsl(${(shades.size * 137) % 360}, 45%, 70%)`);
   return shades.get(name);
 }
 
 const pending = [];
 function chart(id, title, note, traces, layout) {
+  shades.clear();
   if (!traces.length) return;
   const plot = Object.assign(element("div", ""), { id });
   byId("charts").append(element("div", "card", element("h2", "", title), element("p", "quiet", note), plot));
