@@ -26,7 +26,7 @@ class Diagnosing(Extended):
                 raise ValueError(f"no column '{column}', which a row in MR-GSM8K's format has")
         if isinstance(steps := task.row[STEPS], str):  # a table's cell
             steps = json.loads(steps) if steps.startswith('["') else steps.splitlines()
-        if not (steps and isinstance(steps, list) and all(re.match(r"\s*Step \d+", str(step)) for step in steps[:1])):
+        if not (steps and isinstance(steps, list) and all(re.match(r"\s*Step\s\d+", str(step)) for step in steps[:1])):
             raise ValueError(f"'{STEPS}' should be a list, or lines, that begin with 'Step 1:', 'Step 2:' and so on")
         task = replace(task, row=task.row | {STEPS: list(map(str, steps))})
         return replace(task, solution=task.solution or str(truth(task)), answer=str(truth(task).correct))
