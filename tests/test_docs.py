@@ -61,6 +61,7 @@ def test_the_docs_commands_read_a_run(job, command, tmp_path):
 def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
-            assert (target := page.parent / (file or page.name)).exists(), (page.name, file)
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page.name, file)
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
             assert anchor in [re.sub(r"[^a-z0-9_ -]", "", h.lower()).replace(" ", "-") for h in headings], page.name
