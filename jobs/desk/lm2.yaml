@@ -6,7 +6,7 @@ tasks:
   eval: ../data/two_steps_eval.jsonl
 method: {name: lm2, max_steps: 2, retries: 1, final_reward: 1.0}
 rounds: 1
-tasks_per_round: 160
+tasks_per_round: 136
 ppo: {steps: 2, tasks_per_step: 16, batch_size: 8, learning_rate: 5.0e-5}
 sampling: {samples: 1, max_tokens: 48}
 verifier: {max_tokens: 112}
