@@ -3,11 +3,11 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 env: math
 tasks:
   train: ../data/two_steps_train.jsonl
-  eval: ../data/two_steps_eval.jsonl
+  eval: {path: ../data/two_steps_eval.jsonl, limit: 24}
 method: {name: lm2, max_steps: 2, retries: 1, final_reward: 1.0}
 rounds: 1
-tasks_per_round: 136
-ppo: {steps: 2, tasks_per_step: 16, batch_size: 8, learning_rate: 5.0e-5}
+tasks_per_round: 104
+ppo: {steps: 2, tasks_per_step: 8, batch_size: 4, learning_rate: 5.0e-5}
 sampling: {samples: 1, max_tokens: 48}
 verifier: {max_tokens: 112}
 evaluation: {procedures: [plain, planted]}
