@@ -70,7 +70,8 @@ class RayBackend:
 
     async def train(self, order: TrainOrder, report: Callable[[TrainProgress], None]) -> TrainResult:
         plan = self._connect()
-        engines = [pool for pool in self._pools.values() if pool.spec.need.gpus and pool.spec.need in plan.engines]
+        on_gpus = {need.name for need in plan.engines if need.gpus}
+        engines = [pool for pool in self._pools.values() if pool.spec.need.name in on_gpus]
 
         async def clear_gpus() -> None:
             if plan.take_turns:  # no chunk is running, so the engines are drained

@@ -5,6 +5,7 @@ import contextlib
 import os
 import threading
 import urllib.request
+from importlib.metadata import version
 
 import pytest
 from transformers import AutoModelForCausalLM
@@ -82,7 +83,10 @@ def test_a_real_vllm_server_answers_as_the_model_does(tiny, tmp_path):
     port, tokenizer = free_port(), models.make_tokenizer()
     options = ["--host=127.0.0.1", f"--port={port}", "--served-model-name=m", "--max-model-len=256", "--dtype=float32"]
     loopback = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_CPU_KVCACHE_SPACE": "1"}
-    loopback |= {"VLLM_NO_USAGE_STATS": "1"}
+    loopback |= {"VLLM_NO_USAGE_STATS": "1", "PYTHONPATH": str(tmp_path)}
+    # The command looks up the version of a package called vllm, and the CPU build has another name.
+    (info := tmp_path / "vllm.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Name: vllm\nVersion: {version('vllm-cpu')}+cpu\n")
 
     def ready():
         with contextlib.suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
