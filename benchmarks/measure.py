@@ -6,6 +6,7 @@ import time
 import torch
 
 from reasonray.memory import Shape
+from reasonray.modeling import linear
 
 
 def now():
@@ -18,9 +19,9 @@ def matmul_limit(device="cpu"):
     """FLOP/s of a large matrix product, at its best."""
     size, dtype = (8192, torch.bfloat16) if device == "cuda" else (2048, torch.float32)
     a, best = torch.randn(size, size, device=device, dtype=dtype), 0
-    for _ in range(10):
+    for product in [torch.mm, linear] * 10:
         started = now()
-        a @ a
+        product(a, a)
         best = max(best, 2 * size**3 / (now() - started))
     return best
 

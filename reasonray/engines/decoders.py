@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import compress, count
 from operator import ne
 from typing import Any
@@ -126,12 +127,17 @@ class PackedDecoder:
             # The query heads that share a key head act as that head's queries, so no key is repeated.
             grouped = last[0].transpose(0, 1).unflatten(1, (k.shape[1], -1))
             mask = visible & (age < window) if window else visible
-            output = F.scaled_dot_product_attention(
-                grouped, keys[:batch, :, :length], values[:batch, :, :length], mask, scale=scale
-            )
+            if q.is_cpu:
+                scores = _product(grouped * (scale or q.shape[3] ** -0.5), keys.mT)[..., :length]
+                output = _product(torch.where(mask, scores, -torch.inf).softmax(-1), values)
+            else:
+                output = F.scaled_dot_product_attention(
+                    grouped, keys[:batch, :, :length], values[:batch, :, :length], mask, scale=scale
+                )
             outputs = [output.flatten(1, 2).transpose(0, 1)[None]]
             for query, (slot, _, end) in zip(rest, prompts, strict=True):
-                outputs.append(attend(query, keys[None, slot, :, :end], values[None, slot, :, :end], scale, window))
+                own = keys[None, slot, :, :end].contiguous(), values[None, slot, :, :end]
+                outputs.append(attend(query, *own, scale, window))
             return torch.cat(outputs, dim=2) if rest else outputs[0]
 
         self._adapters.use([rows[slot].adapter for slot, _ in places])
@@ -165,7 +171,23 @@ class PackedDecoder:
             # Sized for the rows of today, so that many short rows and a later long one do not multiply.
             length = max(len(row.tokens) for row in self.rows)
             new = old.new_zeros(-(-len(self.rows) // 16) * 16, heads, (length // GROW + 1) * GROW, size)
+            if key[1] == 0 and new.is_cpu:  # `_product` reads keys transposed
+                new = new.view(new.mT.shape).mT
             slots, room = min(slots, new.shape[0]), min(room, new.shape[2])
             new[:slots, :, :room] = old[:slots, :, :room]
             self._cache[key] = new
         return self._cache[key]
+
+
+def _product(left: Tensor, cache: Tensor) -> Tensor:
+    """`left @ cache[:rows, :, :inner]`, as weighted sums of the cache's rows: a CPU is slow at products this thin."""
+    rows, heads, queries, inner = left.shape
+    places, starts = _places(rows * heads, queries, inner, cache.shape[2])
+    sums = F.embedding_bag(places, cache.flatten(0, 2), starts, mode="sum", per_sample_weights=left.flatten())
+    return sums.view(rows, heads, queries, -1)
+
+
+@lru_cache(maxsize=2)  # every layer asks for the same two
+def _places(matrices: int, queries: int, inner: int, room: int) -> tuple[Tensor, Tensor]:
+    firsts = (torch.arange(matrices) * room).repeat_interleave(queries)
+    return (firsts[:, None] + torch.arange(inner)).flatten(), torch.arange(len(firsts)) * inner

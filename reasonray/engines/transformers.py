@@ -16,7 +16,7 @@ from torch import Tensor
 from reasonray.engines.base import Completion, EngineSpec, Request
 from reasonray.engines.decoders import OrdinaryDecoder, PackedDecoder, Row
 from reasonray.engines.lora import Adapters
-from reasonray.modeling import enable_packing, load_model, pick_device
+from reasonray.modeling import enable_packing, linear, load_model, pick_device
 from reasonray.models import load_tokenizer
 from reasonray.records import Finish
 
@@ -161,12 +161,8 @@ def _prepack(model: Any) -> None:
     for name, module in model.named_modules():
         if type(module) is torch.nn.Linear and name.endswith(("_proj", "lm_head")):
             weight = torch.ops.mkldnn._reorder_linear_weight(module.weight, 64)
-            module.forward = partial(_linear, weight, module.bias)  # type: ignore[method-assign]
+            module.forward = partial(linear, weight=weight, bias=module.bias)  # type: ignore[method-assign]
             module.weight = torch.nn.Parameter(module.weight.new_empty(0))
-
-
-def _linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 def _length(request: Request) -> int:

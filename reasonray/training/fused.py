@@ -7,6 +7,8 @@ import peft
 import torch
 from torch import Tensor
 
+from reasonray.modeling import linear
+
 
 def fuse_lora(model: Any) -> None:
     """Replace the forward pass of PEFT's plain LoRA layers, which copies each input and output several times."""
@@ -28,7 +30,7 @@ class _Lora(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Any, down: Tensor, up: Tensor, scale: float) -> Tensor:
         down, up, ctx.scale = down.to(x.dtype), up.to(x.dtype), scale
-        y, low = torch.nn.functional.linear(x, weight, bias), x.flatten(0, -2) @ down.T
+        y, low = linear(x, weight, bias), x.flatten(0, -2) @ down.T
         y.flatten(0, -2).addmm_(low, up.T, alpha=scale)
         ctx.save_for_backward(x, weight, down, up, low)
         return y
@@ -38,7 +40,7 @@ class _Lora(torch.autograd.Function):
         x, weight, down, up, low = ctx.saved_tensors
         dy = dy.flatten(0, -2)
         dlow = (dy @ up).mul_(ctx.scale)
-        dx = (dy @ weight).addmm_(dlow, down).view(x.shape) if ctx.needs_input_grad[0] else None
+        dx = linear(dy, weight.T).addmm_(dlow, down).view(x.shape) if ctx.needs_input_grad[0] else None
         return dx, None, None, dlow.T @ x.flatten(0, -2), (dy.T @ low).mul_(ctx.scale), None
 
 
@@ -48,9 +50,10 @@ class FrozenHead(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, head: torch.nn.Linear, targets: Tensor) -> Tensor:
         with torch.autocast(hidden.device.type, enabled=False):
-            logprobs = head(hidden.to(head.weight.dtype)).log_softmax(-1)
+            logprobs = linear(hidden.to(head.weight.dtype), head.weight, head.bias).log_softmax(-1)
             picked = logprobs.gather(1, targets[:, None])
             if ctx.needs_input_grad[0]:
+                # Not `linear`, which would copy so large a weight to transpose it.
                 ctx.save_for_backward(logprobs.exp_().scatter_(1, targets[:, None], picked.expm1()) @ head.weight)
         return picked[:, 0].float()
 
