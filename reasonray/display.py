@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, Ti
 from rich.table import Table
 
 from reasonray.evaluation.summary import Accuracy, RoundSummary, Score, StageSummary, Summary
-from reasonray.records import Outcome
+from reasonray.records import Outcome, eval_stage
 from reasonray.store.claim import Position
 from reasonray.store.files import Store
 
@@ -92,7 +92,7 @@ class Display:
             table.add_row(name, *_cells(score), f"{score.accuracy_with_cut_off:.1%}", _shares(score.outcomes))
             for value, part in score.breakdown.items():
                 table.add_row(f"  {value}", *_cells(part))
-            _add_labels(table, stages.get(f"eval-{name}") or stages[name])
+            _add_labels(table, stages.get(eval_stage(name)) or stages[name])
             for way, measure in score.measures.items():
                 cost = f"{measure.prompt_tokens / measure.n:,.0f} + {measure.completion_tokens / measure.n:,.0f}"
                 table.add_row(f"  {way}", *_cells(measure), "", f"{cost} tokens a task")
@@ -107,10 +107,7 @@ class Display:
         if result.round or result.examples:
             lines.append(f"{result.examples} examples kept")
         read, written = (sum(getattr(s, f"{kind}_tokens") for s in result.stages) for kind in ("prompt", "completion"))
-        lines += [
-            f"{read:,} prompt + {written:,} new tokens",
-            duration(result.seconds),
-        ]
+        lines += [f"{read:,} prompt + {written:,} new tokens", duration(result.seconds)]
         self._show(table)
         for stage in result.stages:
             if stage.assisted and (failures := stage.counts.get("failures")):

@@ -12,7 +12,7 @@ from reasonray.evaluation.summary import RoundSummary, Score, measures, score, s
 from reasonray.methods.base import Program
 from reasonray.methods.rest import attempt
 from reasonray.methods.verify import procedures
-from reasonray.records import GENERATOR, Episode, Outcome, Task
+from reasonray.records import GENERATOR, Episode, Outcome, Task, eval_stage
 from reasonray.rollout import Group
 from reasonray.stages import DurableRound, Run
 
@@ -41,7 +41,7 @@ async def evaluate(run: Run, r: DurableRound) -> RoundSummary:
     return RoundSummary(
         round=r.number,
         validation=await measure("validation", sets.validation, []) if sets.validation else None,
-        eval={n: await measure(n if n == "eval" else f"eval-{n}", tasks, extras) for n, tasks in sets.eval.items()},
+        eval={n: await measure(eval_stage(n), tasks, extras) for n, tasks in sets.eval.items()},
         examples=sum(stage.tally.examples for stage in r.stages if stage.kind == "select"),
         policies=dict(run.policies),
         stages=[summarise(stage) for stage in r.stages],

@@ -18,7 +18,7 @@ from reasonray.methods import Method
 from reasonray.methods.verify import procedures
 from reasonray.methods.warm_start import demonstration
 from reasonray.models import Model, find_model, served_model
-from reasonray.records import GENERATOR, PROBE_FILE, VERIFIER, Policy, Task, derive_seed, digest
+from reasonray.records import GENERATOR, PROBE_FILE, VERIFIER, Policy, Task, derive_seed, digest, eval_key
 from reasonray.roles.prompt import Prompt
 from reasonray.rollout.order import Setup
 from reasonray.scratch import build_model
@@ -42,7 +42,7 @@ class TaskSets:
             "warm_start.tasks": self.warm_start,
             "tasks.validation": self.validation,
         }
-        sets |= {"tasks.eval" if name == "eval" else f"tasks.eval.{name}": tasks for name, tasks in self.eval.items()}
+        sets |= {eval_key(name): tasks for name, tasks in self.eval.items()}
         return {key: tasks for key, tasks in sets.items() if tasks}
 
 

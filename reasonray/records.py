@@ -26,9 +26,7 @@ class Outcome(StrEnum):
     TRUNCATED = "truncated"
     TIMEOUT = "timeout"
     ERROR = "error"  # the system's fault, never the model's
-    UNGRADED = (
-        "ungraded"  # an aside, such as a verdict or a sub-question: no environment saw it, and no score counts it
-    )
+    UNGRADED = "ungraded"  # an aside, such as a verdict: no environment saw it, and no score counts it
 
 
 class Message(TypedDict):
@@ -170,6 +168,15 @@ class Probe:
     token_ids: list[int]
     base: list[float]
     tuned: list[float]
+
+
+def eval_key(name: str) -> str:
+    """Where the job file has an eval set. A single one is named `eval`."""
+    return "tasks.eval" if name == "eval" else f"tasks.eval.{name}"
+
+
+def eval_stage(name: str) -> str:
+    return name if name == "eval" else f"eval-{name}"
 
 
 def digest(*parts: object) -> str:

@@ -9,12 +9,13 @@ from typing import Any
 
 from reasonray.config.load import load_job, locate
 from reasonray.errors import RunError, UserError
-from reasonray.evaluation.summary import Score, Summary
+from reasonray.evaluation.summary import Score
 from reasonray.launch import launch
 from reasonray.prepare import NEW_MODEL, Prepared, prepare
 from reasonray.records import GENERATOR, Episode, Policy
+from reasonray.results.folder import RunFolder
 from reasonray.store.files import SCRATCH, Store
-from reasonray.store.identity import LOG_FILE, RUN_FILE, SUMMARY_FILE, read_run
+from reasonray.store.identity import LOG_FILE, RUN_FILE
 from reasonray.store.manifests import Stage
 from reasonray.store.tables import read_episodes
 
@@ -38,16 +39,15 @@ def evaluate(
 
 def find_target(target: str, number: int | None) -> tuple[Any, dict[str, Policy]]:
     """The job that a run, a job file or a model stands for, and its trained roles' weights."""
-    store = Store(locate(target, Path.cwd()))
-    if store.exists(RUN_FILE):
-        job, fingerprints = read_run(store)
-        source = job.model_dump(mode="json")
+    if Store(locate(target, Path.cwd())).exists(RUN_FILE):
+        run = RunFolder(target)
+        source = run.job.model_dump(mode="json")
         for key, settings in (("model", source), *((f"roles.{r}.model", s) for r, s in source["roles"].items())):
             if settings["model"]:
-                settings["revision"] = fingerprints.get(key, "").partition("@")[2] or None
-        if job.architecture is not None:  # its tokenizer came from the warm start's tasks
-            source |= {"architecture": None, "model": str(store.fetch(NEW_MODEL))}
-        return source, _weights(store, number)
+                settings["revision"] = run.fingerprints.get(key, "").partition("@")[2] or None
+        if run.job.architecture is not None:  # its tokenizer came from the warm start's tasks
+            source |= {"architecture": None, "model": str(run.store.fetch(NEW_MODEL))}
+        return source, run.weights(number)
     if number is not None:
         raise UserError(f"--round: {target} is not a run folder")
     return target if target.endswith((".yaml", ".yml")) else {"model": target, "tasks": {}}, {}
@@ -76,21 +76,3 @@ def episodes_of(store: Store, number: int, name: str) -> Iterator[Episode]:
     stage = Stage(round=number, name=name, kind="explore")
     for file in sorted(store.names(stage.folder)):
         yield from read_episodes(store, f"{stage.folder}/{file}")
-
-
-def read_summary(store: Store) -> Summary:
-    if not store.exists(SUMMARY_FILE):
-        raise UserError(f"{store.uri} has not finished a round yet")
-    return Summary.model_validate_json(store.read(SUMMARY_FILE))
-
-
-def _weights(store: Store, number: int | None) -> dict[str, Policy]:
-    summary = read_summary(store)
-    number = summary.best_round if number is None else number
-    if not 0 <= number < len(summary.rounds):
-        raise UserError(f"--round: {store.uri} has rounds 0 to {len(summary.rounds) - 1}")
-    return {
-        role: Policy(*(path and store.location(path) for path in (policy.base, policy.adapter)))
-        for role, policy in summary.rounds[number].policies.items()
-        if policy.trained
-    }

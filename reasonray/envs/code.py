@@ -22,6 +22,7 @@ from reasonray.sandbox.client import Result, Sandbox
 from reasonray.sandbox.remote import BAD_TESTS
 
 SYSTEM = "Solve the problem in Python. Reply with the whole program in one fenced code block."
+NO_PROGRAM = Verdict(0.0, Outcome.UNPARSED, "No program was found. Put it in a fenced code block.")
 MAX_SHOWN = 5  # failing tests in one piece of feedback
 
 _BLOCK = re.compile(
@@ -88,7 +89,7 @@ class Code(Extended):
         """A reply's verdict, and whether it passed the public tests."""
         problem = read_problem(task)
         if not (program := extract_program(response, problem.names)):
-            return Verdict(0.0, Outcome.UNPARSED, "No program was found. Put it in a fenced code block."), False
+            return NO_PROGRAM, False
         public: list[Test] = []
         hidden: list[Test] = []
         for number, test in enumerate(problem.tests):

@@ -2,7 +2,7 @@
 
 import functools
 
-from reasonray.envs.code import extract_program
+from reasonray.envs.code import NO_PROGRAM, extract_program
 from reasonray.errors import RunError, UserError
 from reasonray.records import Outcome, Verdict
 from reasonray.sandbox.checker import shorten
@@ -11,7 +11,7 @@ from reasonray.sandbox.client import Sandbox
 
 def printed_answer(reply: str, seconds: float) -> str | Verdict:
     if not (program := extract_program(reply, [])):
-        return Verdict(0.0, Outcome.UNPARSED, "No program was found. Put it in a fenced code block.")
+        return NO_PROGRAM
     result = _sandbox().run(program, seconds)
     if result.limit:
         outcome = Outcome.TIMEOUT if result.limit == "time" else Outcome.WRONG

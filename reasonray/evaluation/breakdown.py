@@ -5,7 +5,7 @@ from functools import partial
 
 import pyarrow.parquet as pq
 
-from reasonray.evaluation.summary import Accuracy, wilson
+from reasonray.evaluation.summary import Accuracy
 from reasonray.records import Outcome, Task
 from reasonray.store.files import Store
 from reasonray.store.manifests import Stage
@@ -21,8 +21,4 @@ def break_down(store: Store, stage: Stage, tasks: list[Task], column: str) -> di
             if (kind := kinds.get(row["task_id"])) and row["outcome"] != Outcome.UNGRADED:
                 played[kind] += 1
                 correct[kind] += row["outcome"] == Outcome.CORRECT
-    parts = {}
-    for kind, n in sorted(Counter(kinds.values()).items()):
-        low, high = wilson(share := correct[kind] / played[kind], n)
-        parts[kind] = Accuracy(n=n, accuracy=share, low=low, high=high)
-    return parts
+    return {kind: Accuracy.of(correct[kind] / played[kind], n) for kind, n in sorted(Counter(kinds.values()).items())}

@@ -1,6 +1,7 @@
 """What `summary.json` holds. All of it derives from what the stages committed."""
 
 import re
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -14,6 +15,11 @@ class Accuracy(BaseModel):
     accuracy: float
     low: float
     high: float
+
+    @classmethod
+    def of(cls, share: float, n: int, **more: Any) -> Self:
+        low, high = wilson(share, n)
+        return cls(n=n, accuracy=share, low=low, high=high, **more)
 
 
 class Measure(Accuracy):
@@ -92,13 +98,9 @@ def _rank(score: Score) -> tuple[float, float]:
 
 def score(tally: Tally) -> Score:
     correct = tally.count(Outcome.CORRECT)
-    accuracy = correct / tally.episodes
-    low, high = wilson(accuracy, tally.tasks)
-    return Score(
-        n=tally.tasks,
-        accuracy=accuracy,
-        low=low,
-        high=high,
+    return Score.of(
+        correct / tally.episodes,
+        tally.tasks,
         reward=tally.reward / tally.episodes,
         accuracy_with_cut_off=(correct + tally.right_when_cut) / tally.episodes,
         outcomes=_all_outcomes(tally),
@@ -109,9 +111,8 @@ def score(tally: Tally) -> Score:
 def measures(tally: Tally) -> dict[str, Measure]:
     found = {}
     for name, part in tally.measures.items():
-        low, high = wilson(share := part.correct / part.n, part.n)
         cost = {"prompt_tokens": round(part.prompt_tokens), "completion_tokens": round(part.completion_tokens)}
-        found[name] = Measure(n=part.n, accuracy=share, low=low, high=high, **cost)
+        found[name] = Measure.of(part.correct / part.n, part.n, **cost)
     return found
 
 
@@ -122,9 +123,8 @@ def wilson(share: float, n: int) -> tuple[float, float]:
     """
     z2 = 1.959963984540054**2
     centre, spread = share + z2 / (2 * n), (z2 * (share * (1 - share) / n + z2 / (4 * n * n))) ** 0.5
-    return max(0.0, min(share, (centre - spread) / (1 + z2 / n))), min(
-        1.0, max(share, (centre + spread) / (1 + z2 / n))
-    )
+    low, high = ((centre + step) / (1 + z2 / n) for step in (-spread, spread))
+    return max(0.0, min(share, low)), min(1.0, max(share, high))
 
 
 def summarise(stage: Stage) -> StageSummary:

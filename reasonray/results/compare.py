@@ -8,8 +8,8 @@ from typing import Any
 
 from reasonray.config.keys import meaning
 from reasonray.errors import UserError, suggest
-from reasonray.evaluation.summary import wilson
-from reasonray.records import digest
+from reasonray.evaluation.summary import Accuracy
+from reasonray.records import digest, eval_key
 from reasonray.results.folder import RunFolder, short
 from reasonray.results.paired import difference, gain, scores
 from reasonray.results.query import Row
@@ -53,7 +53,7 @@ def _shared_sets(runs: Runs, only: str | None) -> list[str]:
     if not names:
         raise UserError("these runs have no tasks.eval, so there is nothing to compare them on")
     for name in names:
-        key = "tasks.eval" if name == "eval" else f"tasks.eval.{name}"
+        key = eval_key(name)
         for run in runs:
             if key not in run.fingerprints:
                 hint = suggest(name, run.job.tasks.eval) if only else "--set names one that all runs have"
@@ -96,6 +96,5 @@ def _point(group: Runs, number: int | None, sets: list[str]) -> Row:
     costs, results = [run.cost(run.round(number).round) for run in group], {}
     for name in sets:
         seeds, n = [run.round(number).eval[name].accuracy for run in group], group[0].round().eval[name].n
-        low, high = wilson(fmean(seeds), n)
-        results[name] = {"n": n, "accuracy": fmean(seeds), "low": low, "high": high, "seeds": seeds}
+        results[name] = vars(Accuracy.of(fmean(seeds), n)) | {"seeds": seeds}
     return {key: fmean(cost[key] for cost in costs) for key in costs[0]} | {"eval": results}

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from reasonray.errors import UserError
+from reasonray.records import eval_stage
 from reasonray.results.folder import RunFolder, stem
 from reasonray.results.text import inert, render
 from reasonray.store.manifests import Stage
@@ -47,7 +48,7 @@ def whole(run: RunFolder, found: list[Row], most: int = 2**30) -> list[Row]:
 
 
 def eval_files(run: RunFolder, number: int, name: str) -> list[str]:
-    return run.files(Stage(round=number, name=name if name == "eval" else f"eval-{name}", kind="explore").folder)
+    return run.files(Stage(round=number, name=eval_stage(name), kind="explore").folder)
 
 
 def task_scores(run: RunFolder, number: int, name: str) -> dict[str, float]:
