@@ -42,9 +42,12 @@ class Record:
 
 
 def shares(rungs: Sequence[str], records: Mapping[str, Record]) -> dict[str, float]:
-    """Of the budget, by newly solved tasks per token. A rung that is not measured yet counts as the best."""
+    """Of the budget, by newly solved tasks per token. A rung that is not measured yet counts as the best.
+
+    Before any is measured, the lowest comes first.
+    """
     yields = {rung: record.solved / max(1, record.tokens) for rung, record in records.items()}
-    weights = {rung: yields.get(rung, max(yields.values(), default=0)) for rung in rungs}
+    weights = {rung: yields.get(rung, max(yields.values(), default=rung == rungs[0])) for rung in rungs}
     even, total = 1 / len(rungs) if rungs else 0, sum(weights.values())
     return {rung: EVENLY * even + (1 - EVENLY) * weight / total if total else even for rung, weight in weights.items()}
 
@@ -95,7 +98,7 @@ class Ladder:
         for rung in self._rungs:
             # What the rungs below left over passes up, and what they overspent starves none.
             allowed = planned[rung] * max(budget, left / sum(planned.values()))
-            known = self._records.get(rung, Record(first.episodes, first.completion_tokens, 0))
+            known = self._records.get(rung, Record(first.episodes, first.completion_tokens * self._replies(rung), 0))
             program = partial(self.climb, rung, allowed * known.tasks / max(1, known.tokens * unsolved))
             stages.append(await r.explore(rung, program, over=stages, roles=ROLES[rung], assisted=rung == "guidance"))
             tally = stages[-1].tally
@@ -105,6 +108,10 @@ class Ladder:
             left, unsolved = left - tally.completion_tokens, unsolved - tally.rescued
             del planned[rung]
         await r.train(GENERATOR, self.accepted, *stages)
+
+    def _replies(self, rung: Rung) -> int:
+        """What a climb is taken to cost, in attempts, until it is measured."""
+        return {"strategy": len(self._smart.ways()), "decomposition": 2 * LOOP.max_steps + 1}.get(rung, 2)
 
     async def attempt(self, group: Group) -> list[Episode]:
         """Plain, unless the model has learned to begin with a strategy."""
@@ -127,14 +134,10 @@ class Ladder:
         return await {"strategy": self._switch, "decomposition": _decompose, "guidance": _guide}[rung](group, failure)
 
     async def _switch(self, group: Group, failure: Episode) -> list[Episode]:
-        """Each strategy that the failure did not take, after its worked examples, until one succeeds."""
-        tries: list[Episode] = []
-        for name in self._smart.untried([failure]):
-            episode = await self._smart.play(group, len(tries), [name], teach=True)
-            tries.append(replace(episode, parent_id=failure.episode_id))
-            if episode.outcome == Outcome.CORRECT and self._smart.followed(episode):
-                break
-        return tries
+        """Every strategy that the failure did not take. To stop at a success would teach whichever is listed first."""
+        names = enumerate(self._smart.untried([failure]))
+        tries = await asyncio.gather(*(self._smart.play(group, n, [name], teach=True) for n, name in names))
+        return [replace(episode, parent_id=failure.episode_id) for episode in tries]
 
     def accepted(self, group: Group) -> list[Example]:
         own = [episode for episode in group.earlier if episode.stage != "guidance"]

@@ -102,6 +102,22 @@ def test_the_budget_is_kept_and_moves_to_the_rung_that_solves(ladder):
     assert spent == pytest.approx(1500, abs=3 * 112)  # standard deviations of the draw that admits tasks
 
 
+def test_the_first_round_keeps_the_budget_though_a_climb_takes_several_replies(ladder):
+    own = [{"name": name, "examples": [{"question": "Two?", "response": "2"}]} for name in ("a", "b", "c", "d")]
+    job = ladder([f"written{n}" for n in range(300)], rungs=["strategy"], strategies=own, budget=2400)
+    spent = stages(LocalRun(job, script=script).go())["strategy"].completion_tokens
+    assert spent == pytest.approx(2400, rel=0.3)
+
+
+def test_the_order_of_strategies_does_not_decide_what_is_learned(ladder):
+    own = [{"name": name, "examples": [{"question": "Two?", "response": "2"}]} for name in ("table", "tables")]
+    run = LocalRun(ladder(["strategy"], strategies=own, budget=10**6), script=script).go()
+    assert {re.findall(r"Strategy: (\w+)", trained_text(run, e))[0] for e in run.rows("examples")} == {
+        "table",
+        "tables",
+    }
+
+
 def test_a_resumed_run_spends_as_an_uninterrupted_one(ladder, tmp_path, monkeypatch):
     job = ladder([f"{rung}{n}" for rung in RUNGS for n in range(8)], budget=800) | {"rounds": 2}
     whole, play = LocalRun(job, f"output={tmp_path / 'whole'}", script=script).go(), LocalBackend.run_chunk
