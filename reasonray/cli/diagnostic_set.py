@@ -6,14 +6,15 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from reasonray.cli.evaluate import episodes_of
+from reasonray.cli.evaluate import episodes_of, read_summary
+from reasonray.config.load import locate
 from reasonray.envs.diagnosis import LABEL, REASON, STEP, STEPS
 from reasonray.errors import UserError
 from reasonray.records import Episode, Outcome, derive_seed, digest
-from reasonray.results.folder import RunFolder
 from reasonray.roles import planting, verifier
 from reasonray.roles.reflection import transcript
 from reasonray.roles.verifier import Diagnosis
+from reasonray.store.files import Store
 
 TEST_EVERY = 5  # one problem in so many is held out
 PER_PROBLEM = 8  # answers, at most, so that memory goes by the number of problems
@@ -24,7 +25,7 @@ def write_set(run: str, folder: Path) -> str:
     for file in filter(Path.exists, files.values()):
         raise UserError(f"--build: {file} exists already")
     sets: dict[str, list[dict[str, Any]]] = {name: [] for name in files}
-    for question, answers in _answers(RunFolder(run)).items():
+    for question, answers in _answers(Store(locate(run, Path.cwd()))).items():
         held_out = derive_seed("".join(question.casefold().split())) % TEST_EVERY == 0
         sets["test" if held_out else "train"] += [row for episode in answers for row in _rows(question, episode)]
     if not any(sets.values()):
@@ -38,12 +39,12 @@ def write_set(run: str, folder: Path) -> str:
     return "\n".join(f"{files[name]}: {len(rows)} solutions, with synthetic labels" for name, rows in sets.items())
 
 
-def _answers(run: RunFolder) -> dict[str, list[Episode]]:
+def _answers(store: Store) -> dict[str, list[Episode]]:
     """Never those to eval or validation tasks: a verifier that is trained on them could not be used on them."""
     found: dict[str, dict[str, Episode]] = {}
-    for result in run.summary.rounds:
+    for result in read_summary(store).rounds:
         for stage in (stage for stage in result.stages if not stage.evaluates and any(stage.outcomes.values())):
-            for episode in episodes_of(run.store, result.round, stage.name):
+            for episode in episodes_of(store, result.round, stage.name):
                 if episode.played and not episode.parent_id and episode.outcome in (Outcome.CORRECT, Outcome.WRONG):
                     own = found.setdefault(episode.turns[0].messages[-1]["content"], {})
                     if len(own) < PER_PROBLEM and episode.text.strip():

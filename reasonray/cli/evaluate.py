@@ -9,7 +9,7 @@ from typing import Any
 
 from reasonray.config.load import load_job, locate
 from reasonray.errors import RunError, UserError
-from reasonray.evaluation.summary import Score
+from reasonray.evaluation.summary import Score, Summary
 from reasonray.launch import launch
 from reasonray.prepare import NEW_MODEL, Prepared, prepare
 from reasonray.records import GENERATOR, Episode, Policy
@@ -76,3 +76,8 @@ def episodes_of(store: Store, number: int, name: str) -> Iterator[Episode]:
     stage = Stage(round=number, name=name, kind="explore")
     for file in sorted(store.names(stage.folder)):
         yield from read_episodes(store, f"{stage.folder}/{file}")
+
+
+def read_summary(store: Store) -> Summary:
+    (run := RunFolder(store.uri)).round()  # refuses a run that has finished none
+    return run.summary
