@@ -22,6 +22,10 @@ RUNS = {
 }
 
 
+def finished(output):
+    return (summary := output / "summary.json").exists() and json.loads(summary.read_text())["finished"]
+
+
 def run(folder, name):
     _, start, settings = RUNS[name]
     if start:
@@ -54,7 +58,7 @@ def show(folder):
 if __name__ == "__main__":
     folder, names = Path(sys.argv[1]).resolve(), sys.argv[2:]
     for name in names or RUNS:
-        if not ((done := folder / name / "summary.json").exists() and json.loads(done.read_text())["finished"]):
+        if not finished(folder / name):
             run(folder, name)
     if not names:
         show(folder)

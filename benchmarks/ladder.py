@@ -3,7 +3,6 @@
 Each method runs with three seeds, one run to a core, and `compare` prints the tables. Finished runs are not repeated.
 """
 
-import json
 import os
 import subprocess
 import sys
@@ -11,12 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
 
+from benchmarks.guided import finished
+
 DESK, SEEDS = Path(__file__).parents[1] / "jobs/desk", range(3)
 REASONRAY = [sys.executable, "-m", "reasonray"]
 
 
 def run(output, settings, core=None):
-    if (summary := output / "summary.json").exists() and json.loads(summary.read_text())["finished"]:
+    if finished(output):
         return
     pinned = [] if core is None else ["taskset", "-c", str(core), "env", "OMP_NUM_THREADS=1"]
     print(f"Running {output}", file=sys.stderr, flush=True)
