@@ -2,7 +2,7 @@
 
 import asyncio
 import concurrent.futures
-import contextlib
+import os
 import threading
 import time
 import uuid
@@ -14,7 +14,7 @@ import pyarrow as pa
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from reasonray.cluster.actors import Shared
+from reasonray.cluster.actors import Shared, call
 from reasonray.errors import RunError, UserError
 from reasonray.models import Weights
 from reasonray.records import TrainResult
@@ -37,11 +37,41 @@ class FitSpec:
 
 @ray.remote(num_cpus=0)
 class Mailbox:
-    """Orders go to every worker, and events come back: each one's node, progress, and the result."""
+    """Orders go to every worker, and events come back: each one's node, progress, and the result.
+
+    It also makes the calls into Ray Train and Ray Data, which block and cannot be cancelled. In the driver,
+    a thread that is inside one when Ray shuts down would end the whole process, a user's notebook too.
+    """
 
     def __init__(self, workers: int) -> None:
         self._orders: list[asyncio.Queue[Any]] = [asyncio.Queue() for _ in range(workers)]
         self._events: asyncio.Queue[Any] = asyncio.Queue()
+        self._stopping, self._ended = False, asyncio.Event()
+
+    async def fit(self, name: str, spec: FitSpec) -> None:
+        me = ray.get_runtime_context().current_actor
+
+        def work() -> None:
+            from reasonray.cluster.fit_worker import torch_trainer
+
+            torch_trainer(name, spec, me).fit()
+
+        try:
+            await _in_background(work)
+        except Exception as error:
+            raise next(iter(getattr(error, "worker_failures", {}).values()), error) from None
+        finally:
+            self._ended.set()
+
+    async def blocks(self, read: Callable[[], Any]) -> list[Any]:
+        return await _in_background(lambda: read().to_arrow_refs())
+
+    async def stop(self) -> None:
+        """Outlives the fit, which must give back its placement group."""
+        self._stopping = True
+        await self.order(None)
+        await self._ended.wait()
+        ray.kill(ray.get_runtime_context().current_actor)
 
     async def order(self, order: Any) -> None:
         for queue in self._orders:
@@ -51,6 +81,8 @@ class Mailbox:
         return await self._orders[rank].get()
 
     async def tell(self, event: Any) -> None:
+        if self._stopping:
+            raise RuntimeError("the driver has stopped this fit")
         self._events.put_nowait(event)
 
     async def next_event(self) -> Any:
@@ -74,7 +106,7 @@ def read_examples(store: Store, files: list[str], cpus: float) -> Any:
 
 
 def _in_background(work: Callable[[], Any]) -> asyncio.Future[Any]:
-    """Unlike `asyncio.to_thread`, work that waits for nodes for ever does not keep the process from ending."""
+    """Unlike `asyncio.to_thread`, work that waits for nodes for ever does not keep a process from ending."""
     result: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
     def run() -> None:
@@ -93,19 +125,11 @@ class Fit:
     def __init__(self, spec: FitSpec) -> None:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         name = f"trainer-{uuid.uuid4().hex[:6]}"
-        self._mailbox = Mailbox.options(name=f"{name}-mailbox", scheduling_strategy=here).remote(spec.need.most)  # type: ignore[attr-defined]
+        settings = {key: value for key, value in os.environ.items() if key.startswith(("RAY_TRAIN_", "RAY_DATA_"))}
+        options = {"name": f"{name}-mailbox", "scheduling_strategy": here, "runtime_env": {"env_vars": settings}}
+        self._mailbox = Mailbox.options(**options).remote(spec.need.most)  # type: ignore[attr-defined]
         self.workers, self.nodes = spec.need.most, list[str]()
-
-        def fit() -> BaseException | None:
-            try:
-                from reasonray.cluster.fit_worker import torch_trainer
-
-                torch_trainer(name, spec, self._mailbox).fit()
-            except BaseException as error:
-                return error
-            return None
-
-        self.ended = _in_background(fit)
+        self.ended = asyncio.gather(call(self._mailbox.fit.remote(name, spec)), return_exceptions=True)
 
     @property
     def alive(self) -> bool:
@@ -121,24 +145,22 @@ class Fit:
         """`read` makes the order's Ray Dataset. `waiting` hears how long that, or the workers, are overdue."""
         started = time.monotonic()
 
-        async def outcome(future: asyncio.Future[Any], may_wait: bool) -> Any:
-            while not (await asyncio.wait([future, self.ended], timeout=1, return_when=asyncio.FIRST_COMPLETED))[0]:
-                if may_wait:
-                    waiting(time.monotonic() - started - START_SECONDS)
-            if future.done():
-                return future.result()
-            error = self.ended.result() or RuntimeError("the trainer ended before its order")
-            raise next(iter(getattr(error, "worker_failures", {}).values()), error)
-
-        dataset = await outcome(_in_background(read), may_wait=True)
-        await self._mailbox.order.remote((order, dataset.to_arrow_refs()))
-        while True:
-            event = asyncio.ensure_future(self._mailbox.next_event.remote())
+        async def outcome(reference: Any, may_wait: bool) -> Any:
+            reply = asyncio.create_task(call(reference))
             try:
-                news = await outcome(event, may_wait=not self.nodes)
+                while not (await asyncio.wait([reply, self.ended], timeout=1, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    if may_wait:
+                        waiting(time.monotonic() - started - START_SECONDS)
+                if reply.done():
+                    return reply.result()
+                raise self.ended.result()[0] or RuntimeError("the trainer ended before its order")
             finally:
-                event.cancel()
-            match news:
+                reply.cancel()
+
+        blocks = await outcome(self._mailbox.blocks.remote(read), may_wait=True)
+        await self._mailbox.order.remote((order, blocks))
+        while True:
+            match await outcome(self._mailbox.next_event.remote(), may_wait=not self.nodes):
                 case TrainResult() as result:
                     return result
                 case TrainProgress() as progress:
@@ -149,9 +171,7 @@ class Fit:
                     self.nodes.append(node)
 
     async def close(self, *, wait: bool = True) -> None:
-        """End the fit, which frees its GPUs. Without its mailbox, a busy worker stops after one more step."""
-        if wait and self.alive:
-            with contextlib.suppress(ray.exceptions.RayError):
-                await self._mailbox.order.remote(None)
+        """End the fit, which frees its GPUs. A busy worker stops after one more step."""
+        self._mailbox.stop.remote()
+        if wait:
             await asyncio.wait([self.ended], timeout=CLOSE_SECONDS)
-        ray.kill(self._mailbox)

@@ -3,17 +3,24 @@
 import ipaddress
 import json
 import os
+import re
 import signal
 import socket
+import sys
 import threading
 import time
+import traceback
 
 import psutil
 import pytest
+import ray
 
 import reasonray as api
 from reasonray.cluster import connect
+from reasonray.errors import RunError
+from reasonray.stages import DurableRound
 from tests.support import models
+from tests.support.cluster import wait_until
 from tests.support.command import Background, reasonray, write_job
 from tests.support.local import PLUGINS, read_rows, write_jsonl
 
@@ -138,7 +145,12 @@ def listening_beyond_loopback(run):
     return [(process.name(), connection.laddr) for process, connection in sockets if not loopback(connection.laddr.ip)]
 
 
-def test_full_fine_tuning_from_python_on_a_small_cluster_that_loses_its_actors(job, tmp_path, monkeypatch):
+def threads_waiting_on_ray():
+    stacks = map(traceback.extract_stack, sys._current_frames().values())
+    return [stack for stack in stacks if any(re.search("/ray/(train|data)/", frame.filename) for frame in stack)]
+
+
+def test_full_fine_tuning_from_python_stops_cleanly_and_outlives_its_actors(job, tmp_path, monkeypatch):
     def kill_actors():
         while not (tmp_path / "held").exists():
             time.sleep(0.1)
@@ -148,11 +160,20 @@ def test_full_fine_tuning_from_python_on_a_small_cluster_that_loses_its_actors(j
                 process.kill()
         (tmp_path / "gate").write_text("")
 
+    def stop(*_):
+        raise RunError("stop here")
+
     killed = []
     (tmp_path / "gate").write_text("grade train 31")
     threading.Thread(target=kill_actors, daemon=True).start()
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
     with connect.connect(None, cpus=2):  # fewer than the pools ask for
+        with monkeypatch.context() as patched, pytest.raises(RunError, match="stop here"):
+            patched.setattr(DurableRound, "_seal", stop)  # while the trainer waits for its first order
+            api.run(job, "train.full=true", "train.learning_rate=1e-3")
+        assert not threads_waiting_on_ray()  # Ray's shutdown would end this process
+        wait_until(lambda: not any("mailbox" in name for name in ray.util.list_named_actors()))
+        assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
         summary = api.run(job, "train.full=true", "train.learning_rate=1e-3")
     assert len(killed) == 4
     assert summary["rounds"][1]["policies"]["generator"] == {"base": "models/generator/round-001", "adapter": None}
