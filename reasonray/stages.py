@@ -187,18 +187,18 @@ class DurableRound:
         )
         done = self._committed(stage, len(chunks), len(tasks))
         total = sum(done.values(), Tally())
-        todo, started = (i for i in range(len(chunks)) if i not in done), time.time() - total.seconds
+        pending, started = (i for i in range(len(chunks)) if i not in done), time.time() - total.seconds
         policies = {role: self._run.policies[role] for role in roles}
 
         async def take_chunks() -> None:
             nonlocal total
-            for i in todo:
+            for i in pending:
                 ours, earlier = [by_id[task] for task in chunks[i]], [source.file(i) for source in over]
                 tally = await self._run.backend.run_chunk(
                     ChunkOrder(stage, i, ours, work, earlier, policies, sampling, started)
                 )
                 total += tally
-                bar.update(total.tasks, _status(total, stage.assisted))
+                bar.update(total.tasks, _status(total, stage))
                 self._check_errors(stage, total, len(tasks))
 
         with self._bars.bar(f"round {self.number} {stage.name}", len(tasks), total.tasks, "tasks") as bar:
@@ -297,13 +297,15 @@ async def _all(coroutines: list[Any]) -> None:
         raise failures.exceptions[0] from failures.exceptions[0].__cause__
 
 
-def _status(tally: Tally, assisted: bool) -> str:
+def _status(tally: Tally, stage: Stage) -> str:
     correct = tally.count(Outcome.CORRECT)
-    if assisted:
+    if stage.kind == "select":
+        return f"{tally.examples} kept"
+    if stage.assisted:
         return f"{correct} solved with help"
     if tally.episodes:
         return f"{correct / tally.episodes:.0%} correct"
-    return f"{sum(part.n for part in tally.roles.values())} replies" if tally.roles else f"{tally.examples} kept"
+    return f"{sum(part.n for part in tally.roles.values())} replies"
 
 
 def _nothing_accepted(role: str, number: int, seen: Tally) -> str:
