@@ -3,9 +3,8 @@
 import json
 from typing import Any
 
-from pyarrow import fs
-
 from reasonray.config.schema import Source
+from reasonray.store.files import filesystem_of
 
 Files = list[str | Source] | str | Source | None  # an option that names one or several
 
@@ -20,7 +19,7 @@ def whole_json(path: str) -> Any:
     if not path.partition("?")[0].lower().endswith((".json", ".json.gz")):
         return None
     try:
-        filesystem, inner = fs.FileSystem.from_uri(path) if "://" in path else (fs.LocalFileSystem(), path)
+        filesystem, inner = filesystem_of(path)
         with filesystem.open_input_stream(inner) as stream:
             return json.loads(stream.read())
     except (OSError, ValueError, RecursionError):

@@ -47,6 +47,11 @@ def _patient(method: Callable[Concatenate["Store", P], T]) -> Callable[Concatena
     return call
 
 
+def filesystem_of(location: str) -> tuple[Any, str]:
+    """The filesystem of a path or a URI, and the path within it."""
+    return fs.FileSystem.from_uri(location) if "://" in location else (fs.LocalFileSystem(), location)
+
+
 def cache_folder() -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reasonray")
     cache.mkdir(parents=True, exist_ok=True)
@@ -57,9 +62,8 @@ class Store:
     def __init__(self, uri: str, patience: float = 0) -> None:
         """`patience` is how many seconds an outage may last."""
         self.uri, self.patience = uri, patience
-        self.root: str
         try:
-            self.fs, self.root = fs.FileSystem.from_uri(uri) if "://" in uri else (fs.LocalFileSystem(), uri)
+            self.fs, self.root = filesystem_of(uri)
         except (pa.ArrowException, OSError) as error:
             raise UserError(f"{uri}: {first_line(error)}") from None
         self.name = posixpath.basename(self.root.rstrip("/"))

@@ -12,11 +12,11 @@ from xml.etree import ElementTree
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow import fs
 
 from reasonray.config.load import DATA_FILE, GENERATED, HUB_NAME
 from reasonray.config.schema import Source
 from reasonray.errors import UserError, first_line, suggest
+from reasonray.store.files import filesystem_of
 from reasonray.tasks.workbook import read_sheets
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
@@ -59,7 +59,7 @@ def read_rows(source: Source, split: str, question_columns: Collection[str]) -> 
         if (HUB_NAME.fullmatch(path) and not DATA_FILE.fullmatch(path)) or Path(path).is_dir():
             yield from numbered(_data_set(source, split))
             return
-        filesystem, inner = fs.FileSystem.from_uri(path) if "://" in path else (fs.LocalFileSystem(), path)
+        filesystem, inner = filesystem_of(path)
         suffix = PurePosixPath(inner.lower().removesuffix(".gz")).suffix
         if source.config or (source.split and suffix != ".xlsx"):
             raise UserError(f"{path}: only a Hub data set has a split or a configuration, and this is a file")
