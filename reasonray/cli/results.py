@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -44,7 +45,10 @@ def samples(
     role: Annotated[str | None, typer.Option(metavar="NAME", help="Only this role.")] = None,
     outcome: Annotated[Outcome | None, typer.Option(help="Only this outcome.")] = None,
     task: Annotated[str | None, typer.Option(metavar="ID", help="Only this task.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=2**31, metavar="N", help="List at most so many.")] = 20,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, max=2**31, metavar="N", help="List at most so many. Default: 20, or all of --sql."),
+    ] = None,
     show: Annotated[str | None, typer.Option(metavar="EPISODE_ID", help="Show one whole, with its lineage.")] = None,
     sql: Annotated[str | None, typer.Option(metavar="QUERY", help="Query `episodes`, `graded` and `examples`.")] = None,
     as_json: AsJson = False,
@@ -60,12 +64,12 @@ def samples(
 
     folder = RunFolder(run)
     if sql is not None:
-        rows = query(folder, sql)
+        rows = islice(query(folder, sql), limit)
         _show(rows, as_json, "rows.jinja", rows=rows)
     elif show is not None:
         _show(family := lineage(folder, show), as_json, "lineage.jinja", episodes=family)
     else:
-        found, total = matching(folder, limit, wanted)
+        found, total = matching(folder, limit or 20, wanted)
         _show(found, as_json, "samples.jinja", episodes=found)
         more = "; --limit lists more" * (total > len(found))
         print(f"{len(found):,} of {total:,} episodes{more}", file=sys.stderr)

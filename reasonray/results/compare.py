@@ -29,6 +29,8 @@ def compare(locations: list[str], number: int | None = None, only: str | None = 
     first, described = _settings(runs[0]), []
     for name, group in groups.items():
         own, reached = _settings(group[0]), min(len(run.summary.rounds) for run in group)
+        if number is None:
+            _check_level(group)
         described.append(
             {
                 "name": name,
@@ -84,6 +86,17 @@ def _pool(runs: Runs) -> dict[str, Runs]:
     choices = [(short(run.job.method.name), run.store.name, run.store.uri) for run, *_ in pools.values()]
     names = next(names for names in zip(*choices, strict=True) if len(set(names)) == len(pools))
     return dict(zip(names, pools.values(), strict=True))
+
+
+def _check_level(group: Runs) -> None:
+    """A seed that is still behind the others would be averaged in with the best of fewer rounds."""
+    furthest = max(len(run.summary.rounds) for run in group)
+    for run in group:
+        if not run.summary.finished and 0 < (done := len(run.summary.rounds)) < furthest:
+            raise UserError(
+                f"{run.store.uri} is unfinished, and behind the other seeds of its job; "
+                f"leave it out, or judge all at --round {done - 1}"
+            )
 
 
 def _describe(run: RunFolder, number: int | None) -> Row:

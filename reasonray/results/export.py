@@ -10,7 +10,7 @@ from reasonray.config.load import HUB_NAME
 from reasonray.errors import UserError, first_line, suggest
 from reasonray.models import Weights, find_model, load_tokenizer
 from reasonray.prepare import NEW_MODEL
-from reasonray.records import Message
+from reasonray.records import GENERATOR, Message
 from reasonray.results.conversations import Reader
 from reasonray.results.folder import RunFolder
 from reasonray.results.paired import gain
@@ -102,9 +102,10 @@ def _data(run: RunFolder, folder: Path, kind: str, number: int | None, role: str
     if not count:
         paired = " beside a worse first attempt" * (kind == "preference")
         raise UserError(f"{run.store.uri} has no accepted answer of the {role}{paired} to export")
-    card = render("data.md", run=run, kind=kind, role=role, count=count, number=number)
+    from_pairs = kind == "chat" and role == GENERATOR and run.job.train.objective == "dpo"
+    card = render("data.md", run=run, kind=kind, role=role, count=count, number=number, from_pairs=from_pairs)
     (folder / CARD).write_text(card + "\n", encoding="utf-8")
-    return f"{count:,} {'conversations' if kind == 'chat' else 'pairs'}"
+    return f"{count:,} {'conversations' if kind == 'chat' else 'pairs'}" + " (those that DPO paired)" * from_pairs
 
 
 def _rows(run: RunFolder, paired: bool, last: int, role: str) -> Iterator[Row]:

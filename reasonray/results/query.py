@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import duckdb
@@ -32,7 +33,9 @@ def query(run: RunFolder, sql: str, files: list[str] | None = None, **values: An
         try:
             if (result := db.execute(sql, values)) is None:
                 raise UserError("--sql: holds no query")
-            names = [column[0] for column in result.description or ()]
+            names: list[str] = []
+            for name, *_ in result.description or ():  # a join may give two columns one name
+                names.append(next(n for i in count() if (n := f"{name}_{i}" if i else name) not in names))
             while names and (rows := result.fetchmany(100)):
                 yield from (dict(zip(names, row, strict=True)) for row in rows)
         except duckdb.Error as error:

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -55,6 +56,17 @@ def test_what_cannot_be_compared_is_refused(command, runs, tiny, tmp_path):
         code, out, err = command("compare", ours, *arguments)
         assert (code, out) == (2, "") and message in err
     assert NONE in command("compare", RELEASE_1)[1]
+
+
+def test_a_seed_that_is_behind_is_judged_only_at_a_round_that_it_has(command, runs, tmp_path):
+    behind = shutil.copytree(runs[1].folder, tmp_path / "behind")
+    summary = json.loads((behind / "summary.json").read_text())
+    summary |= {"finished": False, "best_round": 0, "rounds": summary["rounds"][:1]}
+    (behind / "summary.json").write_text(json.dumps(summary))
+    code, _, err = command("compare", runs[0].folder, behind)
+    assert code == 2 and "behind is unfinished" in err and "--round 0" in err
+    assert command("compare", runs[0].folder, behind, "--round=0")[0] == 0
+    assert command("compare", runs[2].folder, behind)[0] == 0
 
 
 @given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=60))

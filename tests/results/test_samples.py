@@ -41,6 +41,12 @@ def test_sql_sees_both_tables_also_in_an_old_folder(command):
     assert command("samples", RELEASE_1, "--task", "t0' OR 'a' = 'a")[1:] == ("", "0 of 0 episodes\n")
 
 
+def test_sql_keeps_columns_of_one_name_and_the_limit(command):
+    sql = "SELECT 1 AS a, 2 AS a_1, 3 AS a FROM range(30)"
+    assert lines(command("samples", RELEASE_1, "--sql", sql, "--json")[1]) == [{"a": 1, "a_1": 2, "a_2": 3}] * 30
+    assert len(lines(command("samples", RELEASE_1, "--sql", sql, "--json", "--limit=2")[1])) == 2
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
