@@ -14,7 +14,7 @@ from reasonray.methods.base import Round
 from reasonray.methods.decompose import Loop
 from reasonray.methods.guided import guide, unaware
 from reasonray.methods.rerest import reflect
-from reasonray.methods.retry import failed
+from reasonray.methods.retry import failed, standalone
 from reasonray.methods.smart import Smart
 from reasonray.records import DECOMPOSER, GENERATOR, HINTED, REFLECTOR, Episode, Example, Outcome
 from reasonray.roles.strategies import Strategies
@@ -107,7 +107,9 @@ class Ladder:
                 self._records[rung] = Record(climbed, tally.completion_tokens, solved)
             left, unsolved = left - tally.completion_tokens, unsolved - tally.rescued
             del planned[rung]
-        await r.train(GENERATOR, self.accepted, *stages)
+        tried = next((stage.tally.labels for stage in stages if stage.name == "strategy"), {})
+        rates = {name: part.correct / part.n for name, part in tried.items()}
+        await r.train(GENERATOR, partial(self.accepted, rates=rates), *stages)
 
     def _replies(self, rung: Rung) -> int:
         """What a climb is taken to cost, in attempts, until it is measured."""
@@ -139,8 +141,15 @@ class Ladder:
         tries = await asyncio.gather(*(self._smart.play(group, n, [name], teach=True) for n, name in names))
         return [replace(episode, parent_id=failure.episode_id) for episode in tries]
 
-    def accepted(self, group: Group) -> list[Example]:
-        own = [episode for episode in group.earlier if episode.stage != "guidance"]
+    def accepted(self, group: Group, rates: Mapping[str, float] | None = None) -> list[Example]:
+        """Of strategies that solved a task equally well, the one with the best success rate this round is learned.
+
+        To learn them all would leave the model no reason to choose the one that works most often.
+        """
+        tries = [e for e in group.earlier if e.stage == "strategy" and self._smart.followed(e)]
+        rank = {e.episode_id: (e.reward, (rates or {}).get(e.label or "", 0)) for e in standalone(group, tries)}
+        beaten = {e.episode_id for e in tries} - {name for name in rank if rank[name] == max(rank.values())}
+        own = [e for e in group.earlier if e.stage != "guidance" and e.episode_id not in beaten]
         guided = [episode for episode in group.earlier if episode.stage == "guidance"]
         return self._smart.accepted(group, own) + unaware(group, guided)
 

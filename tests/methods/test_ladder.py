@@ -11,7 +11,7 @@ from reasonray.methods.ladder import CLIMBED, EVENLY, HELD_BACK, WRITTEN, Record
 from reasonray.roles.decomposer import FINAL, NEXT
 from reasonray.roles.reflection import NOTE_PREFILL
 from tests.methods.test_guided import COUNTDOWN, PUZZLE, lost
-from tests.support.local import LocalBackend, LocalRun, trained_text, write_jsonl
+from tests.support.local import PLUGINS, LocalBackend, LocalRun, trained_text, write_jsonl
 
 RUNGS = ["strategy", "reflection", "decomposition", "guidance"]
 SOLUTION = "Three and two are 5.\nOne more is 6.\nSo 7.\n#### 7"
@@ -116,6 +116,34 @@ def test_the_order_of_strategies_does_not_decide_what_is_learned(ladder):
         "table",
         "tables",
     }
+
+
+@pytest.mark.parametrize("names", [("often", "seldom"), ("seldom", "often")])
+@pytest.mark.parametrize(("said", "taught"), [("It is 7", "often"), ("My previous attempt erred. It is 7", "seldom")])
+def test_a_task_that_two_strategies_solve_teaches_the_one_that_solves_more_if_usable(ladder, names, said, taught):
+    solves = {"both": names, "common": ["often"], "usual": ["often"], "rare": ["seldom"]}
+
+    def reply(prompt, adapter, rng):
+        task = re.findall(r"user\n([a-z]+)\?", prompt)[0]
+        if task == "both" and "Strategy: often" in prompt:
+            return said
+        return "It is 7" if any(f"Strategy: {name}" in prompt for name in solves[task]) else "Say 1"
+
+    own = [{"name": name, "examples": [{"question": "Two?", "response": "2"}]} for name in names]
+    run = LocalRun(ladder(solves, strategies=own, rungs=["strategy"], budget=10**6), script=reply).go()
+    learned = [(e["task_id"], *re.findall(r"Strategy: (\w+)", trained_text(run, e))) for e in run.rows("examples")]
+    assert sorted(learned) == [("both", taught), ("common", "often"), ("rare", "seldom"), ("usual", "often")]
+
+
+def test_a_better_answer_is_learned_before_a_more_successful_strategy(ladder):
+    def reply(prompt, adapter, rng):
+        hard = "user\nhard?" in prompt
+        return ("0.5" if hard else "1") if "Strategy: often" in prompt else "01"[hard and "Strategy: seldom" in prompt]
+
+    own = [{"name": name, "examples": [{"question": "Two?", "response": "2"}]} for name in ("often", "seldom")]
+    job = ladder(["hard", "common", "usual"], strategies=own, rungs=["strategy"], budget=10**6)
+    run = LocalRun(job | {"env": f"{PLUGINS}:Graded"}, "select.min_reward=0.5", script=reply).go()
+    assert [example["reward"] for example in run.rows("examples", task_id="hard")] == [1]
 
 
 def test_a_resumed_run_spends_as_an_uninterrupted_one(ladder, tmp_path, monkeypatch):
