@@ -129,7 +129,8 @@ def test_pairs_of_several_turns_are_those_of_dpo_and_ppo_adds_none(command, room
         row, prefix = rows[example["episode_id"]], example["input_ids"][: example["prefix_length"]]
         assert tokens(tokenizer, row["prompt"] + row["chosen"]) == tuple(example["input_ids"])
         assert tokens(tokenizer, row["prompt"] + row["rejected"])[:-1] == tuple(prefix + example["rejected_ids"])
-    assert "those that DPO paired" in command("export", run.folder, "chat", "--as=chat")[2]
+    code, _, said = command("export", run.folder, "chat", "--as=chat")
+    assert code == 0 and "those that DPO paired" in said
     assert "no failure to pair it with" in (tmp_path / "chat/README.md").read_text()
     assert {row["round"] for row in lines((tmp_path / "chat/train.jsonl").read_text())} == {1}
 
