@@ -79,7 +79,9 @@ def linear_layers(weights: Weights) -> list[str]:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` without gradients. On an AMD CPU, oneDNN's product is a third faster than the default, MKL's."""
-    if x.is_cpu and x.dtype == torch.float32 and x.numel() and torch.backends.mkldnn.is_available():
+    if not x.numel():  # as for an expert that got no token; oneDNN refuses it
+        return x.new_empty(*x.shape[:-1], len(weight))
+    if x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +15,8 @@ from torch import Tensor
 from reasonray.engines.base import Completion, EngineSpec, Request
 from reasonray.engines.decoders import OrdinaryDecoder, PackedDecoder, Row
 from reasonray.engines.lora import Adapters
-from reasonray.modeling import enable_packing, linear, load_model, pick_device
+from reasonray.engines.prepack import prepack
+from reasonray.modeling import enable_packing, load_model, pick_device
 from reasonray.models import load_tokenizer
 from reasonray.records import Finish
 
@@ -51,8 +51,8 @@ class TransformersEngine:
         self._adapters = Adapters(self.model)
         with torch.inference_mode():
             kind = PackedDecoder if enable_packing(self.model) else OrdinaryDecoder
-            if kind is PackedDecoder and self.model.device.type == "cpu" and torch.backends.mkldnn.is_available():
-                _prepack(self.model)
+            if kind is PackedDecoder and self.model.device.type == "cpu":
+                prepack(self.model)
             self.decoder: PackedDecoder | OrdinaryDecoder = kind(self.model, self._adapters)
 
     async def generate(self, request: Request, seeds: list[int]) -> list[Completion]:
@@ -154,15 +154,6 @@ class TransformersEngine:
             if any(stop in tail for stop in request.stop):
                 return "stop"
         return "length" if len(written) >= request.max_tokens else None
-
-
-def _prepack(model: Any) -> None:
-    """Store the projections in oneDNN's layout. A CPU otherwise rearranges each one for every product."""
-    for name, module in model.named_modules():
-        if type(module) is torch.nn.Linear and name.endswith(("_proj", "lm_head")):
-            weight = torch.ops.mkldnn._reorder_linear_weight(module.weight, 64)
-            module.forward = partial(linear, weight=weight, bias=module.bias)  # type: ignore[method-assign]
-            module.weight = torch.nn.Parameter(module.weight.new_empty(0))
 
 
 def _length(request: Request) -> int:

@@ -3,6 +3,7 @@ import random
 
 import peft
 import pytest
+import torch
 from transformers import AutoModelForCausalLM
 
 from reasonray.engines.base import EngineSpec, Request
@@ -25,10 +26,13 @@ def generate(engine, *jobs, **options):
     return asyncio.run(together())
 
 
-@pytest.mark.parametrize("architecture", models.ARCHITECTURES)
-def test_rows_that_join_share_and_leave_get_the_plain_models_logits(tmp_path, architecture):
+@pytest.mark.parametrize(
+    ("architecture", "saved_as"), [*((name, torch.float32) for name in models.ARCHITECTURES), ("llama", torch.bfloat16)]
+)
+def test_rows_that_join_share_and_leave_get_the_plain_models_logits(tmp_path, architecture, saved_as):
     changes, packs = models.ARCHITECTURES[architecture]
     folder, rng = models.make_model(tmp_path / "model", architecture, **changes), random.Random(0)
+    AutoModelForCausalLM.from_pretrained(folder).to(saved_as).save_pretrained(folder)
     train(folder, tmp_path, "a", random_examples(2), learning_rate=3e-3)
     engine, common = start(folder, max_batch=20 if architecture == "llama" else 5), rng.choices(range(256), k=90)
     requests = [
@@ -42,8 +46,8 @@ def test_rows_that_join_share_and_leave_get_the_plain_models_logits(tmp_path, ar
     ]
     results = generate(Server(engine, tmp_path.joinpath), *((request, [1, 2, 3]) for request in requests))
     plain = {
-        None: AutoModelForCausalLM.from_pretrained(folder),
-        "a": peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / "a"),
+        None: AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32),
+        "a": peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / "a", dtype=torch.float32),
     }
     assert isinstance(engine.decoder, PackedDecoder) == packs
     for request, completions in zip(requests, results, strict=True):

@@ -1,0 +1,30 @@
+"""Stores a model's projections as a CPU's kernels read them. It otherwise rearranges each one for every product."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from reasonray.modeling import linear
+
+
+def prepack(model: Any) -> None:
+    for name, module in model.named_modules():
+        if type(module) is not torch.nn.Linear or not name.endswith(("_proj", "lm_head")):
+            continue
+        # A step with few rows waits for memory, so 16-bit weights halve it. The arithmetic stays float32.
+        if torch.backends.quantized.engine == "x86" and _fits_16_bits(module.weight):
+            weight = torch.ops.quantized.linear_prepack_fp16(module.weight, module.bias)
+            module.forward = partial(torch.ops.quantized.linear_dynamic_fp16, W_prepack=weight)  # type: ignore[method-assign]
+        elif torch.backends.mkldnn.is_available():
+            weight = torch.ops.mkldnn._reorder_linear_weight(module.weight, 64)
+            module.forward = partial(linear, weight=weight, bias=module.bias)  # type: ignore[method-assign]
+        else:
+            continue
+        module.weight = torch.nn.Parameter(module.weight.new_empty(0))
+
+
+def _fits_16_bits(weight: Tensor) -> bool:
+    """Whether float16 changes the matrix by less than float32's own rounding, as for a model saved in bfloat16."""
+    return bool((weight.half().float() - weight).norm() <= torch.finfo(torch.float32).eps * weight.norm())
