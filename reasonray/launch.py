@@ -26,7 +26,7 @@ from reasonray.trackers import check_trackers, open_trackers
 log = logging.getLogger(__name__)
 
 
-def launch(prepared: Prepared, address: str | None = None, *, tables: bool = True) -> Summary:
+def launch(prepared: Prepared, address: str | None = None, *, tables: bool = True, scores: bool = True) -> Summary:
     from reasonray.cluster.backend import RayBackend
 
     job, fingerprints = prepared.job, prepared.fingerprints()
@@ -48,7 +48,7 @@ def launch(prepared: Prepared, address: str | None = None, *, tables: bool = Tru
         if prepared.start.base == NEW_MODEL:
             store.put_folder(Path(prepared.models[GENERATOR].weights.name), NEW_MODEL)
         out, err = stack.enter_context(noise_to_log(hasty))
-        displays.append(display := Display(out if tables else None, err))
+        displays.append(display := Display(out if tables else None, err, scores))
         for note in prepared.tasks.notes:
             display.note(note)
         display.note(f"{'Resuming' if resumed else 'Writing to'} {store.uri}; libraries log to {LOG_FILE} there.")

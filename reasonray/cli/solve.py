@@ -34,7 +34,7 @@ def solve(
         with scratch_run(*find_target(target, number), [*own, *overrides]) as prepared:
             if procedure and procedures(prepared.method)[procedure].needs_gold:
                 raise UserError(f"--procedure: '{procedure}' needs the answer, so only `eval` can use it")
-            launch(prepared, address, tables=False)
+            launch(prepared, address, tables=False, scores=False)
             names = ["eval", *[f"eval.{procedure}"] * bool(procedure)]
             stages = [list(episodes_of(Store(prepared.job.output), 0, name)) for name in names]
     answers = [graded for stage in stages if (graded := [e for e in stage if e.outcome != Outcome.UNGRADED])][-1]

@@ -1,4 +1,4 @@
-"""`diagnose` and `solve`. But for the last test, their runs are local, with a scripted engine."""
+"""`diagnose` and `solve`. Those that start no Ray have a scripted engine."""
 
 import csv
 import json
@@ -37,7 +37,7 @@ def benchmark(tmp_path):
 @pytest.fixture
 def locally(monkeypatch):
     def use(script):
-        def launch(prepared, address, tables):
+        def launch(prepared, address, **shown):
             runs.append(LocalRun(prepared, script=script).go())
 
         for module in ("diagnose", "solve"):
@@ -127,3 +127,10 @@ def test_a_served_verifier_and_judge_need_no_weights(benchmark, tmp_path):
     assert result.returncode == 0, result.stderr
     check(json.loads(result.stdout), "wise")
     assert sorted(request["model"] for request in mock.requests) == ["marker"] * 5 + ["wise"] * 2
+
+
+@pytest.mark.ray
+def test_solve_reports_no_score_for_a_question_without_a_known_answer(roomy, tmp_path):
+    result = reasonray("solve", roomy, "Twice two?", "evaluation.max_tokens=4", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "> Twice two?" in result.stdout and "1/1 tasks" in result.stderr and "correct" not in result.stderr
