@@ -50,9 +50,9 @@ def measure(episodes):
         stages = json.loads((folder / "summary.json").read_text())["rounds"][1]["stages"]
         assert sum(stages[0]["outcomes"].values()) == episodes
         each = ", ".join(f"{stage['name']} {stage['seconds']:.0f} s" for stage in stages)
-        print(
-            f"{episodes:,} episodes: {seconds:.0f} s ({each}); the driver peaked at {peak / 2**20:.0f} MiB", flush=True
-        )
+        report = (folder / "report.html").stat().st_size / 1e6
+        sizes = f"the driver peaked at {peak / 2**20:.0f} MiB, and the report has {report:.1f} MB"
+        print(f"{episodes:,} episodes: {seconds:.0f} s ({each}); {sizes}", flush=True)
         return seconds, peak
 
 
