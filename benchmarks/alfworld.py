@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 
 from reasonray.config.schema import Limits, Plugin
-from reasonray.envs.worker import EnvWorker, Move
-from reasonray.records import Task
+from reasonray.core.records import Task
+from reasonray.envs.runtime.worker import EnvWorker, Move
 from tests.support.command import reasonray
 from tests.support.local import write_jsonl
 

@@ -18,9 +18,11 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from benchmarks.measure import flops, matmul_limit, now, paired
 from reasonray.config.schema import Train
-from reasonray.engines.base import EngineSpec, Request, start_engine
-from reasonray.models import Weights
-from reasonray.records import Example
+from reasonray.core.records import Example
+from reasonray.core.requests import Request
+from reasonray.engines.base import EngineSpec
+from reasonray.engines.start import start_engine
+from reasonray.models.find import Weights
 from reasonray.store.files import Store
 from reasonray.training import plan
 from reasonray.training.adapters import lora_config

@@ -76,7 +76,7 @@ def main():
         job = small_job(Path(folder), on_gpu)
         parts = {"pilot": ["reasonray", "pilot", job], "run": ["reasonray", "run", job]}
         if on_gpu:  # the benchmark comes last, so that it is what a slow machine loses
-            parts = {"CUDA tests": ["pytest", "-q", "tests/test_cuda.py"], **parts}
+            parts = {"CUDA tests": ["pytest", "-q", "tests/training/test_cuda.py"], **parts}
             parts["benchmark"] = ["benchmarks.gpu", "0.6B", "--runs=1"]
         for name, arguments in parts.items():
             print(f"\n== {name}", flush=True)

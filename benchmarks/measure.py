@@ -5,8 +5,8 @@ import time
 
 import torch
 
-from reasonray.memory import Shape
-from reasonray.modeling import linear
+from reasonray.models.forward import linear
+from reasonray.models.memory import Shape
 
 
 def now():

@@ -18,7 +18,7 @@ from pathlib import Path
 from reasonray.config.schema import Limits, Plugin, Source
 from reasonray.envs.code import Code, extract_program
 from reasonray.envs.code.problems import read_problem
-from reasonray.envs.worker import EnvWorker, Move
+from reasonray.envs.runtime.worker import EnvWorker, Move
 from reasonray.sandbox.client import Sandbox
 from reasonray.tasks.read import read_tasks
 

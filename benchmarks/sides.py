@@ -20,13 +20,15 @@ from transformers import AutoConfig
 from benchmarks import peers, scale
 from benchmarks.measure import flops, now
 from reasonray.config.load import load_job
-from reasonray.engines.base import EngineSpec, Request, start_engine
+from reasonray.core.records import Example, derive_seed
+from reasonray.core.requests import Request
+from reasonray.driver.prepare import prepare
+from reasonray.engines.base import EngineSpec
+from reasonray.engines.start import start_engine
 from reasonray.engines.vllm import engine_args
 from reasonray.envs.math import Math
 from reasonray.launch import launch
-from reasonray.models import Weights
-from reasonray.prepare import prepare
-from reasonray.records import Example, derive_seed
+from reasonray.models.find import Weights
 from reasonray.store.files import Store
 from reasonray.training.trainer import Trainer
 from tests.support.command import reasonray, write_job
@@ -53,11 +55,11 @@ class Sides:
 
     def read(self, settings):
         prepared = prepare(load_job(settings))
-        self.model, self.chat = prepared.models["generator"], prepared.models["generator"].chat
+        self.model, self.renderer = prepared.models["generator"], prepared.models["generator"].renderer
         return prepared.tasks
 
     def prompt(self, task):
-        return self.chat.opening(Math().open(task).messages)
+        return self.renderer.opening(Math().open(task).messages)
 
     def prompts(self):
         return [self.prompt(task) for task in self.read(self.settings(SAMPLING_TASKS)).train]
@@ -72,7 +74,7 @@ class Sides:
 
         async def sample():
             await engine.load("a", self.adapter)
-            started, settings = now(), {"stop_ids": self.chat.stop_ids, "adapter": "a"}
+            started, settings = now(), {"stop_ids": self.renderer.stop_ids, "adapter": "a"}
             requests = [Request(tuple(prompt), MAX_TOKENS, TEMPERATURE, **settings) for prompt in prompts]
             calls = [engine.generate(r, list(range(i * SAMPLES, (i + 1) * SAMPLES))) for i, r in enumerate(requests)]
             written = sum(len(answer.token_ids) for answers in await asyncio.gather(*calls) for answer in answers)
@@ -126,8 +128,8 @@ class Sides:
         system = {"role": "system", "content": Math.system}
         return [
             (
-                self.chat.opening([system, {"role": "user", "content": row["question"]}]),
-                [*self.chat.recite(re.sub(r"<<.*?>>", "", answer["solution"])), self.chat.end_of_turn],
+                self.renderer.opening([system, {"role": "user", "content": row["question"]}]),
+                [*self.renderer.recite(re.sub(r"<<.*?>>", "", answer["solution"])), self.renderer.end_of_turn],
             )
             for row in rows
             for answer in row.values()

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import matmul_limit, paired
-from reasonray.cluster.actors import KEEP_MEMORY
+from reasonray.backends.ray.actors import KEEP_MEMORY
 
 VLLM_PYTHON = Path(__file__).parents[1] / ".venv-vllm/bin/python"
 ROWS = {

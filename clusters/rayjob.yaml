@@ -5,7 +5,7 @@ metadata:
   name: reasonray-run
 spec:
   # `reasonray run`, except that a mistake in the job ends as STOPPED, which KubeRay does not retry.
-  entrypoint: python -m reasonray.cluster.rayjob run /home/ray/job/job.yaml output=s3://BUCKET/runs/first gpus=2
+  entrypoint: python -m reasonray.backends.ray.rayjob run /home/ray/job/job.yaml output=s3://BUCKET/runs/first gpus=2
   backoffLimit: 5  # after a failure, a new cluster runs the same command, which resumes from `output`
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600

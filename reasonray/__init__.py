@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
-from reasonray.errors import RunError, UserError
-from reasonray.records import Episode, Guidance, Message, Outcome, Task, Verdict
+from reasonray.core.errors import RunError, UserError
+from reasonray.core.records import Episode, Guidance, Message, Outcome, Task, Verdict
 
 __all__ = ["Episode", "Guidance", "Message", "Outcome", "RunError", "Task", "UserError", "Verdict", "run"]
 
@@ -18,7 +18,7 @@ def run(job: str | PathLike[str] | Mapping[str, Any], *overrides: str, address: 
     """
     # Imported here so that importing the package stays instant.
     from reasonray.config.load import load_job
+    from reasonray.driver.prepare import prepare
     from reasonray.launch import launch
-    from reasonray.prepare import prepare
 
     return launch(prepare(load_job(job, overrides), remote=True), address).model_dump(mode="json")

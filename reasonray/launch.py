@@ -11,24 +11,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from reasonray import preflight
-from reasonray.display import Display
-from reasonray.envs.program import open_sandbox
-from reasonray.errors import RunError, StorageError, UserError, first_line
+from reasonray.core.errors import RunError, StorageError, UserError, first_line
+from reasonray.core.records import GENERATOR, Policy
+from reasonray.driver import preflight
+from reasonray.driver.display import Display
+from reasonray.driver.logs import noise_to_log
+from reasonray.driver.prepare import NEW_MODEL, Prepared
+from reasonray.driver.resources import check_requirements
+from reasonray.driver.rounds import run_rounds
+from reasonray.driver.stages import Backend, Run
+from reasonray.driver.trackers import check_trackers, open_trackers
+from reasonray.envs.runtime.program import open_sandbox
 from reasonray.evaluation.summary import Summary
-from reasonray.logs import noise_to_log
-from reasonray.prepare import NEW_MODEL, Prepared
-from reasonray.records import GENERATOR, Policy
-from reasonray.resources import check_requirements
-from reasonray.rounds import run_rounds
-from reasonray.stages import Backend, Run
 from reasonray.store.claim import Claim, Position
 from reasonray.store.files import Store
 from reasonray.store.identity import LOG_FILE, check_folder, open_folder
-from reasonray.trackers import check_trackers, open_trackers
 
 if TYPE_CHECKING:
-    from reasonray.cluster.backend import RayBackend
+    from reasonray.backends.ray.backend import RayBackend
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def launch(prepared: Prepared, address: str | None = None, *, tables: bool = Tru
 def open_run(
     prepared: Prepared, address: str | None, *, tables: bool = True, scores: bool = True, announce: bool = True
 ) -> Iterator[Session]:
-    from reasonray.cluster.backend import RayBackend
+    from reasonray.backends.ray.backend import RayBackend
 
     job, fingerprints = prepared.job, prepared.fingerprints()
     check_requirements(job)

@@ -62,7 +62,7 @@ def command(monkeypatch, capfd, tmp_path):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: "ray" in item.keywords)  # the quick tests first
+    items.sort(key=lambda item: bool(item.get_closest_marker("ray")))  # the quick tests first
     for item in items:
-        if "ray" in item.keywords:
+        if item.get_closest_marker("ray"):
             item.add_marker(pytest.mark.xdist_group("ray"))  # never two clusters at once

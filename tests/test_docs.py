@@ -4,12 +4,13 @@ from pathlib import Path
 
 import yaml
 
-from reasonray import Task, plugins
+from reasonray import Task
+from reasonray.config import plugins
 from reasonray.config.load import load_job
 from reasonray.config.schema import Plugin, Source
 from reasonray.envs.choice import Choice
-from reasonray.envs.load import build_env
-from reasonray.envs.read import read_for
+from reasonray.envs.runtime.load import build_env
+from reasonray.envs.runtime.read import read_for
 from tests.support.local import LocalRun
 
 ROOT = Path(__file__).parents[1]

@@ -10,7 +10,7 @@ import typer
 
 from reasonray.cli import jobs, results
 from reasonray.cli.jobs import Address, Overrides
-from reasonray.errors import RunError, UserError
+from reasonray.core.errors import RunError, UserError
 
 app = typer.Typer(
     help="Improve a language model on your tasks with its own verified work.",
@@ -175,7 +175,7 @@ def main() -> None:
         app(prog_name="reasonray")
     except (UserError, RunError) as error:
         from reasonray.config.secrets import hide, watched
-        from reasonray.display import inert
+        from reasonray.driver.display import inert
 
         print(inert(hide(f"error: {error}", watched())), file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

@@ -4,13 +4,13 @@ import math
 
 import psutil
 
-from reasonray import preflight
-from reasonray.cluster import gpus
+from reasonray.backends.ray import gpus
 from reasonray.config.schema import Job
-from reasonray.errors import UserError
-from reasonray.prepare import Prepared, prepare
-from reasonray.records import GENERATOR
-from reasonray.resources import GIB, Resources, check_requirements, plan_resources, requirements
+from reasonray.core.errors import UserError
+from reasonray.core.records import GENERATOR
+from reasonray.driver import preflight
+from reasonray.driver.prepare import Prepared, prepare
+from reasonray.driver.resources import GIB, Resources, check_requirements, plan_resources, requirements
 from reasonray.store.files import Store
 from reasonray.store.identity import check_folder
 
@@ -39,7 +39,7 @@ def describe(job: Job) -> str:
     }
     lines = [f"{name:<10}{text}" for name, text in rows.items()]
     lines += [f"{'Note':<10}{note}" for note in prepared.tasks.notes]
-    tokens = len(prepared.models[GENERATOR].chat.encode(prepared.prompt))
+    tokens = len(prepared.models[GENERATOR].renderer.encode(prepared.prompt))
     return "\n".join([*lines, "", f"The first task's prompt, {tokens} tokens:", "", prepared.prompt])
 
 

@@ -8,18 +8,17 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from reasonray.chat import final_answer
 from reasonray.cli.evaluate import NO_TRAINING, episodes_of, find_target, scratch_run, trust_check
 from reasonray.cli.rows import source_of
 from reasonray.config.load import load_job
-from reasonray.display import inert
-from reasonray.envs.diagnosis import Diagnosing, as_label, truth
-from reasonray.envs.read import read_for
-from reasonray.errors import UserError, suggest
-from reasonray.evaluation.diagnosis import Marked, MrScore, score_marks
+from reasonray.core.errors import UserError, suggest
+from reasonray.core.records import GENERATOR, JUDGE, VERIFIER, Task
+from reasonray.driver.display import inert
+from reasonray.envs.diagnosis import Diagnosing, as_label, truth, verifier
+from reasonray.envs.diagnosis.scores import Marked, MrScore, score_marks
+from reasonray.envs.runtime.read import read_for
 from reasonray.launch import launch
-from reasonray.records import GENERATOR, JUDGE, VERIFIER, Task
-from reasonray.roles import verifier
+from reasonray.models.renderer import final_answer
 from reasonray.store.files import Store
 from reasonray.tasks.read import replies
 from reasonray.tasks.rows import column_name
@@ -57,7 +56,7 @@ def by_model(
         said: defaultdict[tuple[str, str], str] = defaultdict(str)
         for episode in episodes_of(Store(prepared.job.output), 0, "eval"):
             # A verdict that was only drafted, in reasoning that never ended, is none.
-            opened = prepared.models[episode.role].chat.opens_reasoning
+            opened = prepared.models[episode.role].renderer.opens_reasoning
             said[episode.task_id, episode.role] = final_answer(episode.text, opened=opened) or ""
     return [
         (task, Marked(truth(task), verifier.read(said[task.id, VERIFIER]), verifier.judged(said[task.id, JUDGE])))

@@ -8,12 +8,11 @@ from typing import Any
 
 from reasonray.cli.evaluate import episodes_of, read_summary
 from reasonray.config.load import locate
-from reasonray.envs.diagnosis import LABEL, REASON, STEP, STEPS
-from reasonray.errors import UserError
-from reasonray.records import Episode, Outcome, derive_seed, digest
-from reasonray.roles import planting, verifier
-from reasonray.roles.reflection import transcript
-from reasonray.roles.verifier import Diagnosis
+from reasonray.core.errors import UserError
+from reasonray.core.records import Episode, Outcome, derive_seed, digest
+from reasonray.envs.diagnosis import LABEL, REASON, STEP, STEPS, planting, verifier
+from reasonray.envs.diagnosis.verifier import Diagnosis
+from reasonray.methods.retry.reflection import transcript
 from reasonray.store.files import Store
 
 TEST_EVERY = 5  # one problem in so many is held out

@@ -13,12 +13,12 @@ from reasonray.cli.trust import require_trust
 from reasonray.config.load import load_job, locate, split_plugin
 from reasonray.config.schema import Job
 from reasonray.config.sources import sources_of
-from reasonray.display import inert
-from reasonray.errors import RunError, UserError
+from reasonray.core.errors import RunError, UserError
+from reasonray.core.records import GENERATOR, Episode, Policy, eval_stage
+from reasonray.driver.display import inert
+from reasonray.driver.prepare import NEW_MODEL, Prepared, prepare
 from reasonray.evaluation.summary import Score, Summary
 from reasonray.launch import launch
-from reasonray.prepare import NEW_MODEL, Prepared, prepare
-from reasonray.records import GENERATOR, Episode, Policy, eval_stage
 from reasonray.results.folder import RunFolder
 from reasonray.store.files import SCRATCH, Store
 from reasonray.store.identity import LOG_FILE, RUN_FILE, read_record, read_run

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from reasonray.errors import RunError
+from reasonray.core.errors import RunError
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Job keys to override.")]
@@ -23,7 +23,7 @@ def check(job: JobFile, overrides: Overrides = None) -> None:
 
     loaded = load_job(job, overrides or [])
     from reasonray.cli.check import describe
-    from reasonray.display import inert
+    from reasonray.driver.display import inert
 
     print(inert(describe(loaded)))
 
@@ -38,7 +38,7 @@ def pilot(
     from reasonray.config.load import load_job
 
     loaded = load_job(job, overrides or [])
-    from reasonray.display import inert
+    from reasonray.driver.display import inert
     from reasonray.pilot.run import pilot
 
     try:
@@ -79,9 +79,9 @@ def submit(
     from reasonray.config.load import load_job
 
     loaded = load_job(job, overrides or [])
-    from reasonray import preflight, resources
-    from reasonray.cluster import submit as jobs
-    from reasonray.prepare import prepare
+    from reasonray.backends.ray import submit as jobs
+    from reasonray.driver import preflight, resources
+    from reasonray.driver.prepare import prepare
 
     resources.requirements(loaded)
     prepared = prepare(loaded)

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from reasonray.errors import UserError
-from reasonray.records import GENERATOR, Outcome
+from reasonray.core.errors import UserError
+from reasonray.core.records import GENERATOR, Outcome
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its URI.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -96,7 +96,7 @@ def export(
 
 def _show(objects: Any, as_json: bool, template: str, /, **values: Any) -> None:
     """One JSON object a line, or else the template."""
-    from reasonray.display import inert
+    from reasonray.driver.display import inert
     from reasonray.results.text import render
 
     if as_json:

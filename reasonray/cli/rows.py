@@ -10,15 +10,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from reasonray.chat import final_answer
 from reasonray.config.load import locate_plugin, locate_tasks, parse_value
 from reasonray.config.schema import Limits, Plugin, Source
-from reasonray.envs.action import action_of
-from reasonray.envs.load import build_env
-from reasonray.envs.read import read_for
-from reasonray.envs.worker import EnvWorker, Move
-from reasonray.errors import UserError
-from reasonray.records import Outcome, Task, Verdict
+from reasonray.core.errors import UserError
+from reasonray.core.records import Outcome, Task, Verdict
+from reasonray.envs.runtime.action import action_of
+from reasonray.envs.runtime.load import build_env
+from reasonray.envs.runtime.read import read_for
+from reasonray.envs.runtime.worker import EnvWorker, Move
+from reasonray.models.renderer import final_answer
 from reasonray.tasks.read import replies
 
 
@@ -79,7 +79,7 @@ def grade_rows(
 
 
 def _note(text: str) -> None:
-    from reasonray.display import inert
+    from reasonray.driver.display import inert
 
     print(inert(text), file=sys.stderr)
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from reasonray.cli.evaluate import episodes_of, find_target, scratch_run, trust_check
 from reasonray.cli.rows import values
-from reasonray.display import inert
-from reasonray.errors import RunError, UserError
+from reasonray.core.errors import RunError, UserError
+from reasonray.core.records import Episode, Outcome
+from reasonray.driver.display import inert
 from reasonray.launch import launch
 from reasonray.methods.verify import pick, procedures
-from reasonray.records import Episode, Outcome
 from reasonray.store.files import Store
 
 NO_ANSWER = "A"  # environments refuse a task without one, and every one that asks for it takes this

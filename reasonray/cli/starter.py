@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reasonray.errors import UserError
+from reasonray.core.errors import UserError
 from reasonray.tasks.word_problems import word_problems
 
 JOB = """\

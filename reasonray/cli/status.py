@@ -2,7 +2,7 @@
 
 import time
 
-from reasonray.display import duration, inert
+from reasonray.driver.display import duration, inert
 from reasonray.evaluation.summary import VALIDATION, Summary
 from reasonray.results.folder import RunFolder
 from reasonray.store.claim import Position, live_driver, read_status

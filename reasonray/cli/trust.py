@@ -7,8 +7,8 @@ import typer
 
 from reasonray.config.load import locate
 from reasonray.config.schema import Job
-from reasonray.display import inert
-from reasonray.errors import UserError
+from reasonray.core.errors import UserError
+from reasonray.driver.display import inert
 from reasonray.store import trust
 
 

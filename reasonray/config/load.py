@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 
 from reasonray.config.keys import walk
 from reasonray.config.schema import SCRATCH_MODEL, Job, Location
-from reasonray.errors import UserError, first_line, suggest
+from reasonray.core.errors import UserError, first_line, suggest
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 DATA_FILE = re.compile(r".*\.(jsonl|ndjson|json|csv|tsv|txt|parquet|xlsx?|xml|gz)", re.IGNORECASE)

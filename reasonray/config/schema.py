@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
-from reasonray.records import GENERATOR
+from reasonray.core.records import GENERATOR
 
 SCRATCH_MODEL = "scratch"  # the `model` of a job with an `architecture`
 

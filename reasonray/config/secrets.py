@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 from reasonray.config.schema import Job, Plugin
-from reasonray.errors import UserError
+from reasonray.core.errors import UserError
 
 MASK = "[secret not stored]"
 PIP_MASK = "***@"

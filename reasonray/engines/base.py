@@ -5,36 +5,10 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from reasonray.config.schema import Endpoint
-from reasonray.models import Weights
-from reasonray.records import Finish
+from reasonray.core.requests import Completion, Request
+from reasonray.models.find import Weights
 
 MAX_ADAPTERS = 8  # kept loaded by one engine
-
-
-@dataclass(frozen=True)
-class Request:
-    """A prompt to continue. Every decoding setting is spelt out: an engine adds none of its own."""
-
-    prompt_ids: tuple[int, ...]
-    max_tokens: int
-    temperature: float = 0.0
-    top_p: float = 1.0
-    top_k: int | None = None
-    stop: tuple[str, ...] = ()
-    stop_ids: tuple[int, ...] = ()
-    adapter: str | None = None
-    allowed_ids: tuple[int, ...] = ()  # if any, the only tokens that may be written
-
-
-@dataclass(frozen=True)
-class Completion:
-    token_ids: list[int]  # with the end token or the stop string's tokens, if either ended it
-    logprobs: list[float]  # before temperature and truncation
-    finish: Finish
-    usage: tuple[int, int] | None = None  # the tokens read and written, where the ids are not the model's own
-
-    def cost(self, request: Request) -> tuple[int, int]:
-        return self.usage or (len(request.prompt_ids), len(self.token_ids))
 
 
 @dataclass(frozen=True)
@@ -77,17 +51,3 @@ class Engine(Protocol):
     def status(self) -> EngineStatus: ...
 
     def close(self) -> None: ...
-
-
-def start_engine(spec: EngineSpec) -> Engine:
-    if spec.endpoint:
-        from reasonray.engines.endpoint import EndpointEngine
-
-        return EndpointEngine(spec.endpoint, spec.patience)
-    if spec.kind == "vllm":
-        from reasonray.engines.vllm import VllmEngine
-
-        return VllmEngine(spec)
-    from reasonray.engines.transformers import TransformersEngine
-
-    return TransformersEngine(spec)

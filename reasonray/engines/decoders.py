@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from reasonray.engines.lora import Adapters
-from reasonray.modeling import attend, run_packed
+from reasonray.models.forward import attend, run_packed
 
 GROW = 64  # the cache's length grows in steps of this many tokens
 

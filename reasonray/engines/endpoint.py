@@ -9,10 +9,11 @@ from typing import Any
 
 import openai
 
-from reasonray.chat import EndpointChat
 from reasonray.config.schema import Endpoint
-from reasonray.engines.base import Completion, EngineStatus, Request
-from reasonray.errors import RunError, UserError, first_line
+from reasonray.core.errors import RunError, UserError, first_line
+from reasonray.core.requests import Completion, Request
+from reasonray.engines.base import EngineStatus
+from reasonray.models.renderer import EndpointRenderer
 
 RETRIES = 12  # the client waits as long as `Retry-After` asks, or else longer each time
 BUSY = (429, 503, 529)  # statuses that say to come back later; these are asked again beyond the client's retries
@@ -25,7 +26,7 @@ class EndpointEngine:
         if not (key := os.environ.get(endpoint.key_variable, "").strip() if endpoint.key_variable else "unused"):
             name = endpoint.key_variable
             raise UserError(f"endpoint.key_variable: {name} is not set on the workers; `submit --env {name}` sends it")
-        self._endpoint, self._key, self._chat = endpoint, key, EndpointChat()
+        self._endpoint, self._key, self._chat = endpoint, key, EndpointRenderer()
         self._client = openai.AsyncOpenAI(base_url=endpoint.url, api_key=key, max_retries=RETRIES)
         self._slots = asyncio.Semaphore(endpoint.concurrency)  # held while a request waits out a rate limit
         self._patience = patience

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reasonray.modeling import linear
+from reasonray.models.forward import linear
 
 
 def prepack(model: Any) -> None:

@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from reasonray.engines.base import MAX_ADAPTERS, Completion, Engine, Request
-from reasonray.errors import RunError
-from reasonray.probe import Agreement, Probe, allowed_noise, distance
+from reasonray.core.errors import RunError
+from reasonray.core.requests import Completion, Request
+from reasonray.engines.base import MAX_ADAPTERS, Engine
+from reasonray.models.probe import Agreement, Probe, allowed_noise, distance
 
 SLEEP_PROBE = list(range(100, 112))  # any tokens that every vocabulary has
 

@@ -13,13 +13,14 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from reasonray.engines.base import Completion, EngineSpec, EngineStatus, Request
+from reasonray.core.records import Finish
+from reasonray.core.requests import Completion, Request
+from reasonray.engines.base import EngineSpec, EngineStatus
 from reasonray.engines.decoders import OrdinaryDecoder, PackedDecoder, Row
 from reasonray.engines.lora import Adapters
 from reasonray.engines.prepack import prepack
-from reasonray.modeling import dtype_name, enable_packing, load_model, pick_device
-from reasonray.models import load_tokenizer
-from reasonray.records import Finish
+from reasonray.models.find import load_tokenizer
+from reasonray.models.forward import dtype_name, enable_packing, load_model, pick_device
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from reasonray.engines.base import MAX_ADAPTERS, Completion, EngineSpec, EngineStatus, Request
-from reasonray.errors import UserError, suggest
-from reasonray.records import Finish, digest
+from reasonray.core.errors import UserError, suggest
+from reasonray.core.records import Finish, digest
+from reasonray.core.requests import Completion, Request
+from reasonray.engines.base import MAX_ADAPTERS, EngineSpec, EngineStatus
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM allocates
 

@@ -5,7 +5,7 @@ from random import Random
 from typing import Any, NamedTuple, Protocol
 
 from reasonray.config.schema import Source
-from reasonray.records import Guidance, Message, Task, Verdict
+from reasonray.core.records import Guidance, Message, Task, Verdict
 from reasonray.tasks.passages import passages
 
 

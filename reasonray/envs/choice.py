@@ -8,10 +8,9 @@ from fractions import Fraction
 from string import ascii_uppercase
 from typing import Any, Literal
 
-from reasonray.envs.base import Session, WithPassage
-from reasonray.envs.markup import plain
-from reasonray.envs.math import Math, final_number
-from reasonray.envs.option_letters import (
+from reasonray.core.records import Outcome, Task, Verdict
+from reasonray.envs.answers.markup import plain
+from reasonray.envs.answers.option_letters import (
     Options,
     before_options,
     by_text,
@@ -20,7 +19,8 @@ from reasonray.envs.option_letters import (
     only_letters,
     written_options,
 )
-from reasonray.records import Outcome, Task, Verdict
+from reasonray.envs.base import Session, WithPassage
+from reasonray.envs.math import Math, final_number
 
 # By answer type. They follow the question, so that a job's own system prompt does not displace them.
 _INSTRUCTIONS = {

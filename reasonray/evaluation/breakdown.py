@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from reasonray.core.records import Outcome, Task
 from reasonray.evaluation.summary import Accuracy
-from reasonray.records import Outcome, Task
 from reasonray.store.files import Store
 from reasonray.store.manifests import Stage
 from reasonray.store.tables import read_table

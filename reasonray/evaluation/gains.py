@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from reasonray.errors import UserError
+from reasonray.core.errors import UserError
+from reasonray.core.records import Outcome
 from reasonray.evaluation.paired import Difference, difference
 from reasonray.evaluation.summary import RoundSummary, Summary
-from reasonray.records import Outcome
 from reasonray.store.files import Store
 from reasonray.store.identity import read_record
 from reasonray.store.manifests import Stage

@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, computed_field
 
-from reasonray.evaluation.diagnosis import Agreement, agreement
-from reasonray.records import Outcome, Policy, eval_stage
+from reasonray.core.records import Outcome, Policy, eval_stage
+from reasonray.envs.diagnosis.scores import Agreement, agreement
 from reasonray.store.manifests import FORMAT, Part, Stage, Tally
 
 VALIDATION = "validation"  # the name of that set, and of its stage

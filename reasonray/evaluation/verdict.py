@@ -1,8 +1,8 @@
 """A run's result in words, the same in the terminal and in the report."""
 
+from reasonray.core.records import Outcome
 from reasonray.evaluation.gains import Gain
 from reasonray.evaluation.summary import Summary
-from reasonray.records import Outcome
 from reasonray.store.files import Store
 
 SEEN = 0.0005  # a share that shows when it is printed in points

@@ -2,7 +2,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from reasonray.records import GENERATOR, Episode, Example
+from reasonray.core.records import GENERATOR, Episode, Example
 from reasonray.rollout import Group
 from reasonray.store.manifests import Stage
 

@@ -5,13 +5,12 @@ from functools import partial
 from typing import Literal
 
 from reasonray.config.schema import Job
-from reasonray.envs.diagnosis import STEPS, truth
-from reasonray.errors import UserError
-from reasonray.evaluation.diagnosis import Marked
+from reasonray.core.errors import UserError
+from reasonray.core.records import JUDGE, VERIFIER, Episode, Message
+from reasonray.envs.diagnosis import STEPS, truth, verifier
+from reasonray.envs.diagnosis.scores import Marked
+from reasonray.envs.diagnosis.verifier import CALCULATION, FIRST_STEP, SOUND, Diagnosis
 from reasonray.methods.base import Round
-from reasonray.records import JUDGE, VERIFIER, Episode, Message
-from reasonray.roles import verifier
-from reasonray.roles.verifier import CALCULATION, FIRST_STEP, SOUND, Diagnosis
 from reasonray.rollout import Brief, Group
 
 _RIGHT = Diagnosis(True, classes=frozenset({SOUND}))

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, count
 
+from reasonray.core.records import GENERATOR, HINTED, Episode, Example
 from reasonray.methods.base import Round
 from reasonray.methods.rest import attempt
 from reasonray.methods.retry import failed, first_attempt
-from reasonray.records import GENERATOR, HINTED, Episode, Example
-from reasonray.roles.reflection import HINT_WORDS, mentions
+from reasonray.methods.retry.reflection import HINT_WORDS, mentions
 from reasonray.rollout import Brief, Group
 
 

@@ -9,15 +9,15 @@ from typing import Literal, get_args
 from pydantic import PositiveInt
 
 from reasonray.config.schema import Job
-from reasonray.errors import UserError
+from reasonray.core.errors import UserError
+from reasonray.core.records import DECOMPOSER, GENERATOR, HINTED, REFLECTOR, Episode, Example, Outcome
 from reasonray.methods.base import Round
-from reasonray.methods.decompose import Loop
 from reasonray.methods.guided import guide, unaware
+from reasonray.methods.lm2.loop import Loop
 from reasonray.methods.rerest import reflect
 from reasonray.methods.retry import failed, standalone
 from reasonray.methods.smart import Smart
-from reasonray.records import DECOMPOSER, GENERATOR, HINTED, REFLECTOR, Episode, Example, Outcome
-from reasonray.roles.strategies import Strategies
+from reasonray.methods.smart.strategies import Strategies
 from reasonray.rollout import Brief, Group
 
 Rung = Literal["strategy", "reflection", "decomposition", "guidance"]
@@ -168,7 +168,7 @@ async def _decompose(group: Group, failure: Episode) -> list[Episode]:
 async def _guide(group: Group, failure: Episode) -> list[Episode]:
     tries = await guide(group, [failure])
     if tries and (last := tries[-1]).outcome == Outcome.CORRECT:
-        given = [group.chat(GENERATOR).decode(turn.completion_ids[: turn.given]) for turn in last.turns]
+        given = [group.renderer(GENERATOR).decode(turn.completion_ids[: turn.given]) for turn in last.turns]
         shown = last.label == HINTED or (await group.play(sample=-1, script=given)).outcome == Outcome.CORRECT
         group.count(WRITTEN, shown)
     return tries

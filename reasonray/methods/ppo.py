@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from reasonray.core.records import GENERATOR, Episode, Example, Outcome
 from reasonray.methods.base import Program, Round
-from reasonray.records import GENERATOR, Episode, Example, Outcome
 from reasonray.rollout import Group
 
 
@@ -15,7 +15,7 @@ def rewarded(group: Group) -> list[Example]:
     examples = []
     for episode in group.earlier:
         if episode.turns and episode.outcome != Outcome.ERROR:
-            lines = [n for turn in episode.turns for n in group.chat(GENERATOR).line_lengths(turn.completion_ids)]
+            lines = [n for turn in episode.turns for n in group.renderer(GENERATOR).line_lengths(turn.completion_ids)]
             examples.append(in_segments(group, episode, lines, [0.0] * (len(lines) - 1) + [episode.reward]))
     return examples
 

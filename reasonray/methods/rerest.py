@@ -4,13 +4,13 @@ import asyncio
 from itertools import cycle
 from typing import Literal
 
-from reasonray.evaluation.estimates import vote
+from reasonray.core.records import GENERATOR, REFLECTOR, Episode, Example
 from reasonray.methods.base import Procedure, Round
 from reasonray.methods.rest import attempt
 from reasonray.methods.retry import as_first_attempts, failed, first_attempt, recall, standalone
-from reasonray.records import GENERATOR, REFLECTOR, Episode, Example
-from reasonray.roles.reflection import AGAIN, NOTE_PREFILL, NOTE_TOKENS, REVIEW
+from reasonray.methods.retry.reflection import AGAIN, NOTE_PREFILL, NOTE_TOKENS, REVIEW
 from reasonray.rollout import Brief, Group, Note
+from reasonray.rollout.estimates import vote
 
 
 class ReRest:

@@ -2,8 +2,8 @@
 
 import asyncio
 
+from reasonray.core.records import GENERATOR, Episode, Example
 from reasonray.methods.base import Round
-from reasonray.records import GENERATOR, Episode, Example
 from reasonray.rollout import Group
 
 

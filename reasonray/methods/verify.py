@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from reasonray.evaluation.diagnosis import cells
-from reasonray.evaluation.estimates import commonest
+from reasonray.core.records import VERIFIER, Episode, Example, Message, Outcome
+from reasonray.envs.diagnosis import verifier
+from reasonray.envs.diagnosis.scores import cells
+from reasonray.envs.diagnosis.verifier import Diagnosis
 from reasonray.methods.base import Builder, Method, Procedure
 from reasonray.methods.retry import first_attempt
-from reasonray.records import VERIFIER, Episode, Example, Message, Outcome
-from reasonray.roles import verifier
-from reasonray.roles.reflection import transcript
-from reasonray.roles.verifier import Diagnosis
+from reasonray.methods.retry.reflection import transcript
 from reasonray.rollout import Group
+from reasonray.rollout.estimates import commonest
 
 LABELS = {True: "passed", False: "failed", None: "unparsed"}  # of a verdict's episode
 

@@ -1,7 +1,7 @@
 """Supervised training on given solutions, before round 0 is evaluated."""
 
+from reasonray.core.records import GENERATOR, Episode, Example, Outcome, Task
 from reasonray.methods.base import Round
-from reasonray.records import GENERATOR, Episode, Example, Outcome, Task
 from reasonray.rollout import Group
 from reasonray.tasks.read import replies
 

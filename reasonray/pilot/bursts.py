@@ -9,11 +9,11 @@ from functools import partial
 
 from rich.console import Console
 
-from reasonray.display import Display
+from reasonray.core.records import Episode, Message, Policy, Task
+from reasonray.driver.display import Display
+from reasonray.driver.stages import DurableRound, Run
 from reasonray.pilot.pace import Capacity, Pace, Timed, Work
-from reasonray.records import Episode, Message, Policy, Task
 from reasonray.rollout import Brief, Group
-from reasonray.stages import DurableRound, Run
 from reasonray.store import tables
 
 BURST = "burst-"  # begins the names of these stages, which lie in round 0 beside the small run's

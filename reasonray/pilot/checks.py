@@ -4,18 +4,18 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from reasonray.cluster.gpus import UnusableGpu
+from reasonray.backends.ray.gpus import UnusableGpu
+from reasonray.core.errors import RunError, StorageError
+from reasonray.core.records import Outcome
+from reasonray.driver.observations import WorkerReport
+from reasonray.driver.prepare import Prepared
+from reasonray.driver.resources import GIB, PoolPlan
 from reasonray.engines.server import NotServed
-from reasonray.errors import RunError, StorageError
-from reasonray.observations import WorkerReport
+from reasonray.models.probe import QUANTIZED_NOISE
 from reasonray.pilot.measurements import Measurements
 from reasonray.pilot.outlook import Outlook
-from reasonray.prepare import Prepared
-from reasonray.probe import QUANTIZED_NOISE
-from reasonray.records import Outcome
-from reasonray.resources import GIB, Need
 from reasonray.store.files import Store
-from reasonray.training.orders import AllReduceFailed, Diverged
+from reasonray.training.requests import AllReduceFailed, Diverged
 
 ALL_REDUCE_SECONDS = 30
 ABOVE_NOISE = 10
@@ -70,7 +70,7 @@ def check_flight(whole: Prepared, measured: Measurements, outlook: Outlook | Non
     return [*(check for check in checks if check.name != name), Check(name, False, str(measured.failure))]
 
 
-def _reports(measured: Measurements) -> Iterator[tuple[Need, WorkerReport]]:
+def _reports(measured: Measurements) -> Iterator[tuple[PoolPlan, WorkerReport]]:
     if plan := measured.plan:
         for need in plan.engines:
             yield from ((need, report) for report in measured.observed.engines.get(need.name, ()))
@@ -97,7 +97,7 @@ def _devices(whole: Prepared, measured: Measurements) -> Iterator[Check]:
         yield Check("devices", all(found.values()), "; ".join(found))
 
 
-def _planned_dtype(whole: Prepared, need: Need, is_trainer: bool) -> str | None:
+def _planned_dtype(whole: Prepared, need: PoolPlan, is_trainer: bool) -> str | None:
     """None where the job leaves it to vLLM."""
     if is_trainer and whole.job.train.full:
         return "float32"

@@ -5,21 +5,21 @@ import time
 from dataclasses import replace
 from typing import Any, Protocol
 
-from reasonray import preflight
+from reasonray.core.records import GENERATOR, Episode, Task, derive_seed
+from reasonray.driver import preflight
+from reasonray.driver.observations import Observations
+from reasonray.driver.prepare import Prepared
+from reasonray.driver.resources import Resources
+from reasonray.driver.rounds import run_rounds
+from reasonray.driver.stages import Backend, Run
+from reasonray.driver.task_sets import TaskSets
 from reasonray.launch import new_run
-from reasonray.observations import Observations
 from reasonray.pilot.bursts import BURST, Bursts
 from reasonray.pilot.measurements import Measurements, PlayedStage
 from reasonray.pilot.pace import Capacity, Work
 from reasonray.pilot.stress import longest_example, stress
-from reasonray.prepare import Prepared
-from reasonray.records import GENERATOR, Episode, Task, derive_seed
-from reasonray.resources import Resources
-from reasonray.rounds import run_rounds
-from reasonray.stages import Backend, Run
 from reasonray.store import tables
 from reasonray.store.manifests import Stage, round_name
-from reasonray.task_sets import TaskSets
 from reasonray.training.plan import default_micro_batch
 
 EVAL_SECONDS = 15  # for each of the small run's evaluations
@@ -104,9 +104,9 @@ class Flight:
     async def _small_run(self) -> None:
         """Round 0, and then one round as large as round 0's replies allow. The second call resumes the first."""
         job, sets = self._job, self._run.prepared.tasks
-        chat = self._whole.models[GENERATOR].chat
+        renderer = self._whole.models[GENERATOR].renderer
         longest = job.eval_sampling.max_tokens
-        one_answer = Work(episodes=1, longest=longest, written=longest, read=len(chat.encode(self._whole.prompt)))
+        one_answer = Work(episodes=1, longest=longest, written=longest, read=len(renderer.encode(self._whole.prompt)))
         count = await self._tasks_within(EVAL_SECONDS, one_answer.scaled(1, job.evaluation.samples))
         held_out = sets.eval["eval"][: min(count, MOST_UNTIMED)]
         sets = replace(sets, eval={"eval": held_out}, warm_start=sets.warm_start[: 2 * count])

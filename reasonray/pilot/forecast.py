@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from reasonray.core.records import GENERATOR
+from reasonray.driver.prepare import Prepared
 from reasonray.pilot.measurements import Measurements, PlayedStage
 from reasonray.pilot.pace import Capacity, Pace
-from reasonray.prepare import Prepared
-from reasonray.records import GENERATOR
 from reasonray.store.manifests import Stage
 from reasonray.training import plan
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from reasonray.observations import Observations
+from reasonray.core.records import Episode, TrainResult
+from reasonray.driver.observations import Observations
+from reasonray.driver.resources import Resources
 from reasonray.pilot.pace import Capacity, Pace, Timed, Work
-from reasonray.records import Episode, TrainResult
-from reasonray.resources import Resources
 from reasonray.store.manifests import Stage
 
 

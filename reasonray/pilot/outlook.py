@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
+from reasonray.core.records import Episode, Outcome
+from reasonray.driver.prepare import Prepared
 from reasonray.methods.warm_start import demonstration
 from reasonray.pilot.measurements import PlayedStage
-from reasonray.prepare import Prepared
-from reasonray.records import Episode, Outcome
 from reasonray.store.manifests import Tally
 
 OFTEN = 0.2  # a share of replies that deserves advice

@@ -10,7 +10,7 @@ from typing import Self
 
 from scipy.optimize import nnls
 
-from reasonray.records import Episode
+from reasonray.core.records import Episode
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from reasonray.display import duration
+from reasonray.core.records import Outcome
+from reasonray.driver.display import duration
+from reasonray.driver.resources import GIB
 from reasonray.pilot.checks import Check
 from reasonray.pilot.forecast import Forecast
 from reasonray.pilot.outlook import Outlook
-from reasonray.records import Outcome
-from reasonray.resources import GIB
 
 LABEL_WIDTH = 12
 

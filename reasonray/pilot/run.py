@@ -6,10 +6,11 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from reasonray import preflight
 from reasonray.config.schema import Job
-from reasonray.envs.load import build_env
-from reasonray.errors import RunError
+from reasonray.core.errors import RunError
+from reasonray.driver import preflight
+from reasonray.driver.prepare import Prepared, has_guidance, prepare
+from reasonray.envs.runtime.load import build_env
 from reasonray.launch import open_run
 from reasonray.pilot.checks import Check, check_flight, check_storage
 from reasonray.pilot.flight import Flight, sample_of
@@ -17,7 +18,6 @@ from reasonray.pilot.forecast import Forecaster
 from reasonray.pilot.measurements import Measurements
 from reasonray.pilot.outlook import Outlook
 from reasonray.pilot.report import Memory, Report
-from reasonray.prepare import Prepared, has_guidance, prepare
 from reasonray.store.files import Store, cache_folder
 from reasonray.store.identity import LOG_FILE
 

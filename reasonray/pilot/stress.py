@@ -6,14 +6,14 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
+from reasonray.core.records import Episode, Example, Policy, Task
+from reasonray.driver.prepare import Prepared
+from reasonray.driver.stages import Run
 from reasonray.methods.warm_start import demonstration
 from reasonray.pilot.measurements import Stress
-from reasonray.prepare import Prepared
-from reasonray.records import Episode, Example, Policy, Task
-from reasonray.stages import Run
 from reasonray.store import tables
 from reasonray.store.manifests import Tally
-from reasonray.training.orders import TrainOrder, TrainProgress
+from reasonray.training.requests import TrainProgress, TrainRequest
 
 STEPS = 3  # the first also warms up, and is not timed
 FILE = "examples/stress.parquet"
@@ -27,7 +27,7 @@ def longest_example(prepared: Prepared, role: str, episodes: Sequence[Episode]) 
         return limit
 
     def most_tokens(texts: Sequence[str]) -> int:
-        return len(model.chat.encode(max(texts, key=len, default="")))
+        return len(model.renderer.encode(max(texts, key=len, default="")))
 
     def questions(tasks: Sequence[Task]) -> list[str]:
         return [task.question for task in tasks]
@@ -55,7 +55,7 @@ async def stress(
     count = max(1, step_tokens // (length * (1 + paired)))
     examples = _examples(role, episodes, length, count, paired)
     tables.write_examples(run.store, FILE, examples, Tally(examples=count))
-    order = TrainOrder(
+    order = TrainRequest(
         weights=run.prepared.models[role].weights,
         files=[FILE],
         start=run.origins[role],

@@ -7,14 +7,14 @@ from statistics import fmean
 from typing import Any
 
 from reasonray.config.keys import meaning
-from reasonray.errors import UserError, suggest
+from reasonray.core.errors import UserError, suggest
+from reasonray.core.records import digest, eval_key
+from reasonray.driver.prepare import UNSPLIT
+from reasonray.driver.task_sets import TRAIN_KEY, VALIDATION_KEY, WARM_START_KEY
 from reasonray.evaluation.summary import Accuracy, RoundSummary
-from reasonray.prepare import UNSPLIT
-from reasonray.records import digest, eval_key
 from reasonray.results.folder import RunFolder, short
 from reasonray.results.paired import Metric, between, gain
 from reasonray.results.query import Row
-from reasonray.task_sets import TRAIN_KEY, VALIDATION_KEY, WARM_START_KEY
 
 Runs = list[RunFolder]  # of one job, with different seeds
 # Keys in which the runs of one job may differ. Those that name files go by their fingerprints.

@@ -10,9 +10,9 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from reasonray.chat import THINK, Chat
-from reasonray.errors import UserError
-from reasonray.records import Message
+from reasonray.core.errors import UserError
+from reasonray.core.records import Message
+from reasonray.models.renderer import THINK, Renderer
 
 _TEXT, _DATE = "reasonray0text0mark", "reasonray0date0mark"
 
@@ -22,9 +22,11 @@ class Reader:
 
     def __init__(self, tokenizer: Any, template_args: dict[str, Any], eos_ids: Iterable[int]) -> None:
         undated = re.sub(r"strftime_now\(.*?\)", repr(_DATE), tokenizer.get_chat_template())
-        self.chat = Chat(tokenizer, template_args | {"chat_template": undated}, eos_ids)
+        self.renderer = Renderer(tokenizer, template_args | {"chat_template": undated}, eos_ids)
         self._opening = cache(self._opening_of)
-        self._follow_up = self._pattern(self.chat.decode(self.chat.follow_up([Message(role="user", content=_TEXT)])))
+        self._follow_up = self._pattern(
+            self.renderer.decode(self.renderer.follow_up([Message(role="user", content=_TEXT)]))
+        )
 
     def example(self, ids: list[int], mask: list[bool]) -> tuple[list[Message], list[Message]]:
         """The prompt, and what followed it."""
@@ -32,16 +34,18 @@ class Reader:
         for trained, part in groupby(zip(ids[start:], mask[start:], strict=True), itemgetter(1)):
             tokens = [token for token, _ in part]
             if trained:
-                said.append(self.reply(self.chat.decode(tokens[: -1 if tokens[-1] in self.chat.stop_ids else None])))
+                said.append(
+                    self.reply(self.renderer.decode(tokens[: -1 if tokens[-1] in self.renderer.stop_ids else None]))
+                )
             else:
                 said += self.prompt(tokens, first=False)
         return self.prompt(ids[:start]), said
 
     def reply(self, text: str) -> Message:
-        return Message(role="assistant", content=f"{THINK}\n" * self.chat.opens_reasoning + text)
+        return Message(role="assistant", content=f"{THINK}\n" * self.renderer.opens_reasoning + text)
 
     def prompt(self, ids: list[int], *, first: bool = True) -> list[Message]:
-        text, counts = self.chat.decode(ids), range(1, 2 * ids.count(self.chat.end_of_turn) + 3)
+        text, counts = self.renderer.decode(ids), range(1, 2 * ids.count(self.renderer.end_of_turn) + 3)
         for roles, pattern in map(self._opening, counts) if first else [(["user"], self._follow_up)]:
             if found := pattern.fullmatch(text):
                 return [Message(role=role, content=said) for role, said in zip(roles, found.groups(), strict=True)]
@@ -50,10 +54,10 @@ class Reader:
     def _opening_of(self, count: int) -> tuple[list[str], re.Pattern[str]]:
         roles = ["system"] * (1 - count % 2) + ["user", "assistant"] * ((count - 1) // 2) + ["user"]
         with suppress(TemplateError):  # some refuse a system prompt
-            if (text := self.chat.render([Message(role=r, content=_TEXT) for r in roles])).count(_TEXT) == count:
+            if (text := self.renderer.render([Message(role=r, content=_TEXT) for r in roles])).count(_TEXT) == count:
                 return roles, self._pattern(text)
         return roles, re.compile("(?!)")
 
     def _pattern(self, text: str) -> re.Pattern[str]:
-        within_turn = f"((?:(?!{re.escape(self.chat.decode([self.chat.end_of_turn]))}).)*)"
+        within_turn = f"((?:(?!{re.escape(self.renderer.decode([self.renderer.end_of_turn]))}).)*)"
         return re.compile(re.escape(text).replace(_TEXT, within_turn).replace(_DATE, "[^\n]*?"), re.DOTALL)

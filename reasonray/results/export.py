@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from reasonray.config.load import HUB_NAME
-from reasonray.errors import UserError, first_line, suggest
+from reasonray.core.errors import UserError, first_line, suggest
+from reasonray.core.records import GENERATOR, Message
+from reasonray.driver.prepare import NEW_MODEL
 from reasonray.evaluation import verdict
 from reasonray.evaluation.gains import measure
-from reasonray.models import Weights, find_model, load_tokenizer
-from reasonray.prepare import NEW_MODEL
-from reasonray.records import GENERATOR, Message
+from reasonray.models.find import Weights, find_model, load_tokenizer
 from reasonray.results.conversations import Reader
 from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query
@@ -65,7 +65,7 @@ def _model(run: RunFolder, role: str) -> tuple[Weights, Reader]:
     model = find_model(run.job, key, name, run.fingerprints[key].partition("@")[2] or None)
     if model.weights.fingerprint() != run.fingerprints[key]:
         raise UserError(f"{key}: {name} has changed since this run used it")
-    return model.weights, Reader(load_tokenizer(model.weights), run.job.chat_template_args, model.chat.stop_ids)
+    return model.weights, Reader(load_tokenizer(model.weights), run.job.chat_template_args, model.renderer.stop_ids)
 
 
 def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None, role: str, dtype: str) -> str:
@@ -84,7 +84,7 @@ def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None,
     for path in filter(None, (policy.base, policy.adapter)):
         check_weights(run.store.fetch(path), path)
     origin, reader = _model(run, role)
-    adapter, stop_ids = run.store.fetch(policy.adapter) if policy.adapter else None, list(reader.chat.stop_ids)
+    adapter, stop_ids = run.store.fetch(policy.adapter) if policy.adapter else None, list(reader.renderer.stop_ids)
     if merged := kind == "merged" or bool(policy.base):
         from reasonray.results.merge import save_merged
 

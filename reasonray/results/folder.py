@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 from pyarrow import fs
 
 from reasonray.config.load import locate
-from reasonray.errors import UserError
+from reasonray.core.errors import UserError
+from reasonray.core.records import Policy
 from reasonray.evaluation.summary import RoundSummary, Summary
-from reasonray.records import Policy
 from reasonray.store.files import Store
 from reasonray.store.identity import SUMMARY_FILE, read_record, read_run
 from reasonray.store.manifests import Stage

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from reasonray.errors import UserError
+from reasonray.core.errors import UserError
+from reasonray.core.records import eval_key
 from reasonray.evaluation.gains import task_scores, without_errors
 from reasonray.evaluation.paired import Difference, difference, mean_change
 from reasonray.evaluation.summary import RoundSummary
-from reasonray.records import eval_key
 from reasonray.results.folder import RunFolder
 
 Metric = Literal["accuracy", "reward"]

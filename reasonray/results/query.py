@@ -9,8 +9,8 @@ import duckdb
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from reasonray.display import inert
-from reasonray.errors import UserError
+from reasonray.core.errors import UserError
+from reasonray.driver.display import inert
 from reasonray.results.folder import RunFolder, stem
 from reasonray.results.text import render
 from reasonray.store.tables import EPISODES, EXAMPLES

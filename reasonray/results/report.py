@@ -10,14 +10,14 @@ from statistics import fmean
 from jinja2.utils import htmlsafe_json_dumps
 from plotly.offline import get_plotlyjs
 
-from reasonray import plugins
-from reasonray.chat import final_answer
+from reasonray.config import plugins
 from reasonray.config.load import split_plugin
+from reasonray.core.errors import UserError
+from reasonray.core.records import Outcome
 from reasonray.envs.base import Extended
-from reasonray.errors import UserError
 from reasonray.evaluation import verdict
 from reasonray.evaluation.gains import episodes_folder, measure
-from reasonray.records import Outcome
+from reasonray.models.renderer import final_answer
 from reasonray.results import trends
 from reasonray.results.folder import RunFolder, stem
 from reasonray.results.query import Row, query, whole

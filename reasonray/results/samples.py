@@ -1,6 +1,6 @@
 """`samples`: episodes by filter, or one with its lineage."""
 
-from reasonray.errors import UserError, suggest
+from reasonray.core.errors import UserError, suggest
 from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query, whole
 

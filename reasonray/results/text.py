@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from reasonray.display import duration, inert
+from reasonray.driver.display import duration, inert
 from reasonray.results.folder import adapter_name, short
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from reasonray.core.records import Outcome
 from reasonray.evaluation.summary import VALIDATION, StageSummary, Summary, wilson
-from reasonray.records import Outcome
 
 REPEATS = 0.5  # fewer repeats than this are no collapse, however they rose
 REPEATS_RISE, TRUNCATED_RISE, ACCURACY_MOVE = 0.2, 0.05, 0.03

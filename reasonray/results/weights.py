@@ -5,7 +5,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from reasonray.errors import UserError, first_line
+from reasonray.core.errors import UserError, first_line
 
 CONFIGS = ("adapter_config.json", "config.json")
 INDEX = "model.safetensors.index.json"

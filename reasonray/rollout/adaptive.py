@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from reasonray.records import Episode, Outcome
+from reasonray.core.records import Episode, Outcome
 from reasonray.rollout.group import Group
 
 MOST = 4  # times `sampling.samples` for one task, so that a hopeless one does not take all that is left

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reasonray.records import Form, Guidance, Message
+from reasonray.core.records import Form, Guidance, Message
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,7 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from reasonray.chat import Chat, final_answer, join_turns
-from reasonray.envs.action import action_of
-from reasonray.envs.worker import Move, Reply
-from reasonray.records import (
+from reasonray.core.records import (
     GENERATOR,
     HINTED,
     Episode,
@@ -23,10 +20,13 @@ from reasonray.records import (
     derive_seed,
     digest,
 )
+from reasonray.envs.runtime.action import action_of
+from reasonray.envs.runtime.worker import Move, Reply
+from reasonray.models.renderer import Renderer, final_answer, join_turns
 from reasonray.rollout.aside import Aside
 from reasonray.rollout.brief import Brief
-from reasonray.rollout.order import Services
-from reasonray.rollout.talk import Talk, recite, undeclared
+from reasonray.rollout.conversation import Conversation, recite, undeclared
+from reasonray.rollout.requests import Services
 from reasonray.store.manifests import Part, Tally
 
 log = logging.getLogger(__name__)
@@ -65,8 +65,8 @@ class Group:
 
         The first reply continues `prefill`. With a `script`, those are the replies, and no model is asked.
         """
-        talk = self._talk(role, sample, {"temperature": 0} if brief.greedy else {})
-        chat, episode_id = self.chat(role), talk.id
+        conversation = self._conversation(role, sample, {"temperature": 0} if brief.greedy else {})
+        renderer, episode_id = self.renderer(role), conversation.id
         actions: tuple[str, ...] = ()
         right_when_cut, way, notes = False, None, 0
 
@@ -76,35 +76,39 @@ class Group:
         while not isinstance(reply, Verdict):
             if isinstance(reply, str):
                 messages = [Message(role="user", content=reply)]
-                ids, prefill = chat.follow_up(messages), ""
+                ids, prefill = renderer.follow_up(messages), ""
             else:
                 assert isinstance(reply, list)
                 messages = brief.opening or self.word(role, reply)
                 ids = self._opening(role, messages, brief.examples)
-                if brief.note and await talk.note(messages, ids, brief.note):
+                if brief.note and await conversation.note(messages, ids, brief.note):
                     messages, notes = [Message(role="user", content=brief.note.then)], 1
-                    ids = chat.follow_up(messages)
+                    ids = renderer.follow_up(messages)
                 if brief.ways and not brief.may_pick:
-                    way = brief.ways[await talk.choose(ids, [way.prefill for way in brief.ways])]
+                    way = brief.ways[await conversation.choose(ids, [way.prefill for way in brief.ways])]
                     prefill = way.prefill + prefill
             turn: Turn | None = None
             if script is not None:
-                turn = talk.add(recite(chat, messages, ids, script[len(actions)])) if script[len(actions) :] else None
+                turn = (
+                    conversation.add(recite(renderer, messages, ids, script[len(actions)]))
+                    if script[len(actions) :]
+                    else None
+                )
             elif brief.guidance and parent and len(actions) < brief.guidance.keep:
-                turn = talk.add(parent.turns[len(actions)])
+                turn = conversation.add(parent.turns[len(actions)])
             elif brief.guidance and len(actions) == brief.guidance.keep:
-                turn = await self._guided_turn(talk, role, messages, ids, brief.guidance)
+                turn = await self._guided_turn(conversation, role, messages, ids, brief.guidance)
             else:
-                turn = await talk.reply(messages, ids, prefill)
+                turn = await conversation.reply(messages, ids, prefill)
             if turn is None:
                 reply = _truncated("The context is full." if script is None else "The script ended early.")
                 break
             if brief.form and not actions:
-                turn = await talk.fill(brief.form)
+                turn = await conversation.fill(brief.form)
             if brief.may_pick and not actions:
                 way = next((way for way in brief.ways if turn.text.startswith(way.prefill)), None)
             text = turn.text.removeprefix(way.prefill) if way and not actions else turn.text
-            if (action := final_answer(text, opened=chat.opens_reasoning and script is None)) is None:
+            if (action := final_answer(text, opened=renderer.opens_reasoning and script is None)) is None:
                 reply = _truncated("The reasoning was never closed.")
                 break
             actions += (action_of(text, action),)
@@ -114,12 +118,12 @@ class Group:
                 reply = _truncated("The reply was cut off at the token limit.")
 
         label = way.label if way else HINTED if brief.guidance and brief.guidance.hint else None
-        return talk.episode(reply, parent, right_when_cut, label=label, notes=notes)
+        return conversation.episode(reply, parent, right_when_cut, label=label, notes=notes)
 
     def aside(self, role: str, name: str, sample: int = 0, *, greedy: bool = True, most: int | None = None) -> Aside:
         """A talk with a role that the environment has no part in. `name` and `sample` set it apart."""
         own = {"stop": [], "max_tokens": most or self.sampling.max_tokens} | ({"temperature": 0} if greedy else {})
-        return Aside(self._talk(role, sample, own, name), self.chat(role), partial(self._opening, role))
+        return Aside(self._conversation(role, sample, own, name), self.renderer(role), partial(self._opening, role))
 
     async def problem(self) -> list[Message]:
         """The environment's opening, as the generator gets it. Empty if there was an error."""
@@ -160,14 +164,14 @@ class Group:
     def example(self, episode: Episode, opening: list[Message] | None = None) -> Example:
         """An episode as a training example of the role that is being trained, as played or behind another opening."""
         (role,) = self._order.policies
-        chat, turns, first = self.chat(role), episode.played if opening else episode.turns, episode.turns[0]
+        renderer, turns, first = self.renderer(role), episode.played if opening else episode.turns, episode.turns[0]
         own = self._services.prompt(role if opening else episode.role).role
         prompt, foreign = first.prompt_ids, self._models[role] is not self._models[episode.role]
         if opening or foreign or (own.examples and not own.examples_in_training):
             prompt = self._opening(role, opening or first.messages, own=own.examples_in_training)
         if foreign:  # another model's tokens mean nothing to this one
-            between = [prompt, *(chat.follow_up(turn.messages) for turn in turns[1:])]
-            turns = [recite(chat, turn.messages, ids, turn.text) for turn, ids in zip(turns, between, strict=True)]
+            between = [prompt, *(renderer.follow_up(turn.messages) for turn in turns[1:])]
+            turns = [recite(renderer, turn.messages, ids, turn.text) for turn, ids in zip(turns, between, strict=True)]
         ids, mask = join_turns(turns, prompt)
         return Example(
             # Without the prompt, which changes once worked examples are dropped.
@@ -195,8 +199,8 @@ class Group:
             completion_tokens=share * sum(episode.completion_tokens for episode in spent),
         )
 
-    def chat(self, role: str) -> Chat:
-        return self._models[role].chat
+    def renderer(self, role: str) -> Renderer:
+        return self._models[role].renderer
 
     def trained(self, role: str) -> bool:
         """By the method: a warm start does not count."""
@@ -214,29 +218,31 @@ class Group:
         limit = min(context, self.job.train.max_length or context)
         return limit - len(self._opening(role, opening, examples))
 
-    def _talk(self, role: str, sample: int, own: dict[str, Any], name: str = "") -> Talk:
+    def _conversation(self, role: str, sample: int, own: dict[str, Any], name: str = "") -> Conversation:
         if role not in self._models:
             raise undeclared(self._order.stage.name, role)
         sampling = self.sampling.model_copy(update=own) if own else self.sampling
-        return Talk(self._services, self.task.id, role, self.first_sample + sample, sampling, name)
+        return Conversation(self._services, self.task.id, role, self.first_sample + sample, sampling, name)
 
     async def _guided_turn(
-        self, talk: Talk, role: str, messages: list[Message], ids: list[int], guidance: Guidance
+        self, conversation: Conversation, role: str, messages: list[Message], ids: list[int], guidance: Guidance
     ) -> Turn | None:
-        chat, shown = self.chat(role), None
+        renderer, shown = self.renderer(role), None
         if guidance.hint:
             hinted = [*messages[:-1], Message(role="user", content=f"{messages[-1]['content']}\n\n{guidance.hint}")]
-            shown = chat.follow_up(hinted) if talk.turns else self._opening(role, hinted)
-        begin = guidance.begin and chat.as_reply(guidance.begin)
+            shown = renderer.follow_up(hinted) if conversation.turns else self._opening(role, hinted)
+        begin = guidance.begin and renderer.as_reply(guidance.begin)
         # With its beginning, it must be a reply that the model could have written within the limit.
-        return await talk.reply(messages, ids, begin, self.sampling.max_tokens - len(chat.encode(begin)), shown)
+        return await conversation.reply(
+            messages, ids, begin, self.sampling.max_tokens - len(renderer.encode(begin)), shown
+        )
 
     def _opening(self, role: str, messages: list[Message], more: Sequence[Message] = (), own: bool = True) -> list[int]:
         prompt = self._services.prompt(role)
         untrained = role not in self._order.policies or not self._order.policies[role].trained
         messages = prompt.with_examples(messages, more, own and (prompt.role.examples_once_trained or untrained))
         if (key := f"{role}{messages}") not in self._openings:
-            self._openings[key] = self.chat(role).opening(messages)
+            self._openings[key] = self.renderer(role).opening(messages)
         return self._openings[key]
 
 

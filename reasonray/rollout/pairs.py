@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from reasonray.records import Episode, Example, Outcome, digest
+from reasonray.core.records import Episode, Example, Outcome, digest
 from reasonray.rollout.group import Group
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from reasonray.config.schema import Job
 from reasonray.config.secrets import environment_secrets, hide, secrets_of
-from reasonray.envs.worker import Reply
-from reasonray.records import Guidance, Verdict
+from reasonray.core.records import Guidance, Verdict
+from reasonray.envs.runtime.worker import Reply
 
 LONGEST_WORD = 15
 

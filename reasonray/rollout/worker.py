@@ -6,22 +6,22 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from reasonray import plugins
-from reasonray.engines.base import Completion, Request
-from reasonray.envs.worker import Move, Reply
-from reasonray.errors import UserError
-from reasonray.records import GENERATOR, Episode, Example, Outcome
-from reasonray.roles.prompt import Prompt
+from reasonray.config import plugins
+from reasonray.core.errors import UserError
+from reasonray.core.records import GENERATOR, Episode, Example, Outcome
+from reasonray.core.requests import Completion, Request
+from reasonray.envs.runtime.worker import Move, Reply
 from reasonray.rollout.adaptive import in_waves
 from reasonray.rollout.batcher import Batcher
 from reasonray.rollout.group import Group
-from reasonray.rollout.order import ChunkOrder, Generate, Play, Services, Setup
 from reasonray.rollout.pairs import with_rejected
+from reasonray.rollout.requests import ChunkRequest, Generate, Play, Services, Setup
 from reasonray.rollout.secrecy import Secrecy
 from reasonray.store import tables
 from reasonray.store.files import Store
 from reasonray.store.manifests import Part, Tally
 from reasonray.store.weights import trained_by_method
+from reasonray.tasks.prompt import Prompt
 
 
 class RolloutWorker:
@@ -33,7 +33,7 @@ class RolloutWorker:
         # Imports a user's file, whose functions the orders name.
         plugins.build("method", plugins.receive(setup.job.method, setup.sources["method"]))
 
-    async def run(self, order: ChunkOrder, engines: Mapping[str, Generate], env: Play | None) -> Tally:
+    async def run(self, order: ChunkRequest, engines: Mapping[str, Generate], env: Play | None) -> Tally:
         """`engines` are by role. A select stage needs neither them nor an environment."""
         groups = await self._groups(order, engines, env)
         file = order.stage.file(order.chunk)
@@ -57,7 +57,7 @@ class RolloutWorker:
             await asyncio.to_thread(tables.write_episodes, self._store, file, episodes, tally)
         return tally
 
-    async def _groups(self, order: ChunkOrder, engines: Mapping[str, Generate], env: Play | None) -> list[Group]:
+    async def _groups(self, order: ChunkRequest, engines: Mapping[str, Generate], env: Play | None) -> list[Group]:
         async def sample(key: tuple[str, Request], seeds: list[int]) -> list[Completion]:
             return await engines[key[0]](key[1], seeds)
 
@@ -75,7 +75,7 @@ class RolloutWorker:
         services = Services(self._setup, order, self._prompt, Batcher(sample), act, self._trained)
         return [Group(task, earlier[task.id], services) for task in order.tasks]
 
-    def _select(self, order: ChunkOrder, groups: list[Group]) -> tuple[list[Example], Tally]:
+    def _select(self, order: ChunkRequest, groups: list[Group]) -> tuple[list[Example], Tally]:
         (role,), job = order.policies, self._setup.job
         length, kept, overlong = job.train.max_length or self._setup.models[role].context, list[Example](), 0
         for group in groups:
@@ -87,7 +87,7 @@ class RolloutWorker:
         return kept, _reported(groups) + Tally(examples=len(kept), overlong=overlong)
 
 
-async def _play(order: ChunkOrder, groups: list[Group]) -> list[list[Episode]]:
+async def _play(order: ChunkRequest, groups: list[Group]) -> list[list[Episode]]:
     running = [asyncio.ensure_future(_play_task(order, group)) for group in groups]
     try:
         return await asyncio.gather(*running)
@@ -96,7 +96,7 @@ async def _play(order: ChunkOrder, groups: list[Group]) -> list[list[Episode]]:
             task.cancel()
 
 
-async def _play_task(order: ChunkOrder, group: Group) -> list[Episode]:
+async def _play_task(order: ChunkRequest, group: Group) -> list[Episode]:
     if not (order.earlier and group.task.id in order.set_aside):
         return await order.work(group)
     # What a later stage does with a task is not known, so one error stands for it all.

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO
 
-from reasonray.errors import RunError
+from reasonray.core.errors import RunError
 from reasonray.sandbox.server import MAX_FILE
 
 LAUNCH_SECONDS = 30.0

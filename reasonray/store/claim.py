@@ -14,7 +14,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from reasonray.errors import StorageError, UserError
+from reasonray.core.errors import StorageError, UserError
 from reasonray.store.files import SCRATCH, Store
 from reasonray.store.identity import STATUS_FILE
 

@@ -19,8 +19,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import pyarrow as pa
 from pyarrow import fs
 
-from reasonray.errors import DamagedFile, MissingFile, StorageError, UserError, first_line
-from reasonray.records import digest
+from reasonray.core.errors import DamagedFile, MissingFile, StorageError, UserError, first_line
+from reasonray.core.records import digest
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from reasonray.config.keys import meaning
 from reasonray.config.load import dump_job
 from reasonray.config.schema import Job
 from reasonray.config.secrets import MASK, watch, without_secrets
-from reasonray.errors import DamagedFile, StorageError, UserError
-from reasonray.records import GENERATOR
+from reasonray.core.errors import DamagedFile, StorageError, UserError
+from reasonray.core.records import GENERATOR
 from reasonray.store import progress
 from reasonray.store.files import SCRATCH, Store
 from reasonray.store.manifests import FORMAT

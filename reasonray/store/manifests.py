@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from reasonray.records import Outcome, TrainResult
+from reasonray.core.records import Outcome, TrainResult
 
 FORMAT = 2
 

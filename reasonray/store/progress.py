@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from reasonray.config.schema import Job
-from reasonray.records import eval_stage
+from reasonray.core.records import eval_stage
 from reasonray.store.files import Store
 from reasonray.store.manifests import round_name
 

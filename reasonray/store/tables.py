@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from reasonray.records import Episode, Example, Outcome, Turn
+from reasonray.core.records import Episode, Example, Outcome, Turn
 from reasonray.store.files import Store
 from reasonray.store.manifests import FORMAT, Tally
 

@@ -8,11 +8,11 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from reasonray import plugins
+from reasonray.config import plugins
 from reasonray.config.load import split_plugin
 from reasonray.config.schema import Job, Plugin
 from reasonray.config.secrets import masked, without_secrets
-from reasonray.records import digest
+from reasonray.core.records import digest
 from reasonray.store.files import cache_folder
 
 

@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 
-from reasonray.records import Policy
+from reasonray.core.records import Policy
 from reasonray.store.files import Store
 
 ORIGIN_FILE = "origin.json"  # in each folder of trained weights

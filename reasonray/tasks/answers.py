@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from reasonray.records import Task
+from reasonray.core.records import Task
 from reasonray.tasks.cells import as_text, decoded, nested
 from reasonray.tasks.messages import reply_text
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from reasonray.errors import UserError, first_line
+from reasonray.core.errors import UserError, first_line
 from reasonray.tasks import limits
 
 _CHUNK = 2**20  # characters

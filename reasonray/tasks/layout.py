@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from reasonray.errors import suggest
-from reasonray.records import Message, Task
+from reasonray.core.errors import suggest
+from reasonray.core.records import Message, Task
 from reasonray.tasks.answers import GROUND_TRUTH, ground_truth, one_answer, refuse_preference_label
 from reasonray.tasks.cells import as_text, nested, plain
 from reasonray.tasks.messages import (

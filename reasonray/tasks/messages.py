@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from reasonray.records import Message
+from reasonray.core.records import Message
 from reasonray.tasks.cells import as_text, decoded
 
 SYSTEM_COLUMNS = ("system", "system_prompt", "system_message")

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from reasonray.config.schema import Source
-from reasonray.errors import Unusable, UserError, describe
-from reasonray.records import Task
+from reasonray.core.errors import Unusable, UserError, describe
+from reasonray.core.records import Task
 from reasonray.tasks.answers import with_implied_answer
 from reasonray.tasks.cells import size
 from reasonray.tasks.layout import Layout

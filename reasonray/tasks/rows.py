@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from reasonray.config.load import DATA_FILE, GENERATED, HUB_NAME
 from reasonray.config.schema import Source
-from reasonray.errors import UserError, first_line, suggest
+from reasonray.core.errors import UserError, first_line, suggest
 from reasonray.store.files import filesystem_of
 from reasonray.tasks import limits
 from reasonray.tasks.json_rows import json_rows

@@ -5,7 +5,7 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from reasonray.errors import UserError
+from reasonray.core.errors import UserError
 
 
 def xml_rows(path: str, content: bytes, is_question: Callable[[str], bool]) -> Iterator[dict[str, Any]]:

@@ -4,8 +4,8 @@ import peft
 import torch
 
 from reasonray.config.schema import Train
-from reasonray.modeling import empty_model
-from reasonray.models import Weights
+from reasonray.models.find import Weights
+from reasonray.models.forward import empty_model
 
 
 def lora_config(settings: Train, revision: str | None = None) -> peft.LoraConfig:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from reasonray.modeling import attend
+from reasonray.models.forward import attend
 
 SIMILAR = 0.75  # sequences down to this share of the longest are attended in one call
 

@@ -9,7 +9,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from reasonray.training.orders import AllReduceFailed
+from reasonray.training.requests import AllReduceFailed
 
 JOIN_SECONDS = 120.0  # NCCL's set-up on many GPUs can take tens of seconds; a wrong network makes it wait for ever
 

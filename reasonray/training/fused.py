@@ -7,7 +7,7 @@ import peft
 import torch
 from torch import Tensor
 
-from reasonray.modeling import linear
+from reasonray.models.forward import linear
 
 
 def fuse_lora(model: Any) -> None:

@@ -10,13 +10,13 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-from reasonray.errors import RunError
-from reasonray.modeling import autocast
-from reasonray.records import Example
+from reasonray.core.errors import RunError
+from reasonray.core.records import Example
+from reasonray.models.forward import autocast
 from reasonray.training import plan
 from reasonray.training.logprobs import Scorer
 from reasonray.training.objectives import Likelihood, Objective, Preference
-from reasonray.training.orders import PassTooLarge
+from reasonray.training.requests import PassTooLarge
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from reasonray.modeling import enable_packing, run_packed, same_logits
-from reasonray.records import Example
+from reasonray.core.records import Example
+from reasonray.models.forward import enable_packing, run_packed, same_logits
 from reasonray.training.attention import TreeAttention
 from reasonray.training.fused import FrozenHead
 from reasonray.training.plan import Tree

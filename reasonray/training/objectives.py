@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reasonray.records import Example
+from reasonray.core.records import Example
 
 
 class Objective(Protocol):

@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reasonray.records import Example
+from reasonray.core.records import Example
 
 MIN_STEPS = 24  # a small set is repeated, up to three times, to give about this many
 

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from reasonray.config.schema import Ppo
-from reasonray.records import Example
+from reasonray.core.records import Example
 from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients, all_sum
 from reasonray.training.logprobs import Scorer
-from reasonray.training.orders import Diverged
 from reasonray.training.plan import Tree
+from reasonray.training.requests import Diverged
 
 DUAL_CLIP, VALUE_CLIP, LOG_LIMIT = 3.0, 0.5, 20.0
 

@@ -7,9 +7,9 @@ from typing import Any
 import peft
 import torch
 
-from reasonray.modeling import autocast, compute_dtype, dtype_name
-from reasonray.probe import HALF_NOISE, STRONG, Probe, distance
-from reasonray.records import Example
+from reasonray.core.records import Example
+from reasonray.models.forward import autocast, compute_dtype, dtype_name
+from reasonray.models.probe import HALF_NOISE, STRONG, Probe, distance
 from reasonray.training import plan
 from reasonray.training.logprobs import Scorer
 

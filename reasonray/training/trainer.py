@@ -15,10 +15,10 @@ import torch
 import torch.distributed as dist
 
 from reasonray.config.schema import Ppo
-from reasonray.errors import RunError
-from reasonray.modeling import dtype_name, load_model
-from reasonray.models import Weights, load_tokenizer
-from reasonray.records import Example, Policy, TrainResult
+from reasonray.core.errors import RunError
+from reasonray.core.records import Example, Policy, TrainResult
+from reasonray.models.find import Weights, load_tokenizer
+from reasonray.models.forward import dtype_name, load_model
 from reasonray.store.files import Store
 from reasonray.training import checkpoint, plan
 from reasonray.training.adapters import lora_config
@@ -26,9 +26,9 @@ from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients, all_sum
 from reasonray.training.logprobs import Scorer
 from reasonray.training.objectives import Preference
-from reasonray.training.orders import Diverged, Phase, TrainOrder, TrainProgress
 from reasonray.training.ppo import ActorCritic
 from reasonray.training.probing import make_probe
+from reasonray.training.requests import Diverged, Phase, TrainProgress, TrainRequest
 from reasonray.training.sharding import shard_layers, whole
 
 
@@ -48,7 +48,7 @@ class Trainer:
             self._frozen = {weights: Scorer(load_model(weights, self._device))}
         return self._frozen[weights]
 
-    def train(self, order: TrainOrder, table: pa.Table, report: Callable[[TrainProgress], None]) -> TrainResult:
+    def train(self, order: TrainRequest, table: pa.Table, report: Callable[[TrainProgress], None]) -> TrainResult:
         """Train on a table of examples, the same on every worker, and store the new weights."""
         self._pulse("loading")
         if order.ppo:
@@ -102,7 +102,7 @@ class Trainer:
         return TrainResult(policy, count, batch_size, epochs, tokens, losses, gradients.budget)
 
     def _reinforce(
-        self, order: TrainOrder, ppo: Ppo, table: pa.Table, report: Callable[[TrainProgress], None]
+        self, order: TrainRequest, ppo: Ppo, table: pa.Table, report: Callable[[TrainProgress], None]
     ) -> TrainResult:
         """A step always ends in a checkpoint of actor, critic and optimiser, from which the next begins."""
         groups = plan.group_rows(table["task_id"].to_pylist(), table["example_id"].to_pylist())
@@ -142,7 +142,7 @@ class Trainer:
     def _share(self, table: pa.Table, lengths: list[int], step: list[plan.Group]) -> list[Example]:
         return [_example(table, row) for group in plan.share(step, lengths, self._rank, self._workers) for row in group]
 
-    def _build(self, order: TrainOrder) -> tuple[Scorer, Any]:
+    def _build(self, order: TrainRequest) -> tuple[Scorer, Any]:
         """The model to run, and the one to save: the same, or PEFT's wrapper of it."""
         settings, sharded = order.settings, order.settings.fsdp and self._workers > 1
         weights = self._base(order)
@@ -166,10 +166,10 @@ class Trainer:
             shard_layers(scorer.model, self._device, replicate_trainable=not settings.full)
         return scorer, model
 
-    def _base(self, order: TrainOrder) -> Weights:
+    def _base(self, order: TrainRequest) -> Weights:
         return Weights(str(self._store.fetch(order.start.base))) if order.start.base else order.weights
 
-    def _save(self, model: Any, scorer: Scorer, order: TrainOrder, example: Example) -> None:
+    def _save(self, model: Any, scorer: Scorer, order: TrainRequest, example: Example) -> None:
         # Every worker takes part in gathering weights and in the probe, in case the model is sharded.
         first, full = self._rank == 0, order.settings.full
         weights = {name: whole(tensor, keep=first) for name, tensor in model.state_dict().items()} if full else None

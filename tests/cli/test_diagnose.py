@@ -60,7 +60,9 @@ def test_a_model_is_scored_with_or_without_a_judge(command, locally, benchmark, 
     code, out, error = command("diagnose", model, "--tasks", benchmark, *options)
     assert code == 0, error
     check(json.loads(out), model if judged else None)
-    assert runs[0].backend.chat.decode(runs[0].backend.requests[0][0].prompt_ids).count("<|im_start|>assistant") == 3
+    assert (
+        runs[0].backend.renderer.decode(runs[0].backend.requests[0][0].prompt_ids).count("<|im_start|>assistant") == 3
+    )
 
 
 def test_stored_replies_score_alike_from_json_and_from_a_table(command, tmp_path):

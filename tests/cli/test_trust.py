@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from reasonray.cluster.submit import submit
+from reasonray.backends.ray.submit import submit
 from reasonray.config.load import load_job
 from tests.support.local import LocalRun
 

@@ -2,10 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from reasonray import UserError, plugins
+from reasonray import UserError
+from reasonray.config import plugins
 from reasonray.config.load import dump_job, load_job
 from reasonray.config.reference import reference
-from reasonray.resources import plan_resources
+from reasonray.driver.resources import plan_resources
 
 ROOT = Path(__file__).parents[2]
 JOB = "model: org/model\ntasks: {train: train.jsonl, eval: data/test.csv}\n"

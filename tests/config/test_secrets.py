@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from reasonray import UserError
-from reasonray.cluster.submit import submit
+from reasonray.backends.ray.submit import submit
 from reasonray.config.load import load_job
 from reasonray.config.schema import Plugin
 from reasonray.config.secrets import MASK, hide, masked, secrets_of, watch
-from reasonray.logs import noise_to_log
+from reasonray.driver.logs import noise_to_log
 from reasonray.results.report import write_report
 from reasonray.store.files import Store
 from tests.support.local import LocalRun
@@ -85,7 +85,7 @@ def test_a_key_is_in_no_file_may_change_and_is_asked_for(job, tmp_path, command)
     job |= {"env": {"name": "telling.py:Telling", "api_key": KEY}, "rounds": 1, "limits": {"max_error_share": 0.5}}
     run = LocalRun(job).go()
     write_report(job["output"])
-    decoded = [run.backend.chat.decode(request.prompt_ids) for request, _ in run.backend.requests]
+    decoded = [run.backend.renderer.decode(request.prompt_ids) for request, _ in run.backend.requests]
     assert MASK in run.rows("episodes", outcome="error")[0]["feedback"]
     assert "k3y" not in f"{run.rows('episodes')}{decoded}{run.shown}"
     texts = [file for file in run.folder.rglob("*.*") if file.is_file() and file.suffix != ".parquet"]

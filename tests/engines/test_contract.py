@@ -13,10 +13,12 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from reasonray import RunError
-from reasonray.engines.base import MAX_ADAPTERS, EngineSpec, EngineStatus, Request, start_engine
+from reasonray.core.records import Example
+from reasonray.core.requests import Request
+from reasonray.engines.base import MAX_ADAPTERS, EngineSpec, EngineStatus
 from reasonray.engines.server import Server
-from reasonray.models import Weights
-from reasonray.records import Example
+from reasonray.engines.start import start_engine
+from reasonray.models.find import Weights
 from reasonray.training.logprobs import Scorer
 from reasonray.training.plan import Tree
 from tests.support import models

@@ -11,16 +11,16 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from reasonray import RunError, UserError
-from reasonray.chat import EndpointChat
 from reasonray.config.schema import Endpoint
-from reasonray.engines.base import Request
+from reasonray.core.requests import Request
 from reasonray.engines.endpoint import RETRIES, EndpointEngine
+from reasonray.models.renderer import EndpointRenderer
 from tests.support import models
 from tests.support.cluster import free_port
 from tests.support.command import Background
 from tests.support.endpoint import MockEndpoint, completion, failure
 
-CHAT = EndpointChat()
+CHAT = EndpointRenderer()
 MESSAGES = [{"role": "system", "content": "Be\nbrief."}, {"role": "user", "content": "Café: 1 + 1?"}]
 
 

@@ -6,14 +6,16 @@ import shutil
 import pytest
 import torch
 
-from reasonray import modeling
-from reasonray.cluster import actors, gpus
+from reasonray.backends.ray import actors, gpus
+from reasonray.core.requests import Request
+from reasonray.driver.resources import GIB
 from reasonray.engines import transformers
-from reasonray.engines.base import EngineSpec, Request, start_engine
+from reasonray.engines.base import EngineSpec
 from reasonray.engines.lora import Adapters
 from reasonray.engines.server import NotServed, Server, SpoiltBySleep
-from reasonray.models import Weights
-from reasonray.resources import GIB
+from reasonray.engines.start import start_engine
+from reasonray.models import forward
+from reasonray.models.find import Weights
 from reasonray.store.files import Store
 from tests.support import models
 from tests.support.examples import random_examples, train
@@ -24,7 +26,7 @@ ASK = Request((1, 2, 3), 1, adapter="a")
 
 @pytest.fixture(params=[torch.float32, torch.bfloat16])
 def dtype(request, monkeypatch):
-    monkeypatch.setattr(modeling, "compute_dtype", lambda _: request.param)
+    monkeypatch.setattr(forward, "compute_dtype", lambda _: request.param)
     monkeypatch.setattr("reasonray.training.probing.compute_dtype", lambda _: request.param)
     monkeypatch.setattr(transformers, "prepack", id)
 

@@ -6,11 +6,12 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from reasonray.engines.base import EngineSpec, Request
+from reasonray.core.requests import Request
+from reasonray.engines.base import EngineSpec
 from reasonray.engines.decoders import PackedDecoder
 from reasonray.engines.server import Server
 from reasonray.engines.transformers import TransformersEngine
-from reasonray.models import Weights
+from reasonray.models.find import Weights
 from tests.support import models
 from tests.support.examples import random_examples, train
 

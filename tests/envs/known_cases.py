@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from reasonray.config.schema import Source
-from reasonray.envs.read import read_for
+from reasonray.envs.runtime.read import read_for
 from reasonray.tasks.read import replies
 
 CASES = Path(__file__).parent / "cases"

@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 from reasonray.config.schema import Source
+from reasonray.core.errors import UserError
+from reasonray.core.records import Task
 from reasonray.envs import alfworld
 from reasonray.envs.alfworld import Alfworld
-from reasonray.envs.read import read_for
-from reasonray.errors import UserError
-from reasonray.records import Task
+from reasonray.envs.runtime.read import read_for
 from tests.support.command import reasonray
 from tests.support.local import write_jsonl
 

@@ -8,7 +8,7 @@ import pytest
 from reasonray import UserError
 from reasonray.config.schema import Source
 from reasonray.envs.alfworld import Alfworld
-from reasonray.envs.read import read_for
+from reasonray.envs.runtime.read import read_for
 
 
 @pytest.fixture

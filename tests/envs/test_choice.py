@@ -6,7 +6,7 @@ import pytest
 from reasonray import Task, UserError
 from reasonray.config.schema import Source
 from reasonray.envs.choice import Choice
-from reasonray.envs.read import read_for
+from reasonray.envs.runtime.read import read_for
 from reasonray.tasks.read import MAX_RESPONSE
 from tests.envs.known_cases import CASES, misgraded
 from tests.support.local import write_jsonl

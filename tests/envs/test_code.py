@@ -5,10 +5,10 @@ from contextlib import closing
 import pytest
 
 from reasonray.config.schema import Limits, Plugin, Source
+from reasonray.core.errors import UserError
 from reasonray.envs.code import Code
-from reasonray.envs.read import read_for
-from reasonray.envs.worker import EnvWorker, Move
-from reasonray.errors import UserError
+from reasonray.envs.runtime.read import read_for
+from reasonray.envs.runtime.worker import EnvWorker, Move
 from reasonray.tasks.read import read_tasks
 from tests.support.command import reasonray
 from tests.support.local import write_jsonl

@@ -10,7 +10,7 @@ import pytest
 
 from reasonray.config.schema import Source
 from reasonray.envs.code import Code
-from reasonray.envs.read import read_for
+from reasonray.envs.runtime.read import read_for
 from tests.support.local import write_jsonl
 
 

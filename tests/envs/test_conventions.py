@@ -8,9 +8,9 @@ import pytest
 from reasonray import UserError
 from reasonray.cli.rows import grade_rows
 from reasonray.config.schema import Plugin, Source
-from reasonray.envs.action import action_of, whole_reply
-from reasonray.envs.load import build_env
-from reasonray.envs.read import read_for
+from reasonray.envs.runtime.action import action_of, whole_reply
+from reasonray.envs.runtime.load import build_env
+from reasonray.envs.runtime.read import read_for
 from tests.support.local import LocalRun, write_jsonl
 
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "What is 6 * 7?"}]

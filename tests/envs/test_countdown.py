@@ -7,11 +7,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from reasonray.config.schema import Source
+from reasonray.core.errors import UserError
 from reasonray.envs.countdown import Countdown, search, trace
 from reasonray.envs.countdown.grader import grade
 from reasonray.envs.countdown.puzzle import Move, Puzzle, moves, solve
-from reasonray.envs.read import read_for
-from reasonray.errors import UserError
+from reasonray.envs.runtime.read import read_for
 from tests.envs.known_cases import CASES, misgraded
 from tests.support.command import reasonray
 from tests.support.local import write_jsonl

@@ -3,11 +3,11 @@ import json
 import pytest
 
 from reasonray.config.schema import Source
-from reasonray.envs.documents import MAX_SENTENCE
+from reasonray.core.errors import UserError
+from reasonray.envs.common.react import with_turns
 from reasonray.envs.hotpot import Hotpot
-from reasonray.envs.react import with_turns
-from reasonray.envs.read import read_for
-from reasonray.errors import UserError
+from reasonray.envs.hotpot.documents import MAX_SENTENCE
+from reasonray.envs.runtime.read import read_for
 from reasonray.tasks.read import MAX_RESPONSE
 from tests.envs.known_cases import CASES, misgraded
 from tests.support.command import reasonray
@@ -167,7 +167,7 @@ def test_a_round_trains_on_the_models_turns_and_never_on_an_observation(job, tmp
     settings = {"env": "hotpot", "tasks": tasks, "rounds": 1, "roles": {"generator": {"system": "Look it up."}}}
     run = LocalRun(job | settings, script=script).go()
     (example,) = run.rows("examples")
-    trained = run.backend.chat.decode(
+    trained = run.backend.renderer.decode(
         [i for i, on in zip(example["input_ids"], example["loss_mask"], strict=True) if on]
     )
     assert trained == "Action: Search[Mira Holt]<|im_end|>Action: Finish[River Lenne]<|im_end|>"

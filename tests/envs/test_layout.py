@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from reasonray.cli.check import describe
 from reasonray.config.load import load_job
 from reasonray.config.schema import Source
+from reasonray.core.errors import UserError
 from reasonray.envs.base import Box
 from reasonray.envs.layout import Layout
 from reasonray.envs.layout.generate import MAX_PROMPTS, NOUNS, SPLITS, generate
 from reasonray.envs.layout.grader import SCALE, SPATIAL, grade
-from reasonray.envs.read import read_for
-from reasonray.errors import UserError
+from reasonray.envs.runtime.read import read_for
 from tests.support.command import reasonray
 from tests.support.local import LocalRun, trained_text, write_jsonl
 

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from reasonray import UserError, plugins
+from reasonray import UserError
 from reasonray.cli.rows import env_plugin, grade_rows, read
+from reasonray.config import plugins
 from reasonray.config.load import load_job, locate_tasks
 from reasonray.config.schema import Limits, Source
-from reasonray.envs.load import build_env
-from reasonray.envs.read import read_for
-from reasonray.envs.worker import EnvWorker, Move
+from reasonray.envs.runtime.load import build_env
+from reasonray.envs.runtime.read import read_for
+from reasonray.envs.runtime.worker import EnvWorker, Move
 from reasonray.evaluation.summary import Summary
 from tests.support.local import LocalRun, write_jsonl
 

@@ -11,10 +11,10 @@ from huggingface_hub import try_to_load_from_cache
 from reasonray.cli.check import describe
 from reasonray.config.load import load_job
 from reasonray.config.schema import Source
-from reasonray.envs.objects import Rect
-from reasonray.envs.read import read_for
+from reasonray.core.errors import UserError
+from reasonray.envs.common.objects import Rect
+from reasonray.envs.runtime.read import read_for
 from reasonray.envs.visual import Visual
-from reasonray.errors import UserError
 from tests.envs.scenes import program
 from tests.support.local import write_jsonl
 

@@ -6,11 +6,11 @@ import pytest
 from reasonray.cli.check import describe
 from reasonray.config.load import load_job
 from reasonray.config.schema import Source
-from reasonray.envs.read import read_for
+from reasonray.core.errors import UserError
+from reasonray.core.records import Task
+from reasonray.envs.runtime.read import read_for
 from reasonray.envs.visual import GUESS, SYSTEM, Visual
 from reasonray.envs.visual.graphs import Graph
-from reasonray.errors import UserError
-from reasonray.records import Task
 from tests.envs.scenes import program, questions
 from tests.support.command import reasonray
 from tests.support.local import LocalRun, in_turn, trained_text, write_jsonl

@@ -1,7 +1,7 @@
 import pytest
 
 from reasonray import UserError
-from reasonray.records import Policy
+from reasonray.core.records import Policy
 from tests.support import models
 from tests.support.local import LocalRun, trained_text, write_jsonl
 
@@ -84,7 +84,7 @@ def test_code_is_repaired_from_a_hint_that_nothing_keeps(guided):
     text = trained_text(run, *run.rows("examples"))
     assert [part.partition("\n")[0] for part in text.split("return ")[1:]] == ["10", "77", "x + 1"]
     assert [part.partition("\n")[0] for part in text.split("Actual: ")[1:]] == ["10", "77"]
-    stored = [run.backend.chat.decode(turn["prompt_ids"]) for e in run.rows("episodes") for turn in e["turns"]]
+    stored = [run.backend.renderer.decode(turn["prompt_ids"]) for e in run.rows("episodes") for turn in e["turns"]]
     assert "SECRET" not in f"{text}{stored}{run.rows('episodes')}"
 
 
@@ -123,13 +123,15 @@ def test_a_new_model_is_the_same_on_any_machine_and_reads_any_text(scratch, tmp_
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
     assert LocalRun(*scratch).prepared.fingerprints() == first.fingerprints()
     assert first.start == Policy("models/initial")
-    chat = first.models["generator"].chat
-    assert len(chat.encode("Search\n3+11=14 a\n")) == 7 and chat.line_lengths(chat.encode("Search\n3+11=14 a\n3")) == [
+    renderer = first.models["generator"].renderer
+    assert len(renderer.encode("Search\n3+11=14 a\n")) == 7 and renderer.line_lengths(
+        renderer.encode("Search\n3+11=14 a\n3")
+    ) == [
         1,
         6,
         1,
     ]
-    assert chat.decode(chat.encode("Zoë has 98765 \n\n✓")) == "Zoë has 98765 \n\n✓"
+    assert renderer.decode(renderer.encode("Zoë has 98765 \n\n✓")) == "Zoë has 98765 \n\n✓"
 
 
 @pytest.mark.parametrize(

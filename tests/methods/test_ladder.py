@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from reasonray import UserError
 from reasonray.methods.ladder import CLIMBED, EVENLY, HELD_BACK, WRITTEN, Record, shares
-from reasonray.roles.decomposer import FINAL, NEXT
-from reasonray.roles.reflection import NOTE_PREFILL
+from reasonray.methods.lm2.decomposer import FINAL, NEXT
+from reasonray.methods.retry.reflection import NOTE_PREFILL
 from tests.methods.test_guided import COUNTDOWN, PUZZLE, lost
 from tests.support.local import PLUGINS, LocalBackend, LocalRun, trained_text, write_jsonl
 

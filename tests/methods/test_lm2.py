@@ -3,9 +3,10 @@
 import pytest
 
 from reasonray import UserError
-from reasonray.methods.decompose import Loop
-from reasonray.roles import decomposer, verifier
-from reasonray.roles.verifier import Diagnosis
+from reasonray.envs.diagnosis import verifier
+from reasonray.envs.diagnosis.verifier import Diagnosis
+from reasonray.methods.lm2 import decomposer
+from reasonray.methods.lm2.loop import Loop
 from tests.support.local import LocalRun, trained_text, write_jsonl
 
 SOCRATIC = "First? ** 2 + 3 = 5 now.\nSecond? ** 5 + 2 = 7 now.\n#### 7"
@@ -98,7 +99,7 @@ def test_it_gives_up_after_its_retries_and_every_token_is_counted(job):
     assert "Q: A?" in final_prompt(run) and "C?" not in final_prompt(run)
     (stage,) = run.summary.rounds[0].stages
     for role, part in stage.roles.items():
-        asked = [r for r, _ in run.backend.requests if role.upper() in run.backend.chat.decode(r.prompt_ids)]
+        asked = [r for r, _ in run.backend.requests if role.upper() in run.backend.renderer.decode(r.prompt_ids)]
         assert part.prompt_tokens == sum(len(request.prompt_ids) for request in asked)
     assert len(stage.roles) == 3 and stage.outcomes["correct"] == sum(stage.outcomes.values()) == 1
 

@@ -5,8 +5,8 @@ import pytest
 
 from reasonray import UserError
 from reasonray.config.load import load_job
-from reasonray.records import Policy
-from reasonray.resources import plan_resources
+from reasonray.core.records import Policy
+from reasonray.driver.resources import plan_resources
 from tests.support.local import LocalBackend, LocalRun, sums
 
 STEP = "adapters/generator/round-002-ppo-000{}".format

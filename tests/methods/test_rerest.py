@@ -5,8 +5,8 @@ import itertools
 import pytest
 
 from reasonray import UserError
-from reasonray.records import Policy
-from reasonray.roles.reflection import AGAIN, NOTE_PREFILL, UNKNOWN, safe_feedback
+from reasonray.core.records import Policy
+from reasonray.methods.retry.reflection import AGAIN, NOTE_PREFILL, UNKNOWN, safe_feedback
 from tests.support import models
 from tests.support.local import PLUGINS, LocalBackend, LocalRun, in_turn, trained_text, write_jsonl
 
@@ -131,7 +131,7 @@ def test_a_reflector_with_another_tokenizer_teaches_by_text(job, tmp_path):
 
 def test_a_graders_gold_answer_never_reaches_the_reflector(job):
     run = LocalRun(job | {"env": f"{PLUGINS}:Telling"}, script=lambda *_: "1").go()
-    prompts = [run.backend.chat.decode(request.prompt_ids) for request, _ in run.backend.requests]
+    prompts = [run.backend.renderer.decode(request.prompt_ids) for request, _ in run.backend.requests]
     assert any("Feedback: It failed." in prompt for prompt in prompts) and not any("7" in prompt for prompt in prompts)
 
 
@@ -158,7 +158,7 @@ def test_the_reflector_begins_from_the_warm_start_and_still_writes_its_note(job,
 
 def test_dpo_sets_a_repair_against_its_parent_and_leaves_the_reflector_supervised(job):
     run = LocalRun(job, "train.objective=dpo", script=one_step()).go()
-    decode = run.backend.chat.decode
+    decode = run.backend.renderer.decode
     pairs = {
         x["task_id"]: (decode(x["input_ids"][x["prefix_length"] :]), decode(x["rejected_ids"]))
         for x in run.rows("examples", role="generator")
@@ -183,7 +183,7 @@ def test_reflection_at_test_time_hears_no_grade_and_votes_with_the_first_answers
         return plain(prompt) if adapter is None else "7.0"
 
     run = LocalRun(evaluation, script=script, others={"reflector": Policy(None, "r")}).go()
-    prompts = [run.backend.chat.decode(r.prompt_ids) for r, _ in run.backend.requests if r.adapter]
+    prompts = [run.backend.renderer.decode(r.prompt_ids) for r, _ in run.backend.requests if r.adapter]
     assert len(prompts) == 3 and all(f"Feedback: {UNKNOWN}" in prompt for prompt in prompts)
     measures = run.summary.rounds[0].eval["eval"].measures
     assert {name: (round(m.accuracy, 3), m.completion_tokens) for name, m in measures.items()} == {

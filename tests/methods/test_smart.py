@@ -4,8 +4,8 @@ import pytest
 
 from reasonray import Outcome, Task, UserError
 from reasonray.envs.math import Math
-from reasonray.envs.program import printed_answer
-from reasonray.roles.strategies import built_in
+from reasonray.envs.runtime.program import printed_answer
+from reasonray.methods.smart.strategies import built_in
 from tests.support.local import PLUGINS, LocalRun, trained_text, write_jsonl
 
 COT, L2M, POT = built_in()
@@ -36,10 +36,10 @@ def test_the_examples_of_the_first_and_of_a_later_round(job):
     assert "not following their strategy: 1" in run.shown  # "d?" asks no sub-question
 
     for episode in run.rows("episodes", round=1):
-        prompt = run.backend.chat.decode(episode["turns"][0]["prompt_ids"])
+        prompt = run.backend.renderer.decode(episode["turns"][0]["prompt_ids"])
         assert re.findall("Strategy: (.*)", prompt) == [episode["label"]] * 4
     later = run.rows("episodes", round=2)
-    assert not any("ferry" in run.backend.chat.decode(e["turns"][0]["prompt_ids"]) for e in later)
+    assert not any("ferry" in run.backend.renderer.decode(e["turns"][0]["prompt_ids"]) for e in later)
     (first,) = run.rows("episodes", round=2, stage="attempt", task_id="b")
     (example,) = run.rows("examples", round=2, task_id="b")
     assert example["input_ids"][: example["prefix_length"]] == first["turns"][0]["prompt_ids"]

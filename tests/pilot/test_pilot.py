@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from reasonray.cluster import actors, gpus
+from reasonray.backends.ray import actors, gpus
+from reasonray.driver.resources import GIB
 from reasonray.engines.lora import Adapters
 from reasonray.engines.transformers import TransformersEngine
 from reasonray.pilot import bursts
-from reasonray.resources import GIB
 from reasonray.store.files import Store
 from reasonray.training import collective, probing
 from reasonray.training.objectives import Likelihood
@@ -44,7 +44,7 @@ def job(job, tmp_path):
 
 @pytest.fixture
 def pilot(job, command, tmp_path, monkeypatch):
-    monkeypatch.setattr("reasonray.cluster.backend.RayBackend", InProcessBackend)
+    monkeypatch.setattr("reasonray.backends.ray.backend.RayBackend", InProcessBackend)
     monkeypatch.setattr(actors, "share_cores", id)
     monkeypatch.setattr(bursts, "GROWTH", 64)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -7,10 +7,11 @@ from unittest.mock import patch
 
 import torch
 
-from reasonray.engines.base import EngineSpec, start_engine
+from reasonray.engines.base import EngineSpec
 from reasonray.engines.server import Server
-from reasonray.models import Weights
-from reasonray.roles.reflection import NOTE_PREFILL
+from reasonray.engines.start import start_engine
+from reasonray.methods.retry.reflection import NOTE_PREFILL
+from reasonray.models.find import Weights
 from reasonray.store import tables
 from reasonray.training.trainer import Trainer
 from tests.support.local import PLUGINS, LocalBackend, LocalRun, sum_rows, write_jsonl

@@ -50,7 +50,7 @@ def test_plain_transformers_gives_the_runs_answers(command, trained, tiny, tmp_p
     assert (card["messages"], card["reply"]) == (trained_on["messages"], trained_on["text"])
     text = (tmp_path / "out/README.md").read_text()
     assert str(tmp_path.parent) not in text and not any(prompt[-1]["content"] in text for prompt in prompts)
-    stop = {"eos_token_id": run.backend.chat.end_of_turn} if kind == "adapter" else {}
+    stop = {"eos_token_id": run.backend.renderer.end_of_turn} if kind == "adapter" else {}
     assert answers(card["model"], card["tokenizer"], prompts, **stop) == replies
     assert answers(AutoModelForCausalLM.from_pretrained(tiny), card["tokenizer"], prompts, **stop) != replies
 

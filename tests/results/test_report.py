@@ -10,7 +10,7 @@ import pytest
 from rich.console import Console
 
 from reasonray import RunError
-from reasonray.display import Display
+from reasonray.driver.display import Display
 from reasonray.launch import leave_report
 from reasonray.results import report
 from reasonray.store.files import Store

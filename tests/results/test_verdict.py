@@ -16,10 +16,10 @@ from safetensors.numpy import save_file
 from reasonray import UserError
 from reasonray.cli.status import describe
 from reasonray.config.schema import Limits, Plugin
-from reasonray.display import Display
-from reasonray.envs.worker import EnvWorker
+from reasonray.core.records import Policy
+from reasonray.driver.display import Display
+from reasonray.envs.runtime.worker import EnvWorker
 from reasonray.evaluation.summary import Summary
-from reasonray.records import Policy
 from reasonray.results.folder import RunFolder
 from reasonray.results.report import write_report
 from tests.results.runs import HOSTILE, RELEASE_1, a_job, answer

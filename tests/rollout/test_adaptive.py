@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from reasonray import stages
+from reasonray.driver import stages
 from tests.support.local import LocalRun
 from tests.support.plugins import sums
 

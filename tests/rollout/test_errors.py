@@ -2,9 +2,9 @@
 
 import pytest
 
-from reasonray.cluster.faults import ChunkRetrier, Failed
-from reasonray.envs.worker import EnvWorker
-from reasonray.records import Outcome, Verdict
+from reasonray.backends.ray.faults import ChunkRetrier, Failed
+from reasonray.core.records import Outcome, Verdict
+from reasonray.envs.runtime.worker import EnvWorker
 from tests.support.local import PLUGINS, LocalBackend, LocalRun, sum_rows, sums, write_jsonl
 
 
@@ -27,7 +27,7 @@ def retried(monkeypatch):
         return await ChunkRetrier(attempt, 0, lambda cause: None).run(order)
 
     monkeypatch.setattr(LocalBackend, "run_chunk", run_chunk)
-    monkeypatch.setattr("reasonray.stages.MIN_CHUNKS", 2)
+    monkeypatch.setattr("reasonray.driver.stages.MIN_CHUNKS", 2)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from reasonray import UserError
-from reasonray.chat import Chat
-from reasonray.records import Policy
-from reasonray.roles.reflection import NOTE_PREFILL
+from reasonray.core.records import Policy
+from reasonray.methods.retry.reflection import NOTE_PREFILL
+from reasonray.models.renderer import Renderer
 from reasonray.store.weights import trained_by_method
 from tests.support import models
 from tests.support.local import PLUGINS, LocalBackend, LocalRun, sum_rows, trained_text, write_jsonl
@@ -37,8 +37,8 @@ def test_weights_of_format_1_go_by_their_place_in_a_run(tmp_path):
 @pytest.mark.parametrize("template", [models.CHATML, models.THINKING, models.ALWAYS_THINKING])
 @pytest.mark.parametrize("reply", ["7", "Hm.</think>7", "<think>Hm.</think>7", "Again: <think>Hm.</think>7"])
 def test_anyones_reply_is_balanced_in_any_template(template, reply):
-    chat = Chat(models.make_tokenizer(template), {})
-    text = chat.render([{"role": "user", "content": "?"}]) + chat.as_reply(reply)
+    renderer = Renderer(models.make_tokenizer(template), {})
+    text = renderer.render([{"role": "user", "content": "?"}]) + renderer.as_reply(reply)
     assert text.count("<think>") == text.count("</think>") <= 1
     assert text.find("<think>") <= text.find("</think>") and text.endswith("7") and ("Hm." in text) == ("Hm." in reply)
 
@@ -75,13 +75,13 @@ def test_an_endpoint_refuses_a_prefill(job):
 def test_an_endpoint_is_asked_for_a_notes_beginning(job, roomy, monkeypatch):
     job |= {"model": roomy, "method": {"name": "rerest", "reflector": "prompted"}, "roles": {"reflector": ENDPOINT}}
     run, complete, asked = LocalRun(job, *ONE_TASK, script=lambda *_: "1"), LocalBackend._complete, []
-    served = run.prepared.models["reflector"].chat
+    served = run.prepared.models["reflector"].renderer
 
     def answer(backend, request, seed):
-        backend.chat = run.prepared.models["generator"].chat
+        backend.renderer = run.prepared.models["generator"].renderer
         if request.stop_ids == served.stop_ids:
             asked.append(served.messages(request.prompt_ids))
-            backend.chat = served
+            backend.renderer = served
         return complete(backend, request, seed)
 
     monkeypatch.setattr(LocalBackend, "_complete", answer)

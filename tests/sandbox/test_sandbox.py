@@ -12,7 +12,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from reasonray.errors import RunError
+from reasonray.core.errors import RunError
 from reasonray.sandbox.client import Sandbox
 from tests.support.command import alive
 

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from reasonray import UserError
-from reasonray.envs.worker import EnvWorker
+from reasonray.envs.runtime.worker import EnvWorker
 from reasonray.store.files import Store
 from reasonray.store.identity import check_folder
 from tests.support.local import LocalRun, sum_rows, write_jsonl

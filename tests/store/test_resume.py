@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from reasonray import UserError
-from reasonray.envs.worker import EnvWorker
+from reasonray.envs.runtime.worker import EnvWorker
 from reasonray.store.files import Store
 from tests.support import models
 from tests.support.local import PLUGINS, LocalRun, sum_rows, write_jsonl

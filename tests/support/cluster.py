@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import yaml
 
-from reasonray.cluster.connect import LOOPBACK
+from reasonray.backends.ray.connect import LOOPBACK
 from tests.support.command import alive
 
 ROOT = Path(__file__).parents[2]

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from reasonray.config.schema import Ppo, Train
-from reasonray.models import Weights
-from reasonray.records import Example, Policy
+from reasonray.core.records import Example, Policy
+from reasonray.models.find import Weights
 from reasonray.store.files import Store
 from reasonray.store.tables import EXAMPLES
-from reasonray.training.orders import TrainOrder
+from reasonray.training.requests import TrainRequest
 from reasonray.training.trainer import Trainer
 
 
@@ -42,7 +42,7 @@ def table(examples):
 
 def train(model, folder, output, examples, start=None, trainer=None, report=lambda progress: None, **settings):
     trainer = trainer or Trainer(Store(str(folder)), torch.device("cpu"))
-    order = TrainOrder(Weights(str(model)), [], start or Policy(), output, Train(**settings), seed=1)
+    order = TrainRequest(Weights(str(model)), [], start or Policy(), output, Train(**settings), seed=1)
     return trainer.train(order, table(examples), report)
 
 
@@ -71,5 +71,5 @@ def segmented(tasks):
 def ppo_step(trainer, model, number, examples, name="ppo"):
     settings = Ppo(batch_size=32, learning_rate=1e-2, critic_learning_rate=1e-3)
     after = f"checkpoints/{name}-{number - 1}.pt" if number else None
-    order = TrainOrder(Weights(str(model)), [], Policy(), f"{name}-{number}", Train(), number, settings, after)
+    order = TrainRequest(Weights(str(model)), [], Policy(), f"{name}-{number}", Train(), number, settings, after)
     return trainer.train(order, table(examples), lambda _: None)

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import torch
 
-from reasonray.cluster import actors, gpus
+from reasonray.backends.ray import actors, gpus
+from reasonray.driver.observations import Observations, WorkerReport
+from reasonray.driver.resources import GIB, plan_resources
 from reasonray.engines.base import EngineSpec
-from reasonray.envs.worker import EnvWorker
-from reasonray.observations import Observations, WorkerReport
-from reasonray.resources import GIB, plan_resources
+from reasonray.envs.runtime.worker import EnvWorker
 from reasonray.rollout.worker import RolloutWorker
 from reasonray.store import tables
 from reasonray.training.trainer import Trainer

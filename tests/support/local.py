@@ -12,14 +12,14 @@ import pyarrow.parquet as pq
 from rich.console import Console
 
 from reasonray.config.load import load_job
-from reasonray.display import Display
-from reasonray.engines.base import Completion
-from reasonray.envs.worker import EnvWorker
+from reasonray.core.records import Policy, TrainResult
+from reasonray.core.requests import Completion
+from reasonray.driver.display import Display
+from reasonray.driver.prepare import Prepared, prepare
+from reasonray.driver.rounds import run_rounds
+from reasonray.envs.runtime.worker import EnvWorker
 from reasonray.launch import new_run
-from reasonray.prepare import Prepared, prepare
-from reasonray.records import Policy, TrainResult
 from reasonray.rollout.worker import RolloutWorker
-from reasonray.rounds import run_rounds
 from reasonray.store.files import Store
 from reasonray.store.identity import open_folder
 from tests.support.plugins import sums
@@ -31,7 +31,7 @@ class LocalBackend:
     chunks_at_once = 3
 
     def __init__(self, prepared, script, env):
-        self.chat, self._script, self._env = prepared.models["generator"].chat, script, env
+        self.renderer, self._script, self._env = prepared.models["generator"].renderer, script, env
         self._store, self._worker = Store(prepared.job.output), RolloutWorker(prepared.setup)
         self.requests, self.chunks, self.orders = [], [], []
 
@@ -59,13 +59,13 @@ class LocalBackend:
         return [self._complete(request, seed) for seed in seeds]
 
     def _complete(self, request, seed):
-        text = self._script(self.chat.decode(request.prompt_ids), request.adapter, random.Random(seed))
-        ids, finish = [*self.chat.encode(text), self.chat.end_of_turn], "end"
+        text = self._script(self.renderer.decode(request.prompt_ids), request.adapter, random.Random(seed))
+        ids, finish = [*self.renderer.encode(text), self.renderer.end_of_turn], "end"
         if request.allowed_ids:  # the script lists what it would like to write, best first
             return Completion([next(i for i in ids if i in request.allowed_ids)], [-1.0], "length")
         for stop in request.stop:
             if stop in text:
-                ids, finish = self.chat.encode(text[: text.index(stop) + len(stop)]), "stop"
+                ids, finish = self.renderer.encode(text[: text.index(stop) + len(stop)]), "stop"
         if len(ids) > request.max_tokens:
             ids, finish = ids[: request.max_tokens], "length"
         return Completion(ids, [-1.0] * len(ids), finish)
@@ -105,7 +105,7 @@ class LocalRun:
 def trained_text(run, example):
     """The example with its tokens under the loss in brackets."""
     marked = "".join(
-        f"[{run.backend.chat.decode([token])}]" if trained else run.backend.chat.decode([token])
+        f"[{run.backend.renderer.decode([token])}]" if trained else run.backend.renderer.decode([token])
         for token, trained in zip(example["input_ids"], example["loss_mask"], strict=True)
     )
     return marked.replace("][", "").replace("<|im_start|>", "<").replace("<|im_end|>", ">")

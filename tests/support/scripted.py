@@ -9,10 +9,11 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from reasonray import stages
+from reasonray.backends.ray import actors, backend, nodes
 from reasonray.cli import main
-from reasonray.cluster import actors, backend, nodes
-from reasonray.engines.base import Completion, EngineStatus
+from reasonray.core.requests import Completion
+from reasonray.driver import stages
+from reasonray.engines.base import EngineStatus
 from tests.support.plugins import sums
 
 

@@ -9,7 +9,7 @@ from reasonray.config.schema import Role
 from reasonray.envs.base import OneAnswer
 from reasonray.envs.choice import Choice
 from reasonray.envs.math import Math
-from reasonray.roles.prompt import Prompt
+from reasonray.tasks.prompt import Prompt
 from tests.support.local import LocalRun, write_jsonl
 
 
@@ -98,6 +98,6 @@ def test_every_role_gets_the_context_once_and_is_trained_behind_it(job, method):
     examples = run.rows("examples")
     assert len({example["role"] for example in examples}) == 2
     prompts = [request.prompt_ids for request, _ in run.backend.requests]
-    for text in map(run.backend.chat.decode, prompts + [example["input_ids"] for example in examples]):
+    for text in map(run.backend.renderer.decode, prompts + [example["input_ids"] for example in examples]):
         assert [text.count(part) for part in ("holds 12 jars", "crates are red", "Noted.")] == [1, 1, 1], text
         assert text.count("in Oslo") == text.count("Jars in 3 crates?") + text.count("Three dozen is what?"), text

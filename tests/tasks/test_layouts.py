@@ -10,7 +10,7 @@ import pytest
 from reasonray import UserError
 from reasonray.config.schema import Source
 from reasonray.envs.math import Math
-from reasonray.envs.read import read_for
+from reasonray.envs.runtime.read import read_for
 from reasonray.tasks.messages import context
 from reasonray.tasks.read import replies
 

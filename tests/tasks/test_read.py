@@ -12,7 +12,7 @@ from reasonray import UserError
 from reasonray.config.schema import Source
 from reasonray.envs.countdown import Countdown
 from reasonray.envs.math import Math
-from reasonray.envs.read import read_for
+from reasonray.envs.runtime.read import read_for
 from reasonray.tasks import json_rows, limits
 from reasonray.tasks.limits import MAX_ROW
 from reasonray.tasks.read import MAX_RESPONSE, read_tasks

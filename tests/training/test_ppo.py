@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from reasonray.config.schema import Ppo, Train
-from reasonray.records import Example
+from reasonray.core.records import Example
 from reasonray.store.files import Store
 from reasonray.training.adapters import lora_config
 from reasonray.training.logprobs import Scorer

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from reasonray.core.errors import Unusable
+from reasonray.core.records import Guidance, Message, Outcome, Task, Verdict
 from reasonray.envs.base import Extended, Session
 from reasonray.envs.code import rows
 from reasonray.envs.code.problems import EXAMPLES, read_problem, split_question
@@ -13,8 +15,6 @@ from reasonray.envs.code.records import Problem, Test, UnclearTests
 from reasonray.envs.code.replies import extract_program, fenced
 from reasonray.envs.code.running import Failure, Runner
 from reasonray.envs.code.variations import recites, variations
-from reasonray.errors import Unusable
-from reasonray.records import Guidance, Message, Outcome, Task, Verdict
 from reasonray.sandbox.checker import shorten
 from reasonray.tasks.read import replies as stored_replies
 

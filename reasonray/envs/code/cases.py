@@ -7,10 +7,10 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from reasonray.core.records import Task
 from reasonray.envs.code.columns import Case, lines
 from reasonray.envs.code.records import Problem, Test
 from reasonray.envs.code.syntax import parse_or_none, shows
-from reasonray.records import Task
 
 # Solutions to these problems are written for judges that import all this.
 JUDGE_IMPORTS = """import bisect, collections, functools, heapq, itertools, math, random, re, string, sys

@@ -11,8 +11,8 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
-from reasonray.errors import Unusable
-from reasonray.records import Task
+from reasonray.core.errors import Unusable
+from reasonray.core.records import Task
 
 MAX_TESTS = 2**23  # characters
 

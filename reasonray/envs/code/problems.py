@@ -3,13 +3,13 @@
 import re
 from dataclasses import replace
 
+from reasonray.core.records import Task
 from reasonray.envs.code.cases import function_problem, program_problem
 from reasonray.envs.code.columns import Found, find_tests, stored
 from reasonray.envs.code.records import Problem, Test
 from reasonray.envs.code.replies import extract_program
 from reasonray.envs.code.scripts import script_problem
 from reasonray.envs.code.syntax import shows
-from reasonray.records import Task
 
 EXAMPLES = "It must pass tests such as:"
 # How the notes begin that `Code.prepare` adds to a question.

@@ -4,10 +4,10 @@ import ast
 import re
 from typing import Any
 
+from reasonray.core.errors import Unusable
 from reasonray.envs.code.columns import MAX_TESTS, stored
 from reasonray.envs.code.replies import fenced
 from reasonray.envs.code.syntax import parse_or_none
-from reasonray.errors import Unusable
 
 _QUESTIONS = ("question", "problem", "prompt", "query", "input", "instruction", "task", "messages")
 _STATEMENTS = ("instruct_prompt", "question_content", "problem_statement", "problem_description", "description")

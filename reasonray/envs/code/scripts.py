@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from reasonray.core.records import Task
 from reasonray.envs.code import statements
 from reasonray.envs.code.cases import JUDGE_IMPORTS
 from reasonray.envs.code.columns import source
@@ -13,7 +14,6 @@ from reasonray.envs.code.names import expects_from_arguments, program_names
 from reasonray.envs.code.records import Problem, Test
 from reasonray.envs.code.rows import closed, is_stub
 from reasonray.envs.code.syntax import FUNCTION, mention, names_in, parse, parse_or_none, shows, unparse, walk
-from reasonray.records import Task
 
 _DEFINITIONS = ast.Import | ast.ImportFrom | ast.Assign | ast.FunctionDef | ast.ClassDef
 _SKIPPED = re.compile(r"\b(skip|xfail|expectedFailure)\b")

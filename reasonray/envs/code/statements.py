@@ -5,8 +5,8 @@ import importlib.util
 import re
 import sys
 
+from reasonray.core.errors import Unusable
 from reasonray.envs.code.syntax import FUNCTION, bound, loaded, mention, names_in, walk
-from reasonray.errors import Unusable
 
 _PROGRAM_MODULE = re.compile(r"main|program|candidate|submission|answer|app|src|\w*solution\w*|(your|my)_\w+")
 # These look into the program's process or share its files, and the tests run in another.

@@ -9,14 +9,14 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from reasonray.config.load import GENERATED
 from reasonray.config.schema import Source
+from reasonray.core.errors import suggest
+from reasonray.core.records import Guidance, Task, Verdict, derive_seed
 from reasonray.envs.base import Extended, OneAnswer
 from reasonray.envs.countdown import compact, grader, trace
 from reasonray.envs.countdown.generate import BUCKETS, Generator
 from reasonray.envs.countdown.puzzle import Puzzle, solve
 from reasonray.envs.countdown.search import direct, random_search, within
 from reasonray.envs.countdown.splice import splice
-from reasonray.errors import suggest
-from reasonray.records import Guidance, Task, Verdict, derive_seed
 
 DEFAULT_LIMIT = 1000
 Range = tuple[NonNegativeInt, NonNegativeInt]  # both ends included

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from random import Random
 
+from reasonray.core.records import derive_seed
 from reasonray.envs.countdown.puzzle import Move, Puzzle, solve
-from reasonray.records import derive_seed
 
 # Each puzzle hashes to one of ten buckets, so splits stay apart whatever their sizes, with nothing remembered.
 BUCKETS = {

@@ -7,10 +7,10 @@ from fractions import Fraction
 from itertools import pairwise
 from typing import NamedTuple
 
-from reasonray.envs.commitment import WINDOW, offered_together, withdrawn, without_reasoning
+from reasonray.core.records import Outcome, Verdict
+from reasonray.envs.answers.commitment import WINDOW, offered_together, withdrawn, without_reasoning
 from reasonray.envs.countdown import compact, trace
 from reasonray.envs.countdown.puzzle import Puzzle
-from reasonray.records import Outcome, Verdict
 
 MAX_STEP = 300  # characters in one step or expression
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}

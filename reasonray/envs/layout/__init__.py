@@ -8,14 +8,14 @@ from typing import Any
 
 from reasonray.config.load import GENERATED
 from reasonray.config.schema import Source
+from reasonray.core.errors import Unusable, suggest
+from reasonray.core.records import Task, Verdict
 from reasonray.envs.base import Box, Extended, OneAnswer
-from reasonray.envs.files import keyed_rows, whole_json
+from reasonray.envs.common.files import keyed_rows, whole_json
+from reasonray.envs.common.objects import plain
 from reasonray.envs.layout import grader, vpeval
 from reasonray.envs.layout.generate import MAX_PROMPTS, SPLITS, generate
 from reasonray.envs.layout.grader import CANVAS, MAX_BOXES, MIN_SIDE, RELATION, SCALE, SPATIAL
-from reasonray.envs.objects import plain
-from reasonray.errors import Unusable, suggest
-from reasonray.records import Task, Verdict
 
 DEFAULT_LIMIT = 1000
 MAX_CELL = 10_000  # characters

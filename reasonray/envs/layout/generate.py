@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
+from reasonray.core.records import derive_seed
+from reasonray.envs.common.objects import Rect
 from reasonray.envs.layout.grader import SCALE, SPATIAL, holds, worded
-from reasonray.envs.objects import Rect
-from reasonray.records import derive_seed
 
 MAX_PROMPTS = 10_000  # the smallest split holds a few more
 SPLITS = ("train",) * 7 + ("warm_start", "validation", "test")  # by their shares

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from itertools import combinations, permutations
 
-from reasonray.envs.objects import Rect, plain, same_noun
-from reasonray.records import Outcome, Verdict
+from reasonray.core.records import Outcome, Verdict
+from reasonray.envs.common.objects import Rect, plain, same_noun
 
 CANVAS, MIN_SIDE, MIN_OFFSET = 100, 5, 5
 SAME_SIZE = 0.05  # VPEval's tolerance on the ratio of two areas

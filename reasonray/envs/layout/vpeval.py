@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from reasonray.core.errors import Unusable
+from reasonray.envs.common.objects import plain
 from reasonray.envs.layout.grader import MAX_BOXES, SCALE, SPATIAL
-from reasonray.envs.objects import plain
-from reasonray.errors import Unusable
 
 _CHECK = re.compile(r"\b(object|count|spatial|scale)Eval\((?:objDet\()?image, ?'([^']*+)'(?:\), ?'=*+([^']*+)')?")
 

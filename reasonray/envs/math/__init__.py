@@ -6,15 +6,15 @@ from dataclasses import replace
 from fractions import Fraction
 from random import Random
 
+from reasonray.core.records import Guidance, Outcome, Task, Verdict
+from reasonray.envs.answers.commitment import Answer
+from reasonray.envs.answers.markup import boxes
 from reasonray.envs.base import WithPassage
-from reasonray.envs.commitment import Answer
-from reasonray.envs.markup import boxes
 from reasonray.envs.math import algebra
 from reasonray.envs.math.gold import FORMULAS
 from reasonray.envs.math.kinds import read_gold, tidy
 from reasonray.envs.math.notation import split_list
 from reasonray.envs.math.values import final_quantity, is_false_equation
-from reasonray.records import Guidance, Outcome, Task, Verdict
 
 MAX_ANSWER = 1000  # characters
 

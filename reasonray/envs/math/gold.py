@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from reasonray.envs.commitment import Answer, Reader
+from reasonray.envs.answers.commitment import Answer, Reader
 from reasonray.envs.math.notation import formulas, respell, whole_box
 
 FORMULAS = Reader(formulas, respell, whole_box)

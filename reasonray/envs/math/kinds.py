@@ -5,15 +5,15 @@ import re
 from dataclasses import dataclass, replace
 from typing import Self
 
-from reasonray.envs.commitment import Answer
-from reasonray.envs.markup import plain
+from reasonray.envs.answers.commitment import Answer
+from reasonray.envs.answers.markup import plain
+from reasonray.envs.answers.option_letters import Options, chosen_letters, written_options
 from reasonray.envs.math.gold import Gold
 from reasonray.envs.math.literals import Clock, Date, Digits, Numeral, Ratio, Words
 from reasonray.envs.math.notation import is_word, respell, sides, split_list
 from reasonray.envs.math.quantity import read_number, read_quantity
 from reasonray.envs.math.units import UNIT_WORD, totals
 from reasonray.envs.math.values import Relation, Value, as_intervals, named
-from reasonray.envs.option_letters import Options, chosen_letters, written_options
 
 _BRACKETED = re.compile(r"(?P<open>\\?\{|[(\[]|\\langle)(?P<inside>.*?)(?P<close>\\?\}|[)\]]|\\rangle)", re.DOTALL)
 _ASKS_FOR_ORDER = re.compile(

@@ -7,7 +7,7 @@ from datetime import datetime
 from fractions import Fraction
 from typing import Self
 
-from reasonray.envs.commitment import Answer, Reader, spans_of
+from reasonray.envs.answers.commitment import Answer, Reader, spans_of
 from reasonray.envs.math.gold import Gold
 from reasonray.envs.math.notation import respell, sides
 from reasonray.envs.math.quantity import read_number, read_quantity

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from reasonray.envs.markup import TEXT_GAP
+from reasonray.envs.answers.markup import TEXT_GAP
 from reasonray.envs.math.number_words import in_digits
 from reasonray.envs.math.units import CURRENCY, SUFFIX, UNIT_WORD
 

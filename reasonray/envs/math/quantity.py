@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
-from reasonray.envs.markup import TEXT_GAP
+from reasonray.envs.answers.markup import TEXT_GAP
 from reasonray.envs.math import algebra
 from reasonray.envs.math.notation import is_word
 from reasonray.envs.math.number_words import NAMES

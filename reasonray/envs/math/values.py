@@ -4,7 +4,7 @@ import re
 from fractions import Fraction
 from itertools import pairwise
 
-from reasonray.envs.commitment import Answer
+from reasonray.envs.answers.commitment import Answer
 from reasonray.envs.math import algebra
 from reasonray.envs.math.gold import Gold
 from reasonray.envs.math.literals import Clock, Digits, Numeral

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from reasonray.envs.objects import Rect, plain, same_noun
+from reasonray.envs.common.objects import Rect, plain, same_noun
 from reasonray.envs.visual.running import Refused
 
 # A graph holds names and attributes, but not the classes by which questions ask for them.

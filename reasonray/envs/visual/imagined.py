@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
-from reasonray.envs.objects import Rect, plain
+from reasonray.envs.common.objects import Rect, plain
 from reasonray.envs.visual.running import Picture, Run
 
 TRIALS = 64

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Protocol
 
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
-from reasonray.envs.objects import Rect, plain
+from reasonray.envs.common.objects import Rect, plain
 from reasonray.envs.visual import patch
 from reasonray.sandbox.checker import shorten
 from reasonray.sandbox.client import Result, Sandbox

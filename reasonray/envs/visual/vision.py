@@ -8,8 +8,8 @@ from typing import Any
 from PIL import Image, ImageOps
 from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor, BlipForQuestionAnswering
 
-from reasonray.envs.objects import Rect
-from reasonray.modeling import pick_device
+from reasonray.envs.common.objects import Rect
+from reasonray.models.forward import pick_device
 
 MAX_FOUND, ANSWER_TOKENS = 16, 10
 MIN_SIDE = 4  # pixels; the processors take a side of 1 or 3 for the colour channels

@@ -1,0 +1,1 @@
+"""Where a run's sampling and training are carried out."""

@@ -1,0 +1,135 @@
+"""Sends a checked job to a cluster through Ray's Jobs API."""
+
+import logging
+import os
+import re
+import shutil
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import yaml
+from ray.job_submission import JobStatus, JobSubmissionClient
+
+from reasonray.config import plugins
+from reasonray.config.load import HUB_NAME, locate, split_plugin
+from reasonray.config.schema import Job
+from reasonray.config.secrets import PIP_MASK
+from reasonray.config.sources import sources_of
+from reasonray.core.errors import RunError, UserError, first_line
+from reasonray.driver.display import inert
+from reasonray.store import trust
+
+POLL_SECONDS = 1
+PATIENCE_SECONDS = 120  # for a dashboard that stops answering
+
+
+def connect(address: str) -> Any:
+    if not re.match(r"https?://", address):
+        raise UserError(f"--address: '{address}' should be the dashboard's URL, such as http://127.0.0.1:8265")
+    for name in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+        logging.getLogger(name).addFilter(lambda record: record.levelno > logging.INFO)  # they report every upload
+    try:
+        return JobSubmissionClient(address)
+    except Exception as error:  # Ray has its own errors for a refused token, a closed port and an old cluster
+        raise UserError(f"--address: cannot use {address}: {first_line(error)}") from None
+
+
+def submit(client: Any, job: Job, variables: list[str], command: str = "run") -> str:
+    """Ships this package too, so that the cluster runs the code that checked the job."""
+    if missing := [name for name in variables if name not in os.environ]:
+        raise UserError(f"--env: {missing[0].partition('=')[0]} is not set here; give the name of a variable")
+    if masked := [line for line in job.pip if PIP_MASK in line]:
+        raise UserError(f"pip: a run folder does not store the password in {masked[0]}; give it again with pip=[...]")
+    trust.mark_as_own(job)  # the run folder is written on the cluster, and may be evaluated here
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "job.yaml").write_text(yaml.safe_dump(_gather_files(job, Path(folder))), encoding="utf-8")
+        environment = {
+            "working_dir": folder,
+            "py_modules": [str(Path(__file__).parents[2])],
+            "env_vars": {name: os.environ[name] for name in (*_used_variables(job), *variables) if name in os.environ},
+        }
+        # Ray installs these for the driver first, so a bad one fails before any worker is asked for.
+        environment |= {"pip": {"packages": job.pip, "pip_check": False}} if job.pip else {}
+        name = re.sub(r"\W+", "-", PurePosixPath(job.output.partition("?")[0]).name)
+        try:
+            return client.submit_job(
+                entrypoint=f"python -m reasonray {command} job.yaml",
+                submission_id=f"reasonray-{name}-{uuid.uuid4().hex[:6]}",
+                runtime_env=environment,
+            )
+        except Exception as error:
+            raise UserError(f"the cluster did not take the job: {first_line(error)}") from None
+
+
+def follow(client: Any, name: str) -> int:
+    """Print the job's log as it grows, and return its exit status."""
+    shown, heard = 0, time.monotonic()
+    while True:
+        try:
+            info, text = client.get_job_info(name), client.get_job_logs(name)
+        except (OSError, RuntimeError) as error:
+            if time.monotonic() - heard > PATIENCE_SECONDS:
+                raise RunError(f"lost touch with {name}, which may still be running: {first_line(error)}") from None
+        else:
+            print(inert(text[shown:]), end="", flush=True)
+            shown, heard = max(shown, len(text)), time.monotonic()
+            if info.status.is_terminal():
+                break
+        time.sleep(POLL_SECONDS)
+    if info.status == JobStatus.SUCCEEDED:
+        return 0
+    code = info.driver_exit_code
+    if not code:  # it never ran, or was stopped
+        print(f"error: {name} is {info.status}: {inert(str(info.message))}", file=sys.stderr)
+    return 128 - code if code and code < 0 else code or 1
+
+
+def _used_variables(job: Job) -> list[str]:
+    """The secrets that the job needs. No other leaves this machine."""
+    names = [role.endpoint.key_variable for role in job.roles.values() if role.endpoint and role.endpoint.key_variable]
+    if "wandb" in job.trackers:
+        names.append("WANDB_API_KEY")
+    raw = job.model_dump(mode="json")
+    locations = [job.model, *(role.model for role in job.roles.values())]
+    locations += [source["path"] for source in sources_of(raw)]
+    locations += [*job.env.options.values(), *job.method.options.values()]  # such as a reward model
+    if any(map(_on_hub, locations)):
+        names.append("HF_TOKEN")
+    return names
+
+
+def _on_hub(location: Any) -> bool:
+    if not isinstance(location, str):
+        return False
+    return location.startswith("hf://") or bool(HUB_NAME.fullmatch(locate(location, Path.cwd(), hub=True)))
+
+
+def _gather_files(job: Job, folder: Path) -> dict[str, Any]:
+    """The job, with its local task and plug-in files copied into the folder and named relative to it."""
+    raw = job.model_dump(mode="json")
+    for source in sources_of(raw):
+        path = Path(source["path"])
+        if path.is_absolute():  # neither a URI nor a Hub name
+            source["path"] = _ship(path, {path.name: path}, folder)
+    for kind, plugin in (("env", job.env), ("method", job.method)):
+        file, name = split_plugin(plugin.name)
+        if file:
+            raw[kind]["name"] = f"{_ship(Path(file), plugins.files(plugin), folder)}:{name}"
+    return raw
+
+
+def _ship(path: Path, files: dict[str, Path], folder: Path) -> str:
+    """Copy a file with those that go with it, and return its new path."""
+    place = trust.note_sent(str(path))
+    for name, file in files.items():
+        copy = folder / place / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if file.is_dir():
+            shutil.copytree(file, copy, dirs_exist_ok=True)
+        else:
+            shutil.copyfile(file, copy)
+    return f"{place}/{path.name}"

@@ -1,0 +1,1 @@
+"""Typed records and errors, which every other package shares."""

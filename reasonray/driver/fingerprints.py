@@ -1,0 +1,139 @@
+"""Digests of what a job's names refer to. A result is reused only while they stay the same."""
+
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from importlib.metadata import EntryPoint
+from pathlib import Path
+from typing import Any
+
+from reasonray.config import imports, plugins
+from reasonray.config.load import ENV_FILES, split_plugin
+from reasonray.config.schema import Job, Plugin
+from reasonray.config.secrets import is_secret, require_secrets
+from reasonray.core.errors import StorageError, UserError
+from reasonray.core.records import Policy, Task, digest
+from reasonray.models.find import Model
+from reasonray.store.files import Store
+from reasonray.store.identity import FIRST_WEIGHTS, NAMED_FILE
+from reasonray.store.weights import is_outside
+
+TASK_FILES = {"alfworld": "game"}  # by environment, the column that names a file of each task
+TOKENIZER_FILES = ("merges.txt", "vocab.txt", "*.tiktoken", "*.py", "additional_chat_templates/*")
+
+_LOCATION = re.compile(r"(?:s3|gs|gcs|abfss?|hdfs|file)://\S+|[^\n\0:]{0,250}(?:/[^\n\0:]{0,250}|\.\w{1,8})")
+# The name of a file that a plug-in writes: `judge_cache` and `output_dir`, but not `expected_output` or `log_samples`.
+_WRITTEN = re.compile(
+    r"(?i)(?:(?:^|_)(?:cache|logs?|tmp|temp|scratch)|^(?:out|output|work|workdir))"
+    r"(?:_(?:dir|folder|file|path|db|sqlite3?|jsonl?|csv|txt|pkl))*$"
+)
+
+
+def fingerprints(
+    job: Job, models: Mapping[str, Model], task_sets: Mapping[str, list[Task]], first_weights: Sequence[Policy]
+) -> dict[str, str]:
+    """`models` are by role, and `task_sets` by their key in the job."""
+    prints = _plugin("env", job.env, job.output) | _plugin("method", job.method, job.output)
+    prints[FIRST_WEIGHTS] = digest(*((_weights(policy.base), _weights(policy.adapter)) for policy in first_weights))
+    for role, model in models.items():
+        if (key := job.model_key(role)) not in prints:
+            prints[key] = model.weights.fingerprint()
+            prints |= _tokenizer(key, model)
+    for key, tasks in task_sets.items():
+        prints[key] = digest([digest(vars(task)) for task in tasks])
+        if column := TASK_FILES.get(job.env.name):
+            prints[f"the files of {key}"] = digest([_contents(task.row[column]) for task in tasks])
+    return prints
+
+
+def _plugin(kind: plugins.Kind, plugin: Plugin, output: str) -> dict[str, str]:
+    """Wherever its files lie now."""
+    require_secrets(kind, plugin)
+    file, name = split_plugin(plugin.name)
+    prints: dict[str, str] = {kind: name}
+    modules = {}
+    if file:
+        prints[kind] = f"{name}:{digest(Path(file).read_bytes().hex())}"
+        modules = imports.modules_of(Path(file), imports.anywhere(Path(file)))
+    elif installed := plugins.entry_point(kind, name):
+        modules = _package(installed)
+    helpers = {name: _contents(str(path)) for name, path in modules.items() if str(path) != file}
+    if helpers:
+        prints[f"the modules of {kind}"] = digest(helpers)
+
+    python = {name: path for name, path in modules.items() if path.suffix == ".py"}
+    for name, path in imports.data_of(python).items():
+        if name not in modules and not _WRITTEN.search(name.replace(".", "_")) and path.stat().st_size:
+            prints[f"{NAMED_FILE}{name} of {kind}"] = _contents(str(path))
+    for option, value in plugin.options.items():
+        found = _with_contents(option, value, output)
+        if found != value:
+            own = option in ENV_FILES.get(plugin.name, ())  # the environment reads these, so they may also move
+            prints[f"{kind}.{option}" if own else f"{NAMED_FILE}in {kind}.{option}"] = digest(found)
+    return prints
+
+
+def _package(installed: EntryPoint) -> dict[str, Path]:
+    """What was installed with an entry point, and what its module imports: an editable install lists no files."""
+    modules = {}
+    for file in (installed.dist and installed.dist.files) or ():
+        about_the_install = file.parts[0].endswith(("-info", "..", ".pth")) or file.parts[0].startswith("__editable__")
+        if not about_the_install and file.suffix != ".pyc" and Path(str(file.locate())).is_file():
+            modules[file.as_posix()] = Path(str(file.locate()))
+    top = installed.module.partition(".")[0]
+    root = imports.folder_of(top)
+
+    def locate(name: str) -> Path | None:
+        return imports.folder_of(name) if name == top or not imports.is_library(name) else None
+
+    for name in imports.module_files(installed.module.split(".")):
+        if root and (root / name).is_file():
+            modules |= imports.modules_of(root / name, locate, name)
+    return modules
+
+
+def _with_contents(name: str, value: Any, output: str) -> Any:
+    """An option's value, with a digest in place of each file or folder that it names for reading."""
+    credential = is_secret(re.sub(r"_(?:file|path)$", "", name), value)
+    if credential or _WRITTEN.search(name):
+        return value
+    if isinstance(value, dict):
+        return {key: _with_contents(str(key), item, output) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_contents("", item, output) for item in value]
+    if isinstance(value, str) and _LOCATION.fullmatch(value) and _is_data(value, output):
+        return _contents(value)
+    return value
+
+
+def _is_data(location: str, output: str) -> bool:
+    try:
+        if "://" in location:
+            return not output.startswith(location) and Store(location).exists("")
+        path = Path(location).resolve()
+        if path.is_file():
+            return path.stat().st_size > 0  # an empty one is a flag or a lock
+        busy = (output, Path.cwd(), Path.home(), tempfile.gettempdir())  # no data set holds one of these
+        return path.is_dir() and not any(Path(folder).is_relative_to(path) for folder in busy)
+    except (OSError, UserError, StorageError):  # it is other text, or only the workers have the credentials
+        return False
+
+
+def _weights(name: str | None) -> str | None:
+    return _contents(name) if name and is_outside(name) else name
+
+
+def _tokenizer(key: str, model: Model) -> dict[str, str]:
+    """The files of a model folder that its weights' fingerprint leaves out."""
+    folder = Path(model.weights.name)
+    found = [] if model.weights.revision else [path for pattern in TOKENIZER_FILES for path in folder.glob(pattern)]
+    hashes = {str(path.relative_to(folder)): _contents(str(path)) for path in found}
+    return {f"the tokenizer of {key}": digest(hashes)} if hashes else {}
+
+
+def _contents(location: str) -> str:
+    """Of a file or a folder, at a path or a URI."""
+    store = Store(location if "://" in location else str(Path(location).resolve()))
+    if not store.exists(""):
+        raise UserError(f"{location}: no such file or folder")
+    return digest(store.hashes())

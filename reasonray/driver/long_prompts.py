@@ -1,0 +1,50 @@
+"""Tasks whose prompt fills the context, so that the model has no room to answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from reasonray.core.errors import UserError
+from reasonray.core.records import Task
+
+
+@dataclass(frozen=True)
+class PromptLengths:
+    context: int
+    count: Callable[[Task], int]  # the tokens of a task's prompt
+    overhead: int  # the tokens of a short task's prompt, so more than what every prompt has besides its task
+
+    def too_long(self, name: str, tasks: list[Task], notes: list[str], strict: bool) -> set[str]:
+        """Their ids. If `strict`, a set of mostly such tasks is refused, since it would measure only the context."""
+        lengths = self._at_least(tasks, self.context)
+        if not lengths:
+            return set()
+        longest = max(lengths, key=lengths.__getitem__)
+        found = (
+            f"{name}: {len(lengths):,} of {len(tasks):,} prompts are too long for the context of {self.context:,} "
+            f"tokens, and leave no room to answer; task '{longest}' has {lengths[longest]:,}"
+        )
+        if strict and 2 * len(lengths) > len(tasks):
+            raise UserError(f"{found}. Raise engine.context, or shorten them")
+        notes.append(f"{found}. They count as truncated, unless you raise engine.context.")
+        return set(lengths)
+
+    def note_cramped(self, name: str, tasks: list[Task], notes: list[str], max_tokens: int) -> None:
+        """Says if it is the context, and not `max_tokens`, that limits some replies."""
+        lengths = self._at_least(tasks, self.context - max_tokens + 1)
+        room = {task: self.context - length for task, length in lengths.items() if length < self.context}
+        if room:
+            least = min(room, key=room.__getitem__)
+            notes.append(
+                f"{name}: {len(room):,} of {len(tasks):,} prompts leave fewer than {max_tokens:,} tokens of the "
+                f"context for a reply; task '{least}' leaves {room[least]:,}."
+            )
+
+    def _at_least(self, tasks: list[Task], tokens: int) -> dict[str, int]:
+        """By id, the length of each prompt that is so long."""
+        # A token is at least a byte, so most tasks are too short to need counting.
+        counted = {task.id: self.count(task) for task in tasks if self.overhead + _bytes(task) >= tokens}
+        return {task: length for task, length in counted.items() if length >= tokens}
+
+
+def _bytes(task: Task) -> int:
+    return len(f"{task.question}{task.row or ''}".encode(errors="replace"))

@@ -1,0 +1,1 @@
+"""Finding a model, rendering its chats, running its forward passes, and estimating its memory."""

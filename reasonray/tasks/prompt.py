@@ -1,0 +1,86 @@
+"""A role's opening messages: system prompt, worked examples, the task's context, and the task through a template."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateError, meta
+from jinja2.sandbox import SandboxedEnvironment
+
+from reasonray.config.schema import Role
+from reasonray.core.errors import UserError, suggest
+from reasonray.core.records import Message, Task
+from reasonray.tasks.messages import context, paragraphs
+from reasonray.tasks.passages import passages
+
+# A null prints as an empty cell does, and not as "None".
+_JINJA = SandboxedEnvironment(undefined=StrictUndefined, finalize=lambda value: "" if value is None else value)
+
+
+def in_context(opening: list[Message], messages: list[Message]) -> list[Message]:
+    """An opening with a task's system message above its own, and the task's earlier turns before its question.
+
+    What the opening holds already is not added again, so that one role's opening can be worded for another.
+    """
+    *before, asked = opening
+    if messages and messages[0]["role"] == "system":
+        system = messages[0]["content"]
+        if before and before[0]["role"] == "system":
+            own = before.pop(0)["content"]
+            system = own if paragraphs(own, system) == own.strip() else paragraphs(system, own)
+        before.insert(0, Message(role="system", content=system))
+        messages = messages[1:]
+    if messages and before[-len(messages) :] != messages:
+        before += messages
+    return [*before, asked]
+
+
+class Prompt:
+    def __init__(self, name: str, role: Role) -> None:
+        self.role = role
+        self._key = f"roles.{name}.template"
+        try:
+            self.columns = meta.find_undeclared_variables(_JINJA.parse(role.template))
+            self._template = _JINJA.from_string(role.template)
+        except TemplateError as error:
+            raise UserError(f"{self._key}: {error}") from None
+        if not self.columns:
+            raise UserError(f"{self._key}: uses no column of the task; write them as {{{{ question }}}}")
+        if secret := self.columns & {"answer", "solution"}:
+            raise UserError(f"{self._key}: '{secret.pop()}' would show the model what it is graded on")
+        self._examples: list[Message] = []
+        for number, example in enumerate(role.examples, 1):
+            asked = self._fill(f"worked example {number}", example.row | {"question": example.question})
+            self._examples += [
+                Message(role="user", content=asked),
+                Message(role="assistant", content=example.response),
+            ]
+
+    def ask(self, task: Task, opening: list[Message]) -> list[Message]:
+        """The environment's opening messages as this role words them, with the task's context."""
+        *before, last = opening
+        if self.role.system is not None:
+            system = [Message(role="system", content=self.role.system)] if self.role.system else []
+            before = system + [message for message in before if message["role"] != "system"]
+        asked = Message(role=last["role"], content=self.question(task, last["content"]))
+        # What the template shows is not shown a second time.
+        unshown = {column: value for column, value in task.row.items() if column not in self.columns}
+        return in_context([*before, asked], context(unshown))
+
+    def question(self, task: Task, text: str) -> str:
+        """The text through the template. A passage that the template shows is taken from the top of the text."""
+        above = passages(task.row, task.question)
+        if text.startswith(above):
+            text = passages(task.row, task.question, shown=self.columns) + text.removeprefix(above)
+        return self._fill(f"task '{task.id}'", task.row | {"id": task.id, "question": text})
+
+    def with_examples(self, messages: list[Message], more: Sequence[Message] = (), own: bool = True) -> list[Message]:
+        system = 1 if messages[0]["role"] == "system" else 0
+        return [*messages[:system], *(self._examples if own else ()), *more, *messages[system:]]
+
+    def _fill(self, what: str, columns: dict[str, Any]) -> str:
+        try:
+            return self._template.render(columns)
+        except (TemplateError, TypeError, ValueError, ArithmeticError) as error:
+            missing = sorted(self.columns - set(columns))
+            reason = f"it has no column '{missing[0]}'; {suggest(missing[0], columns)}" if missing else error
+            raise UserError(f"{self._key} fails on {what}: {reason}") from None
