@@ -28,7 +28,7 @@ from reasonray.store.manifests import Allocation, Stage, Tally, round_name
 from reasonray.store.progress import past_training
 from reasonray.store.weights import own_folders, write_origin
 from reasonray.tasks.split import FEWEST_VALIDATION
-from reasonray.training.requests import TrainProgress, TrainRequest
+from reasonray.training.requests import PpoStep, TrainProgress, TrainRequest, supervised_objective
 
 log = logging.getLogger(__name__)
 
@@ -116,8 +116,8 @@ class DurableRound:
         run, settings = self._run, self._settings
         sources = run.selected[role] if settings.data == "all" else [selected]
         start = (run.origins if settings.start == "fresh" else run.policies)[role]
-        settings = settings.model_copy(update={"objective": self._job.objective(role, self.number)})
         order = self._order(stage, role, sources, start, settings)
+        order = replace(order, objective=supervised_objective(self._job, role, self.number))
         self._adopt(role, self._sealed(stage) or await self._fit(stage, role, order))
         self._store.delete(order.checkpoint)
 
@@ -140,9 +140,9 @@ class DurableRound:
                 if not selected.tally.examples:
                     continue
                 stage = Stage(round=self.number, name=f"train-{name}", kind="train")
-                settings = self._settings.model_copy(update={"full": False, "objective": "sft"})
+                settings = self._settings.model_copy(update={"full": False})
                 order = self._order(stage, role, [selected], start, settings, f"-{name}")
-                order = replace(order, ppo=ppo, after=last.checkpoint if last else None)
+                order = replace(order, objective=PpoStep(ppo, last.checkpoint if last else None))
                 self._adopt(role, self._sealed(stage) or await self._fit(stage, role, order))
                 for used in (last.checkpoint, last.output) if last else ():
                     self._store.delete(used)

@@ -13,7 +13,7 @@ from reasonray.methods.warm_start import demonstration
 from reasonray.pilot.measurements import Stress
 from reasonray.store import tables
 from reasonray.store.manifests import Tally
-from reasonray.training.requests import TrainProgress, TrainRequest
+from reasonray.training.requests import Dpo, TrainProgress, TrainRequest, supervised_objective
 
 STEPS = 3  # the first also warms up, and is not timed
 FILE = "examples/stress.parquet"
@@ -50,8 +50,9 @@ async def stress(
 ) -> Stress:
     """Trains on examples of that length, cut from the episodes' own text, and has the engines serve the result."""
     job = run.prepared.job
-    settings = job.train.model_copy(update={"objective": job.objective(role, job.rounds), "epochs": STEPS})
-    paired = settings.objective == "dpo"
+    settings = job.train.model_copy(update={"epochs": STEPS})
+    objective = supervised_objective(job, role, job.rounds)
+    paired = isinstance(objective, Dpo)
     count = max(1, step_tokens // (length * (1 + paired)))
     examples = _examples(role, episodes, length, count, paired)
     tables.write_examples(run.store, FILE, examples, Tally(examples=count))
@@ -62,6 +63,7 @@ async def stress(
         output=f"{'models' if settings.full else 'adapters'}/{role}/stress",
         settings=settings.model_copy(update={"batch_size": count}),
         seed=job.seed,
+        objective=objective,
     )
     step_ends: list[float] = []
     started = time.monotonic()

@@ -1,9 +1,9 @@
-"""What the trainer is asked to do, and what it reports. Importing this needs no torch."""
+"""What the trainer is asked to do, what it reports, and how it fails. Importing this needs no torch."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from reasonray.config.schema import Ppo, Train
+from reasonray.config.schema import Job, Ppo, Train
 from reasonray.core.errors import RunError
 from reasonray.core.records import Policy
 from reasonray.models.find import Weights
@@ -25,28 +25,59 @@ class PassTooLarge(Exception):
 
     def __init__(self, tokens: int) -> None:
         super().__init__(tokens)
-        self.tokens = tokens  # to try next
+        self.tokens = tokens  # the size of forward pass to try next
+
+
+@dataclass(frozen=True)
+class Sft:
+    """Supervised fine-tuning: raise the likelihood of the tokens under each example's loss mask."""
+
+
+@dataclass(frozen=True)
+class Dpo:
+    """Direct preference optimisation on pairs, with the request's `start` as the reference model."""
+
+    beta: float
+
+
+@dataclass(frozen=True)
+class PpoStep:
+    """One step of PPO on segmented examples. The request's `start` is the policy that the first step began from."""
+
+    settings: Ppo
+    previous_checkpoint: str | None  # the actor, critic and optimiser that the step before left; None for the first
 
 
 @dataclass(frozen=True)
 class TrainRequest:
+    """One training stage: which examples to train on, from which weights, and where to store the result."""
+
     weights: Weights  # of the role, before any full fine-tuning
     files: list[str]  # Parquet files of examples, in the run folder
     start: Policy
     output: str  # the new adapter's or model's folder, in the run folder
-    settings: Train
+    settings: Train  # its `objective` and `beta` are not read: the field below decides the loss
     seed: int
-    ppo: Ppo | None = None  # one step of it; `start` is then the policy that all steps began from
-    after: str | None = None  # the checkpoint of the step before
+    objective: Sft | Dpo | PpoStep = Sft()
 
     @property
     def checkpoint(self) -> str:
+        """Where this stage keeps its training state, in the run folder."""
         return f"checkpoints/{self.output.replace('/', '-')}.pt"
 
 
 @dataclass(frozen=True)
 class TrainProgress:
-    step: int
+    """Reported after each optimiser step."""
+
+    step: int  # counted from 1
     steps: int
     loss: float
     saved: bool = False  # a checkpoint holds this step
+
+
+def supervised_objective(job: Job, role: str, round_number: int) -> Sft | Dpo:
+    """The objective with which a job trains a role on the examples of a round."""
+    if job.objective(role, round_number) == "dpo":
+        return Dpo(job.train.beta)
+    return Sft()

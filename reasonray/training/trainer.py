@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 import torch
 import torch.distributed as dist
 
-from reasonray.config.schema import Ppo
 from reasonray.core.errors import RunError
 from reasonray.core.records import Example, Policy, TrainResult
 from reasonray.models.find import Weights, load_tokenizer
@@ -28,7 +27,7 @@ from reasonray.training.logprobs import Scorer
 from reasonray.training.objectives import Preference
 from reasonray.training.ppo import ActorCritic
 from reasonray.training.probing import make_probe
-from reasonray.training.requests import Diverged, Phase, TrainProgress, TrainRequest
+from reasonray.training.requests import Diverged, Dpo, Phase, PpoStep, TrainProgress, TrainRequest
 from reasonray.training.sharding import shard_layers, whole
 
 
@@ -51,8 +50,8 @@ class Trainer:
     def train(self, order: TrainRequest, table: pa.Table, report: Callable[[TrainProgress], None]) -> TrainResult:
         """Train on a table of examples, the same on every worker, and store the new weights."""
         self._pulse("loading")
-        if order.ppo:
-            return self._reinforce(order, order.ppo, table, report)
+        if isinstance(order.objective, PpoStep):
+            return self._reinforce(order, order.objective, table, report)
         settings, saved = order.settings, checkpoint.load(self._store, order.checkpoint)
         groups = plan.group_rows(table["task_id"].to_pylist(), table["example_id"].to_pylist())
         count = sum(map(len, groups))
@@ -63,7 +62,7 @@ class Trainer:
         share = partial(self._share, table, lengths)
 
         scorer, model = self._build(order)
-        dpo = Preference(settings.beta) if settings.objective == "dpo" else None
+        dpo = Preference(order.objective.beta) if isinstance(order.objective, Dpo) else None
         gradients = Gradients(scorer, settings.micro_batch_tokens, dpo, partial(self._pulse, "computing"))
         if dpo:  # before a checkpoint is restored, while the weights are still the reference
             for step in steps[len(saved.losses) if saved else 0 :]:
@@ -102,9 +101,10 @@ class Trainer:
         return TrainResult(policy, count, batch_size, epochs, tokens, losses, gradients.budget)
 
     def _reinforce(
-        self, order: TrainRequest, ppo: Ppo, table: pa.Table, report: Callable[[TrainProgress], None]
+        self, order: TrainRequest, objective: PpoStep, table: pa.Table, report: Callable[[TrainProgress], None]
     ) -> TrainResult:
         """A step always ends in a checkpoint of actor, critic and optimiser, from which the next begins."""
+        ppo = objective.settings
         groups = plan.group_rows(table["task_id"].to_pylist(), table["example_id"].to_pylist())
         lengths, steps = _lengths(table), plan.plan_steps(groups, ppo.batch_size, 1, order.seed)
         batches = [self._share(table, lengths, step) for step in steps]
@@ -113,10 +113,10 @@ class Trainer:
         learner = ActorCritic(scorer, model, ppo, order.settings.micro_batch_tokens, partial(self._pulse, "computing"))
         learner.score_reference(examples)
         losses: list[float] = []
-        if order.after:
+        if objective.previous_checkpoint:
             self._pulse("loading")
-            if not (saved := checkpoint.load(self._store, order.after)):
-                raise RunError(f"{order.after} is missing, so PPO cannot go on")
+            if not (saved := checkpoint.load(self._store, objective.previous_checkpoint)):
+                raise RunError(f"{objective.previous_checkpoint} is missing, so PPO cannot go on")
             losses, _ = checkpoint.restore(saved, scorer.model, learner.optimizer)
         learner.estimate(examples)
         for module in scorer.model.modules():  # dropout stays off, or ratios would stray from 1 with no update

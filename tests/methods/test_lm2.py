@@ -119,7 +119,7 @@ def test_socratic_lessons_then_ppo_on_the_decomposer_alone(job):
         LEAD,
         "adapters/decomposer/round-002-ppo-0001",
     ]
-    assert (run.backend.orders[-1].start.adapter, run.backend.orders[-1].ppo.kl) == (LEAD, 0.01)
+    assert (run.backend.orders[-1].start.adapter, run.backend.orders[-1].objective.settings.kl) == (LEAD, 0.01)
     assert not run.summary.rounds[-1].policies["generator"].trained
     (lesson,) = run.rows("examples", role="decomposer", round=1)
     assert trained_text(run, lesson) == (

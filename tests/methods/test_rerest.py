@@ -7,6 +7,7 @@ import pytest
 from reasonray import UserError
 from reasonray.core.records import Policy
 from reasonray.methods.retry.reflection import AGAIN, NOTE_PREFILL, UNKNOWN, safe_feedback
+from reasonray.training.requests import Dpo, Sft
 from tests.support import models
 from tests.support.local import PLUGINS, LocalBackend, LocalRun, in_turn, trained_text, write_jsonl
 
@@ -164,7 +165,7 @@ def test_dpo_sets_a_repair_against_its_parent_and_leaves_the_reflector_supervise
         for x in run.rows("examples", role="generator")
     }
     assert pairs == {"hard": ("Trained 7<|im_end|>", "2<|im_end|>"), "mixed": ("It is 7<|im_end|>", "1<|im_end|>")}
-    assert [order.settings.objective for order in run.backend.orders] == ["sft", "dpo"]
+    assert [order.objective for order in run.backend.orders] == [Sft(), Dpo(0.1)]
     assert not any(x["rejected_ids"] for x in run.rows("examples", role="reflector"))
     assert "no failure to pair: 1" in run.shown
 

@@ -10,7 +10,7 @@ from reasonray.core.records import Example, Policy
 from reasonray.models.find import Weights
 from reasonray.store.files import Store
 from reasonray.store.tables import EXAMPLES
-from reasonray.training.requests import TrainRequest
+from reasonray.training.requests import PpoStep, Sft, TrainRequest
 from reasonray.training.trainer import Trainer
 
 
@@ -40,9 +40,9 @@ def table(examples):
     return pa.Table.from_pylist([vars(example) for example in examples], EXAMPLES)
 
 
-def train(model, folder, output, examples, start=None, trainer=None, report=lambda progress: None, **settings):
+def train(model, folder, output, examples, start=None, trainer=None, report=lambda _: None, objective=None, **settings):
     trainer = trainer or Trainer(Store(str(folder)), torch.device("cpu"))
-    order = TrainRequest(Weights(str(model)), [], start or Policy(), output, Train(**settings), seed=1)
+    order = TrainRequest(Weights(str(model)), [], start or Policy(), output, Train(**settings), 1, objective or Sft())
     return trainer.train(order, table(examples), report)
 
 
@@ -70,6 +70,7 @@ def segmented(tasks):
 
 def ppo_step(trainer, model, number, examples, name="ppo"):
     settings = Ppo(batch_size=32, learning_rate=1e-2, critic_learning_rate=1e-3)
-    after = f"checkpoints/{name}-{number - 1}.pt" if number else None
-    order = TrainRequest(Weights(str(model)), [], Policy(), f"{name}-{number}", Train(), number, settings, after)
+    previous = f"checkpoints/{name}-{number - 1}.pt" if number else None
+    objective = PpoStep(settings, previous)
+    order = TrainRequest(Weights(str(model)), [], Policy(), f"{name}-{number}", Train(), number, objective)
     return trainer.train(order, table(examples), lambda _: None)

@@ -22,6 +22,7 @@ from reasonray.launch import new_run
 from reasonray.rollout.worker import RolloutWorker
 from reasonray.store.files import Store
 from reasonray.store.identity import open_folder
+from reasonray.training.requests import PpoStep
 from tests.support.plugins import sums
 
 PLUGINS = Path(__file__).with_name("plugins.py")
@@ -44,8 +45,9 @@ class LocalBackend:
         self.orders.append(order)
         rows = sum(pq.read_metadata(self._store.path(file)).num_rows for file in order.files)
         self._store.write(f"{order.output}/adapter_config.json", b"{}")
-        if order.ppo:
-            assert order.after is None if order.output.endswith("ppo-0001") else self._store.exists(order.after)
+        if isinstance(order.objective, PpoStep):
+            previous = order.objective.previous_checkpoint
+            assert previous is None if order.output.endswith("ppo-0001") else self._store.exists(previous)
             self._store.write(order.checkpoint, b"")
         policy = Policy(order.output) if order.settings.full else Policy(order.start.base, order.output)
         return TrainResult(policy, rows, 4, 1, 0, [1.0])

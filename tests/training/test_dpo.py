@@ -11,10 +11,11 @@ from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients
 from reasonray.training.logprobs import Scorer
 from reasonray.training.objectives import Preference
+from reasonray.training.requests import Dpo
 from tests.support import models
 from tests.support.examples import interrupt, random_examples, random_pairs, train
 
-DPO = {"objective": "dpo", "batch_size": 4, "epochs": 2, "learning_rate": 1e-3}
+DPO = {"objective": Dpo(0.1), "batch_size": 4, "epochs": 2, "learning_rate": 1e-3}
 
 
 def adapted(model):

@@ -17,7 +17,7 @@ from reasonray.training import logprobs, plan
 from reasonray.training.adapters import lora_config
 from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients
-from reasonray.training.requests import PassTooLarge  # noqa: F401  (for the workers)
+from reasonray.training.requests import Dpo, PassTooLarge  # noqa: F401  (for the workers)
 from reasonray.training.trainer import Trainer
 from tests.support import models
 from tests.support.examples import interrupt, ppo_step, random_examples, random_pairs, segmented, train  # noqa: F401  (for the workers)
@@ -148,7 +148,8 @@ for full in (False, True):
     dist.barrier()
     train(model, folder, f"resumed-{full}", random_examples(9), **settings)
     interrupt(model, folder, f"shrunk-{full}", random_examples(9), **settings)
-train(model, folder, "dpo", random_pairs(9), objective="dpo", batch_size=4, epochs=2, micro_batch_tokens=40, fsdp=True)
+settings = dict(batch_size=4, epochs=2, micro_batch_tokens=40, fsdp=True)
+train(model, folder, "dpo", random_pairs(9), objective=Dpo(0.1), **settings)
 for number, tasks in enumerate((6, 1)):
     ppo_step(Trainer(Store(folder), torch.device("cpu")), model, number, segmented(tasks))
     dist.barrier()
@@ -192,7 +193,7 @@ def test_two_workers_equal_one_even_when_a_worker_has_nothing(tiny, tmp_path, py
     adapters = (load_file(tmp_path / f"{name}-1/adapter_model.safetensors") for name in ("ppo", "ppo-one"))
     torch.testing.assert_close(*adapters, atol=5e-4, rtol=1e-3)
 
-    train(tiny, tmp_path, "dpo-one", random_pairs(9), objective="dpo", batch_size=4, epochs=2)
+    train(tiny, tmp_path, "dpo-one", random_pairs(9), objective=Dpo(0.1), batch_size=4, epochs=2)
     adapters = (load_file(tmp_path / f"{name}/adapter_model.safetensors") for name in ("dpo", "dpo-one"))
     torch.testing.assert_close(*adapters, atol=2e-5, rtol=1e-3)
 
