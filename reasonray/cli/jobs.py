@@ -114,7 +114,7 @@ def status(run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder,
 
 def _exit_after(interrupt: KeyboardInterrupt) -> typer.Exit:
     """With the status that a shell gives to a command that the signal ended."""
-    from reasonray.launch import Terminated
+    from reasonray.driver.session import Terminated
 
     return typer.Exit(128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT))
 

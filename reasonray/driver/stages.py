@@ -8,13 +8,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from rich.console import Console
 
 from reasonray.config.schema import Sampling, Train
 from reasonray.core.errors import DamagedFile, RunError, UserError
-from reasonray.core.records import GENERATOR, VERIFIER, Outcome, Policy, Task, TrainResult, derive_seed
+from reasonray.core.records import GENERATOR, VERIFIER, Outcome, Policy, Task, derive_seed
+from reasonray.driver.backend import Backend
 from reasonray.driver.display import Display
 from reasonray.driver.prepare import Prepared
 from reasonray.driver.trackers import Metric, Tracker
@@ -35,17 +36,6 @@ log = logging.getLogger(__name__)
 CHUNK_EPISODES = 256  # at most, and so the most that one fault costs a worker
 MIN_CHUNKS = 16  # a small stage is still spread over replicas, and commits as it goes
 ON_POLICY = {"samples": 1, "temperature": 1.0, "top_p": 1.0, "top_k": None, "enough": None}
-
-
-class Backend(Protocol):
-    """Where work is done. Either call may be repeated: its result is a file with a fixed name."""
-
-    @property
-    def chunks_at_once(self) -> int: ...
-
-    async def run_chunk(self, order: ChunkRequest) -> Tally: ...
-
-    async def train(self, order: TrainRequest, report: Callable[[TrainProgress], None]) -> TrainResult: ...
 
 
 @dataclass

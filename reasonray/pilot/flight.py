@@ -3,17 +3,15 @@
 import random
 import time
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 from reasonray.core.records import GENERATOR, Episode, Task, derive_seed
 from reasonray.driver import preflight
-from reasonray.driver.observations import Observations
 from reasonray.driver.prepare import Prepared
-from reasonray.driver.resources import Resources
 from reasonray.driver.rounds import run_rounds
-from reasonray.driver.stages import Backend, Run
+from reasonray.driver.session import new_run
+from reasonray.driver.stages import Run
 from reasonray.driver.task_sets import TaskSets
-from reasonray.launch import new_run
 from reasonray.pilot.bursts import BURST, Bursts
 from reasonray.pilot.measurements import Measurements, PlayedStage
 from reasonray.pilot.pace import Capacity, Work
@@ -27,16 +25,6 @@ SAMPLING_SECONDS = 50  # for its round's sampling
 FEWEST_TASKS, MOST_TASKS = 4, 2048
 MOST_UNTIMED = 32  # tasks whose cost nothing has shown: episodes of unknown length, and calls to an endpoint
 PPO_STEPS = 2
-
-
-class ObservedBackend(Backend, Protocol):
-    @property
-    def plan(self) -> Resources: ...
-
-    async def settle(self) -> None:
-        """Wait for whatever is starting in the background, which would slow what is timed."""
-
-    async def observe(self) -> Observations: ...
 
 
 def sample_of(prepared: Prepared, output: str) -> Prepared:
@@ -69,11 +57,11 @@ def sample_of(prepared: Prepared, output: str) -> Prepared:
 
 
 class Flight:
-    def __init__(self, whole: Prepared, run: Run, backend: ObservedBackend, measured: Measurements) -> None:
+    def __init__(self, whole: Prepared, run: Run, measured: Measurements) -> None:
         """`run` is of `sample_of(whole)`. What is found goes into `measured` at once."""
         self._whole = whole
         self._run = run
-        self._backend = backend
+        self._backend = run.backend
         self._measured = measured
         self._job = whole.job
         trained = whole.trained

@@ -10,8 +10,9 @@ from reasonray.config.schema import Job
 from reasonray.core.errors import RunError
 from reasonray.driver import preflight
 from reasonray.driver.prepare import Prepared, has_guidance, prepare
+from reasonray.driver.session import open_run
 from reasonray.envs.runtime.load import build_env
-from reasonray.launch import open_run
+from reasonray.launch import choose_backend
 from reasonray.pilot.checks import Check, check_flight, check_storage
 from reasonray.pilot.flight import Flight, sample_of
 from reasonray.pilot.forecast import Forecaster
@@ -32,9 +33,10 @@ def pilot(job: Job, address: str | None = None) -> Report:
         if not storage.ok:
             return Report([storage])
         try:
-            with open_run(sample_of(whole, store.uri), address, tables=False, announce=False) as session:
+            sample = sample_of(whole, store.uri)
+            with open_run(sample, choose_backend(address), tables=False, announce=False) as session:
                 measured.start_seconds = time.monotonic() - started
-                session.complete(Flight(whole, session.run, session.backend, measured).fly())
+                session.complete(Flight(whole, session.run, measured).fly())
         except RunError as error:
             measured.failure = error
         report = _report(whole, measured, storage)

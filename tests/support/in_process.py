@@ -18,7 +18,7 @@ from reasonray.training.trainer import Trainer
 
 class InProcessBackend:
     chunks_at_once = 64
-    metrics = SimpleNamespace(log=lambda *_: None)
+    trackers = ()
 
     def __init__(self, prepared, store, address):
         self.prepared, self.store = prepared, store

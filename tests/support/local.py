@@ -17,8 +17,8 @@ from reasonray.core.requests import Completion
 from reasonray.driver.display import Display
 from reasonray.driver.prepare import Prepared, prepare
 from reasonray.driver.rounds import run_rounds
+from reasonray.driver.session import new_run
 from reasonray.envs.runtime.worker import EnvWorker
-from reasonray.launch import new_run
 from reasonray.rollout.worker import RolloutWorker
 from reasonray.store.files import Store
 from reasonray.store.identity import open_folder

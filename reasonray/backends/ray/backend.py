@@ -39,6 +39,7 @@ class RayBackend:
     def __init__(self, prepared: Prepared, store: Store, address: str | None) -> None:
         self._prepared, self._job, self._store, self._address = prepared, prepared.job, store, address
         self.metrics = Metrics(store.name)
+        self.trackers = [self.metrics]
         self._cpus_here, self._embedded = 0.0, connect.is_embedded(address)
         if self._embedded:
             count = len(gpus.local_ids())
@@ -70,13 +71,13 @@ class RayBackend:
         replicas = sum(need.most for need in self.plan.engines)
         return replicas * self.plan.max_batch * OVERSUBSCRIBE  # a chunk may be one episode
 
-    async def run_chunk(self, order: ChunkRequest) -> Tally:
-        tally = await self._chunks.run(order)
+    async def run_chunk(self, request: ChunkRequest) -> Tally:
+        tally = await self._chunks.run(request)
         for outcome, count in tally.outcomes.items():
-            self.metrics.record("episodes", count, order.stage.name, outcome)
+            self.metrics.record("episodes", count, request.stage.name, outcome)
         return tally
 
-    async def train(self, order: TrainRequest, report: Callable[[TrainProgress], None]) -> TrainResult:
+    async def train(self, request: TrainRequest, report: Callable[[TrainProgress], None]) -> TrainResult:
         take_turns = self.plan.take_turns
 
         async def before_retry() -> None:
@@ -87,7 +88,7 @@ class RayBackend:
         if take_turns:
             await self.observe()  # engines that stop take their reports with them
             self._training.gpus = await self._engines.make_way()
-        result = await self._training.train(order, report, before_retry)
+        result = await self._training.train(request, report, before_retry)
         self._observed.trainers = self._training.reports
         if take_turns:
             await self._training.close(wait=True)  # its processes end, so their memory is free
