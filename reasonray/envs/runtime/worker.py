@@ -9,7 +9,6 @@ import socket
 import subprocess
 import sys
 import time
-import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -17,7 +16,7 @@ from random import Random
 from typing import Any
 
 from reasonray.config.schema import Limits, Plugin
-from reasonray.core.errors import RunError
+from reasonray.core.errors import RunError, plugin_traceback
 from reasonray.core.records import Guidance, Message, Outcome, Task, Verdict
 from reasonray.envs.base import Environment, Session
 from reasonray.envs.reward import snapped
@@ -147,7 +146,7 @@ def serve(fd: int) -> None:
         try:
             env, seconds = _start_env(plugin, job_seconds)
         except Exception as error:
-            pipe.send(_traceback(error))
+            pipe.send(plugin_traceback(error))
             return
         pipe.send(_Deadline(seconds))
         host = _Host(env, pipe, seconds)
@@ -187,7 +186,7 @@ class _Host:
             try:
                 reply = self._advance(move)
             except Exception as error:
-                reply = Verdict(0.0, Outcome.ERROR, _traceback(error))
+                reply = Verdict(0.0, Outcome.ERROR, plugin_traceback(error))
             self._pipe.send(reply)
             if _is_error(reply):  # the parent may want it tried again
                 break
@@ -247,14 +246,6 @@ class _Host:
 
 def _is_error(reply: Reply) -> bool:
     return isinstance(reply, Verdict) and reply.outcome == Outcome.ERROR
-
-
-def _traceback(error: Exception) -> str:
-    """From the first frame of the user's own code, if there is one."""
-    frame = error.__traceback__
-    while frame and frame.tb_frame.f_globals.get("__name__", "").startswith("reasonray."):
-        frame = frame.tb_next
-    return "".join(traceback.format_exception(type(error), error, frame or error.__traceback__))
 
 
 def _checked(reply: Any) -> str | Verdict:
