@@ -9,42 +9,48 @@ from reasonray.core.records import Task
 
 @dataclass(frozen=True)
 class PromptLengths:
-    context: int
+    """Measures tasks' prompts against a model's context."""
+
+    context: int  # in tokens
     count: Callable[[Task], int]  # the tokens of a task's prompt
     overhead: int  # the tokens of a short task's prompt, so more than what every prompt has besides its task
 
     def too_long(self, name: str, tasks: list[Task], notes: list[str], strict: bool) -> set[str]:
-        """Their ids. If `strict`, a set of mostly such tasks is refused, since it would measure only the context."""
+        """The ids of the tasks whose prompts leave no room to answer, of which it adds a note.
+
+        If `strict`, a set of mostly such tasks is refused, since it would measure only the context.
+        """
         lengths = self._at_least(tasks, self.context)
         if not lengths:
             return set()
         longest = max(lengths, key=lengths.__getitem__)
-        found = (
+        finding = (
             f"{name}: {len(lengths):,} of {len(tasks):,} prompts are too long for the context of {self.context:,} "
             f"tokens, and leave no room to answer; task '{longest}' has {lengths[longest]:,}"
         )
         if strict and 2 * len(lengths) > len(tasks):
-            raise UserError(f"{found}. Raise engine.context, or shorten them")
-        notes.append(f"{found}. They count as truncated, unless you raise engine.context.")
+            raise UserError(f"{finding}. Raise engine.context, or shorten them")
+        notes.append(f"{finding}. They count as truncated, unless you raise engine.context.")
         return set(lengths)
 
     def note_cramped(self, name: str, tasks: list[Task], notes: list[str], max_tokens: int) -> None:
-        """Says if it is the context, and not `max_tokens`, that limits some replies."""
+        """Adds a note if it is the context, and not `max_tokens`, that limits some replies."""
         lengths = self._at_least(tasks, self.context - max_tokens + 1)
-        room = {task: self.context - length for task, length in lengths.items() if length < self.context}
+        room = {task_id: self.context - length for task_id, length in lengths.items() if length < self.context}
         if room:
-            least = min(room, key=room.__getitem__)
+            tightest = min(room, key=room.__getitem__)
             notes.append(
                 f"{name}: {len(room):,} of {len(tasks):,} prompts leave fewer than {max_tokens:,} tokens of the "
-                f"context for a reply; task '{least}' leaves {room[least]:,}."
+                f"context for a reply; task '{tightest}' leaves {room[tightest]:,}."
             )
 
     def _at_least(self, tasks: list[Task], tokens: int) -> dict[str, int]:
-        """By id, the length of each prompt that is so long."""
+        """By task id, the length of each prompt that has at least so many tokens."""
         # A token is at least a byte, so most tasks are too short to need counting.
         counted = {task.id: self.count(task) for task in tasks if self.overhead + _bytes(task) >= tokens}
-        return {task: length for task, length in counted.items() if length >= tokens}
+        return {task_id: length for task_id, length in counted.items() if length >= tokens}
 
 
 def _bytes(task: Task) -> int:
+    """The size of all that a prompt could show of a task."""
     return len(f"{task.question}{task.row or ''}".encode(errors="replace"))

@@ -16,13 +16,20 @@ from reasonray.store.files import Store
 
 Metric = Literal["loss", "acceptance", "accuracy"]
 
+_MODULES = {"tensorboard": "tensorboardX", "wandb": "wandb"}  # what each tracker imports
+_WANDB_AXES: dict[Metric, str] = {"loss": "step", "acceptance": "round", "accuracy": "round"}
+
 
 class Tracker(Protocol):
+    """A service that draws a run's curves."""
+
     def log(self, metric: Metric, label: str, value: float, step: int) -> None:
         """`label` is a role, or for accuracy a set. `step` is the round, or for loss the role's training step."""
 
 
 class TensorBoard:
+    """Writes event files into the run folder's `tensorboard/`."""
+
     def __init__(self, store: Store, stack: ExitStack) -> None:
         from tensorboardX import SummaryWriter
 
@@ -41,27 +48,33 @@ class TensorBoard:
 
 
 class WeightsAndBiases:
+    """Logs to one W&B run for each run folder, which a resumed run continues."""
+
     def __init__(self, store: Store, job: Job, stack: ExitStack) -> None:
         import wandb
 
-        project, config = os.environ.get("WANDB_PROJECT", "reasonray"), without_secrets(job).model_dump(mode="json")
+        project = os.environ.get("WANDB_PROJECT", "reasonray")
+        config = without_secrets(job).model_dump(mode="json")
         # W&B would also upload the command line and the terminal's output, either of which may hold a key.
         quiet = wandb.Settings(console="off", x_disable_meta=True)
         self._run = wandb.init(
             project=project, name=store.name, id=digest(store.uri), resume="allow", config=config, settings=quiet
         )
         stack.callback(self._run.finish)
-        for metric, axis in (("loss", "step"), ("acceptance", "round"), ("accuracy", "round")):
+        for metric, axis in _WANDB_AXES.items():
             self._run.define_metric(f"{metric}/*", step_metric=axis)
 
     def log(self, metric: Metric, label: str, value: float, step: int) -> None:
-        self._run.log({f"{metric}/{label}": value, "step" if metric == "loss" else "round": step})
+        self._run.log({f"{metric}/{label}": value, _WANDB_AXES[metric]: step})
 
 
 def check_trackers(job: Job) -> None:
+    """Refuses a job whose trackers are not installed."""
     for name in job.trackers:
-        if importlib.util.find_spec({"tensorboard": "tensorboardX"}.get(name, name)) is None:
-            raise UserError(f"trackers: {name} is not installed; install the `{name}` extra")
+        if importlib.util.find_spec(_MODULES[name]) is None:
+            raise UserError(
+                f"trackers: {name} is not installed; install the `{name}` extra: pip install 'reasonray[{name}]'"
+            )
 
 
 @contextmanager

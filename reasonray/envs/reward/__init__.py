@@ -1,4 +1,4 @@
-"""A user's reward function as an environment."""
+"""A user's reward function as an environment: its options, its `setup`, and the scale of its scores."""
 
 import asyncio
 import inspect
@@ -14,10 +14,11 @@ from reasonray.config.schema import Plugin
 from reasonray.core.errors import UserError, suggest
 from reasonray.core.records import Outcome, Task, Verdict
 from reasonray.envs.base import Extended, OneAnswer
-from reasonray.envs.reward.conventions import ByKeyword, Convention, Own, Verl, columns, required
+from reasonray.envs.reward.conventions import ByKeyword, Convention, RowAndResponse, Verl, columns, required
 
 ROUNDING = 1e-6  # a few steps of a 32-bit float near 1
 SCORE_RANGE = "score_range"  # the one option that is not the function's
+_SCORE_RANGE_PARAMETER = inspect.Parameter(SCORE_RANGE, inspect.Parameter.KEYWORD_ONLY)  # `_scale` checks its value
 
 
 def snapped(reward: float) -> float:
@@ -52,6 +53,8 @@ class Scale:
 
 
 class Reward(OneAnswer, Extended):
+    """Grades each reply by calling a function in the way that its convention says."""
+
     whole_row = True
 
     def __init__(self, function: Callable[..., Any], convention: Convention, plugin: Plugin) -> None:
@@ -59,22 +62,28 @@ class Reward(OneAnswer, Extended):
         self._convention = convention
         self._name = plugin.name
         self._loop: asyncio.AbstractEventLoop | None = None
-        self.as_written = isinstance(convention, ByKeyword)  # how its rows are to be read
+        self.as_written = isinstance(convention, ByKeyword)  # its rows keep their columns' exact names and types
 
         parameters = convention.option_parameters()
         self._setup = None
         setup_parameters: dict[str, inspect.Parameter] = {}
-        if isinstance(convention, Own) and "state" in parameters:
+        if isinstance(convention, RowAndResponse) and "state" in parameters:
             del parameters["state"]
             self._setup = _setup_beside(function, plugin)
             setup_parameters |= inspect.signature(self._setup, eval_str=True).parameters
-        known = parameters | setup_parameters
-        options = plugins.checked_options("env", plugin, {SCORE_RANGE: _UNCHECKED} | known)
-        self._scale = _scale(None if SCORE_RANGE in known else options.pop(SCORE_RANGE, None), self.as_written)
-        if isinstance(convention, Own | Verl):  # the others' parameters may be columns
-            for name in required(known):
+
+        declared = parameters | setup_parameters
+        options = plugins.checked_options("env", plugin, {SCORE_RANGE: _SCORE_RANGE_PARAMETER} | declared)
+        score_range = None
+        if SCORE_RANGE not in declared:  # a function's own parameter of that name comes first
+            score_range = options.pop(SCORE_RANGE, None)
+        self._scale = _scale(score_range, allows_penalties=self.as_written)
+        if isinstance(convention, RowAndResponse | Verl):  # the others' parameters may be columns
+            for name in required(declared):
                 if name not in options:
                     raise UserError(f"env.{name} is missing; {plugin.name} needs it")
+
+        # An option goes to `setup`, to the function, or to both if both name it.
         self._setup_options = {name: value for name, value in options.items() if name in setup_parameters}
         self._options = {
             name: value for name, value in options.items() if name in parameters or name not in setup_parameters
@@ -87,7 +96,11 @@ class Reward(OneAnswer, Extended):
         for name in self._convention.needed_columns(self._options):
             if name not in present:
                 raise ValueError(f"{self._name} takes '{name}', which is no column or option; {suggest(name, present)}")
-        return [replace(task, row=task.row | dict.fromkeys(present.keys() - columns(task).keys())) for task in tasks]
+        filled = []
+        for task in tasks:
+            lacking = present.keys() - columns(task).keys()
+            filled.append(replace(task, row=task.row | dict.fromkeys(lacking)))
+        return filled
 
     def start(self) -> None:
         if self._setup:
@@ -106,6 +119,7 @@ class Reward(OneAnswer, Extended):
         return Verdict(reward, Outcome.CORRECT if reward == 1 else Outcome.WRONG, feedback)
 
     def _awaited(self, result: Any) -> Any:
+        """What a function returned, or for an async one what it comes to."""
         if not inspect.isawaitable(result):
             return result
         if self._loop is None:  # one for all calls, since a client that the function keeps is tied to its loop
@@ -113,11 +127,10 @@ class Reward(OneAnswer, Extended):
         return self._loop.run_until_complete(result)
 
 
-_UNCHECKED = inspect.Parameter(SCORE_RANGE, inspect.Parameter.KEYWORD_ONLY)
-
-
 def _setup_beside(function: Callable[..., Any], plugin: Plugin) -> Callable[..., Any]:
-    setup = getattr(inspect.unwrap(function), "__globals__", {}).get("setup")
+    """The `setup` function in the same file."""
+    module_globals = getattr(inspect.unwrap(function), "__globals__", {})
+    setup = module_globals.get("setup")
     if not callable(setup):
         raise UserError(f"env: {plugin.name} takes `state`, and its file has no `setup` function to make it")
     return setup

@@ -20,6 +20,8 @@ UNKNOWN_FORM = (
     "verl's (data_source, solution_str, ground_truth, extra_info), or (completion, answer, **kwargs) as in verifiers"
 )
 _ROW_NAMES = ("row", "_row", "_", "example", "sample", "record", "item")
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 class Convention(ABC):
@@ -32,18 +34,19 @@ class Convention(ABC):
 
     @abstractmethod
     def option_parameters(self) -> dict[str, Parameter]:
-        """Those that the job may set."""
+        """The function's parameters that the job may set as options."""
 
     @abstractmethod
-    def call(self, function: Callable[..., Any], task: Task, action: str, options: dict[str, Any]) -> Any: ...
+    def call(self, function: Callable[..., Any], task: Task, action: str, options: dict[str, Any]) -> Any:
+        """Calls the function on one reply to a task, and returns its result."""
 
     def score(self, result: Any) -> tuple[Any, str]:
-        """With its feedback."""
+        """The score in the function's result, and any feedback."""
         return result, ""
 
 
-class Own(Convention):
-    """`function(row, response, **options)`."""
+class RowAndResponse(Convention):
+    """This project's own form: `function(row, response, **options)`."""
 
     name = "(row, response)"
 
@@ -52,19 +55,22 @@ class Own(Convention):
 
     def call(self, function: Callable[..., Any], task: Task, action: str, options: dict[str, Any]) -> Any:
         row = _fields(task) | task.row
-        if "answer" not in row and (answer := ground_truth(row)) is not None:
+        answer = ground_truth(row)
+        if "answer" not in row and answer is not None:
             row["answer"] = answer
         return function(row, str(action), **options)
 
     def score(self, result: Any) -> tuple[Any, str]:
-        score, feedback = result if isinstance(result, tuple) and len(result) == 2 else (result, "")
-        return score, feedback or ""
+        if isinstance(result, tuple) and len(result) == 2:
+            score, feedback = result
+            return score, feedback or ""
+        return result, ""
 
 
 class ByKeyword(Convention):
     """Another trainer's convention. The function gets what it names, and with `**kwargs` everything."""
 
-    reply_parameter: ClassVar[str]
+    reply_parameter: ClassVar[str]  # the parameter that gets the reply, and by which the convention is known
     supplied: ClassVar[tuple[str, ...]]  # what that trainer passes besides columns
 
     def __init__(self, parameters: Parameters) -> None:
@@ -73,12 +79,14 @@ class ByKeyword(Convention):
         self._required = required(parameters)
 
     @abstractmethod
-    def arguments(self, task: Task, reply: str) -> dict[str, Any]: ...
+    def arguments(self, task: Task, reply: str) -> dict[str, Any]:
+        """All that the trainer would offer the function for this reply."""
 
     def option_parameters(self) -> dict[str, Parameter]:
-        return {name: p for name, p in self.parameters.items() if name not in self.supplied and not _is_variadic(p)}
+        return {name: parameter for name, parameter in _named(self.parameters).items() if name not in self.supplied}
 
     def needed_columns(self, options: Collection[str]) -> list[str]:
+        """The required parameters that only a column can fill."""
         return [name for name in self._required if name not in self.supplied and name not in options]
 
     def call(self, function: Callable[..., Any], task: Task, action: str, options: dict[str, Any]) -> Any:
@@ -87,7 +95,7 @@ class ByKeyword(Convention):
         # Many functions name an argument that they never read.
         absent = {name: _Absent(name) for name in self._required}
         try:
-            return function(**absent | given | options)
+            return function(**(absent | given | options))
         except TypeError as error:
             if "string indices" in str(error) and isinstance(task.row["prompt"], str):
                 error.add_note("The row's prompt is text, so the reply is text too. For messages, give messages.")
@@ -118,6 +126,8 @@ class Trl(ByKeyword):
 
 
 class Verl(ByKeyword):
+    """A `compute_score` function, which returns a score or a dictionary that holds one."""
+
     name = "verl's"
     reply_parameter = "solution_str"
     supplied = ("data_source", "solution_str", "ground_truth", "extra_info")
@@ -157,39 +167,45 @@ class Verifiers(ByKeyword):
 
 
 def recognise(found: Any, plugin: Plugin) -> Convention | None:
-    """None for a class, or a function that its options satisfy: those make an environment."""
+    """A reward function's convention. None for what makes an environment: a class, or a function of options alone."""
     if inspect.isclass(found) or not callable(found):
         return None
-    signature = _signature(found, plugin)
-    parameters = signature.parameters
-    names = [name for name, p in parameters.items() if name not in plugin.options and not _is_variadic(p)]
-    fitting: list[type[Convention]] = [form for form in (Trl, Verl, Verifiers) if form.reply_parameter in names]
-    if _begins_with_a_row(parameters, plugin.options):
-        fitting = [Own, *(form for form in fitting if form is not Verifiers)]  # (row, completion) is plain enough
+    parameters = _signature(found, plugin).parameters
     shown = f"{plugin.name}({', '.join(parameters)})"
-    if len(fitting) > 1:
-        raise UserError(f"env: {shown} has parameters of both {fitting[0].name} form and {fitting[1].name}; use one")
-    if fitting:
-        if fitting[0] is not Own and any(p.kind is Parameter.POSITIONAL_ONLY for p in parameters.values()):
+    names = [name for name in _named(parameters) if name not in plugin.options]
+
+    matches: list[type[Convention]] = [form for form in (Trl, Verl, Verifiers) if form.reply_parameter in names]
+    if _begins_with_a_row(parameters, plugin.options):
+        # `(row, completion)` is this project's form, although `verifiers` has a `completion` too.
+        matches = [RowAndResponse, *(form for form in matches if form is not Verifiers)]
+    if len(matches) > 1:
+        raise UserError(f"env: {shown} has parameters of both {matches[0].name} form and {matches[1].name}; use one")
+    if matches:
+        convention = matches[0](parameters)
+        has_slash = any(parameter.kind is Parameter.POSITIONAL_ONLY for parameter in parameters.values())
+        if has_slash and isinstance(convention, ByKeyword):
             raise UserError(f"env: {shown} is called by keyword, so remove the / from its parameters")
-        return fitting[0](parameters)
+        return convention
+
     if "completion_ids" in names:
         raise UserError(f"env: {shown} reads only tokens, and a reward function gets text; let it take `completions`")
-    unset = [name for name in required(parameters) if name not in plugin.options]
-    if unset:
+    if unset := [name for name in required(parameters) if name not in plugin.options]:
         raise UserError(f"env: {shown} {UNKNOWN_FORM}. If this function makes an environment, set env.{unset[0]}")
     return None
 
 
 def required(parameters: Parameters) -> list[str]:
-    return [name for name, p in parameters.items() if p.default is Parameter.empty and not _is_variadic(p)]
+    """The names of the parameters that have no default."""
+    return [name for name, parameter in _named(parameters).items() if parameter.default is Parameter.empty]
 
 
 def columns(task: Task) -> dict[str, Any]:
-    """Of a task that was read as written. An answer is also `answer`, whatever its own column is called."""
+    """The columns of a task that was read as written. Its answer is also `answer`, whatever its column is called."""
     row = {name: value for name, value in task.row.items() if name != GROUND_TRUTH}
-    answer = task.row[GROUND_TRUTH]
-    return _fields(task) | ({} if answer is None else {"answer": answer}) | row
+    fields = _fields(task)
+    if task.row[GROUND_TRUTH] is not None:
+        fields["answer"] = task.row[GROUND_TRUTH]
+    return fields | row
 
 
 def _fields(task: Task) -> dict[str, Any]:
@@ -207,24 +223,27 @@ def _signature(function: Callable[..., Any], plugin: Plugin) -> inspect.Signatur
         return inspect.signature(function, eval_str=True)
     except NameError:  # its annotations name what only a type checker imports, so its options go unchecked
         signature = inspect.signature(function)
-        return signature.replace(parameters=[p.replace(annotation=p.empty) for p in signature.parameters.values()])
+        bare = [parameter.replace(annotation=Parameter.empty) for parameter in signature.parameters.values()]
+        return signature.replace(parameters=bare)
     except ValueError:
         raise UserError(f"env: {plugin.name} {UNKNOWN_FORM}") from None
 
 
 def _begins_with_a_row(parameters: Parameters, options: Collection[str]) -> bool:
-    positional = [name for name, p in parameters.items() if p.kind <= Parameter.POSITIONAL_OR_KEYWORD][:2]
-    if len(positional) < 2 or any(name in options for name in positional):
+    positional = [name for name, parameter in parameters.items() if parameter.kind in _POSITIONAL]
+    first_two = positional[:2]
+    if len(first_two) < 2 or any(name in options for name in first_two):
         return False
-    return positional[0] in _ROW_NAMES or positional == ["task", "response"]
+    return first_two[0] in _ROW_NAMES or first_two == ["task", "response"]
 
 
-def _is_variadic(parameter: Parameter) -> bool:
-    return parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+def _named(parameters: Parameters) -> dict[str, Parameter]:
+    """All but `*args` and `**kwargs`."""
+    return {name: parameter for name, parameter in parameters.items() if parameter.kind not in _VARIADIC}
 
 
 def _ignore(*args: Any, **kwargs: Any) -> None:
-    """In place of a trainer's logging."""
+    """Stands in for a trainer's logging functions."""
 
 
 class _Absent:

@@ -12,7 +12,9 @@ PROGRAM_SECONDS = 5.0
 
 
 def printed_answer(reply: str, seconds: float = PROGRAM_SECONDS) -> str | Verdict:
-    if not (program := extract_program(reply, [])):
+    """The last line that a reply's program prints, or the verdict on a reply whose program gives none."""
+    program = extract_program(reply, [])
+    if not program:
         return NO_PROGRAM
     result = _sandbox().run(program, seconds)
     if result.limit:
@@ -20,10 +22,12 @@ def printed_answer(reply: str, seconds: float = PROGRAM_SECONDS) -> str | Verdic
         return Verdict(0.0, outcome, f"The program broke the {result.limit} limit.")
     if result.exit_code:
         return Verdict(0.0, Outcome.WRONG, f"The program failed. {shorten(result.stderr.strip())}")
-    return result.stdout.strip().rpartition("\n")[2] or Verdict(0.0, Outcome.UNPARSED, "The program printed nothing.")
+    last_line = result.stdout.strip().rpartition("\n")[2]
+    return last_line or Verdict(0.0, Outcome.UNPARSED, "The program printed nothing.")
 
 
 def open_sandbox() -> Sandbox:
+    """A sandbox for a method's programs. Where there can be none, the job is refused."""
     try:
         return Sandbox(patience=PATIENCE)
     except RunError as error:
