@@ -20,8 +20,8 @@ from reasonray.envs.runtime.read import read_for
 from reasonray.launch import launch
 from reasonray.models.renderer import final_answer
 from reasonray.store.files import Store
+from reasonray.tasks.columns import column_name
 from reasonray.tasks.read import replies
-from reasonray.tasks.rows import column_name
 
 Marks = list[tuple[Task, Marked]]
 JUDGEMENTS = ("reason_correct", "error_reason_correctness")  # the second is in the authors' grading files

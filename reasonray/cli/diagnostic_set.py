@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from reasonray.cli.evaluate import episodes_of, read_summary
-from reasonray.config.load import locate
+from reasonray.config.locations import locate
 from reasonray.core.errors import UserError
 from reasonray.core.records import Episode, Outcome, derive_seed, digest
 from reasonray.envs.diagnosis import LABEL, REASON, STEP, STEPS, planting, verifier

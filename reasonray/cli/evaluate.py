@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from reasonray.cli.trust import require_trust
-from reasonray.config.load import load_job, locate, split_plugin
+from reasonray.config.load import load_job
+from reasonray.config.locations import locate, split_plugin
 from reasonray.config.schema import Job
 from reasonray.config.sources import sources_of
 from reasonray.core.errors import RunError, UserError

@@ -10,7 +10,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from reasonray.config.load import locate_plugin, locate_tasks, parse_value
+from reasonray.config.load import parse_value
+from reasonray.config.locations import locate_plugin, locate_tasks
 from reasonray.config.schema import Limits, Plugin, Source
 from reasonray.core.errors import UserError
 from reasonray.core.records import Outcome, Task, Verdict

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from reasonray.config.load import locate
+from reasonray.config.locations import locate
 from reasonray.config.schema import Job
 from reasonray.core.errors import UserError
 from reasonray.driver.display import inert

@@ -1,41 +1,74 @@
 """The schema as a flat list of dotted keys: for suggestions, resume checks and the reference page."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
 from reasonray.config.schema import Job, Plugin, Section
 
+ANY_NAME = "NAME"  # in a dotted key, a key of the user's choice
+ANY_PLACE = "N"  # in a dotted key, a place in a list
+
 
 def section_of(annotation: Any) -> type[Section] | None:
     """The section that a field holds, alone or inside a union, list or mapping."""
     if isinstance(annotation, type) and issubclass(annotation, Section):
         return annotation
-    return next(filter(None, map(section_of, get_args(annotation))), None)
+    for argument in get_args(annotation):
+        if section := section_of(argument):
+            return section
+    return None
 
 
 def is_free(field: FieldInfo) -> bool:
+    """Whether a key may change when a run is resumed."""
     return field.json_schema_extra == {"free": True}
 
 
 def walk(section: type[Section] = Job, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every key. `NAME` stands for a key of the user's choice, and `N` for a place in a list."""
+    """Every dotted key with its field, such as `rounds` and `roles.NAME.examples.N.question`."""
     for name, field in section.model_fields.items():
-        yield prefix + name, field
-        if (inner := section_of(field.annotation)) and inner is not Plugin:
-            step = {dict: "NAME.", list: "N."}.get(get_origin(field.annotation), "")  # type: ignore[arg-type]
-            yield from walk(inner, f"{prefix}{name}.{step}")
+        key = prefix + name
+        yield key, field
+        inner = section_of(field.annotation)
+        if inner is None or inner is Plugin:
+            continue
+        if get_origin(field.annotation) is dict:
+            key += f".{ANY_NAME}"
+        elif get_origin(field.annotation) is list:
+            key += f".{ANY_PLACE}"
+        yield from walk(inner, f"{key}.")
+
+
+def keys_inside(path: Sequence[str]) -> dict[str, FieldInfo]:
+    """The valid keys of the section at a path, such as `["roles", "generator"]`."""
+    inside = {}
+    for key, field in walk():
+        *parents, name = key.split(".")
+        if len(parents) != len(path):
+            continue
+        if all(parent in (given, ANY_NAME, ANY_PLACE) for parent, given in zip(parents, path, strict=True)):
+            inside[name] = field
+    return inside
+
+
+def field_at(path: Sequence[str]) -> FieldInfo | None:
+    return keys_inside(path[:-1]).get(path[-1]) if path else None
 
 
 def meaning(value: Any, prefix: str = "") -> dict[str, Any]:
-    """The values of the keys that a resumed run must keep."""
+    """By dotted key, the values that a resumed run must keep: all but the free ones."""
     if isinstance(value, Section):
         fields = type(value).model_fields
         value = {name: item for name, item in value if name not in fields or not is_free(fields[name])}
     elif isinstance(value, list) and value and isinstance(value[0], Section):
         value = dict(enumerate(value))
     if not isinstance(value, dict):
-        return {prefix[:-1]: json.loads(json.dumps(value, default=str))}
-    return {k: v for name, item in value.items() for k, v in meaning(item, f"{prefix}{name}.").items()}
+        as_stored = json.loads(json.dumps(value, default=str))
+        return {prefix.removesuffix("."): as_stored}
+    values: dict[str, Any] = {}
+    for name, item in value.items():
+        values |= meaning(item, f"{prefix}{name}.")
+    return values

@@ -24,29 +24,44 @@ Keys marked "free" may change when a run is resumed. For `model`, `revision` and
 holds as long as the weights and the tasks' contents stay the same.
 """
 HEADER = "| Key | Default | Resume | Meaning |\n| --- | --- | --- | --- |"
-
-
-def _row(key: str, field: FieldInfo, free: bool) -> str:
-    default = field.default.name if isinstance(field.default, Plugin) else field.default
-    shown = "" if field.is_required() or default in (None, {}, []) else f"`{json.dumps(default)}`"
-    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-    doc = f"{field.description} One of {', '.join(f'`{c}`' for c in choices)}." if choices else field.description
-    return f"| `{key}` | {shown.replace(chr(34), '')} | {'free' if free else ''} | {doc} |"
+SHOWN_SOURCE = "tasks.train"  # every source has the same keys, so they are listed once
 
 
 def reference() -> str:
+    """The page: a table of the top-level keys, then one for each section."""
     fields = dict(walk())
     sources = [key for key, field in fields.items() if section_of(field.annotation) is Source]
-    pages: dict[str, list[str]] = {"": ["## Top level", "", HEADER]}
+    tables: dict[str, list[str]] = {"": ["## Top level", "", HEADER]}
     for key, field in fields.items():
-        inside = next((source for source in sources if key.startswith(f"{source}.")), None)
-        opens = any(other.startswith(f"{key}.") for other in fields)
-        if opens and "." not in key:
-            pages[key] = [f"## {key}", "", str(field.description), "", HEADER]
-        elif inside in (None, "tasks.train") and (not opens or key in sources or field.default == []):
-            page = key.split(".")[0] if "." in key else ""
-            pages[page].append(_row(key, field, is_free(field) or inside is not None))
-    return "\n".join([INTRO, *("\n".join(lines) + "\n" for lines in pages.values())])
+        has_keys = any(other.startswith(f"{key}.") for other in fields)
+        if has_keys and "." not in key:
+            tables[key] = [f"## {key}", "", str(field.description), "", HEADER]
+            continue
+        source = next((source for source in sources if key.startswith(f"{source}.")), None)
+        if source not in (None, SHOWN_SOURCE):
+            continue
+        if has_keys and key not in sources and field.default != []:  # its keys' rows say it all
+            continue
+        section = key.partition(".")[0] if "." in key else ""
+        tables[section].append(_row(key, field, free=is_free(field) or source is not None))
+    return "\n".join([INTRO, *("\n".join(lines) + "\n" for lines in tables.values())])
+
+
+def _row(key: str, field: FieldInfo, free: bool) -> str:
+    meaning = str(field.description)
+    if get_origin(field.annotation) is Literal:
+        choices = ", ".join(f"`{choice}`" for choice in get_args(field.annotation))
+        meaning += f" One of {choices}."
+    resume = "free" if free else ""
+    return f"| `{key}` | {_default(field)} | {resume} | {meaning} |"
+
+
+def _default(field: FieldInfo) -> str:
+    default = field.default.name if isinstance(field.default, Plugin) else field.default
+    if field.is_required() or default in (None, {}, []):
+        return ""
+    unquoted = json.dumps(default).replace('"', "")
+    return f"`{unquoted}`"
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ Location = Annotated[str, Field(min_length=1), AfterValidator(_without_secret)]
 
 
 class Section(BaseModel):
+    """A mapping in a job file. It refuses unknown keys, and cannot be changed."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
@@ -60,6 +62,11 @@ class Source(Section):
     )
     limit: int | None = key(None, "Read only the first rows, or the first of a `part`.", ge=1)
     part: SourcePart | None = key(None, "Split the source three ways, and use one part. `tasks: FILE` sets it.")
+
+
+# The annotation of a built-in environment's option that names one source or several. Such files are treated as task
+# files are: their paths start at the job file, `submit` sends them along, and a resumed run lets them move.
+Files = list[str | Source] | str | Source | None
 
 
 class Tasks(Section):
@@ -317,8 +324,9 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.tasks.train is None and (self.rounds or self.ppo or (self.warm_start and not self.warm_start.tasks)):
-            raise ValueError("tasks.train is missing")
+        warms_on_train = self.warm_start is not None and self.warm_start.tasks is None
+        if self.tasks.train is None and (self.rounds or self.ppo or warms_on_train):
+            raise ValueError("tasks.train is missing; give the tasks to learn from, or set rounds=0 to only evaluate")
         if self.architecture is not None and self.model != SCRATCH_MODEL:
             raise ValueError("architecture builds a new model, so leave `model` out, or set architecture=null")
         if self.architecture is not None and not (self.warm_start and self.train.full):
@@ -333,22 +341,30 @@ class Job(Section):
 
     @property
     def eval_sampling(self) -> Sampling:
+        """The decoding for eval and validation tasks, with what `evaluation` leaves to `sampling` filled in."""
         inherited = self.sampling.model_dump(include={"max_tokens", "stop"})
-        return Sampling(**inherited | self.evaluation.model_dump(include=set(Sampling.model_fields), exclude_none=True))
+        given = self.evaluation.model_dump(include=set(Sampling.model_fields), exclude_none=True)
+        return Sampling(**(inherited | given))
 
     def objective(self, role: str, number: int) -> Literal["sft", "dpo"]:
-        return self.train.objective if role == GENERATOR and number else "sft"
+        """A role's loss in the round of this number. The warm start, in round 0, and other roles always use SFT."""
+        return self.train.objective if role == GENERATOR and number > 0 else "sft"
 
     @property
     def last_round(self) -> int:
-        return self.rounds + bool(self.ppo)
+        """PPO, if the job has it, is one more round."""
+        return self.rounds + 1 if self.ppo else self.rounds
 
     def first_adapter(self, role: str) -> str | None:
-        return self.role(role).adapter or (self.adapter if role == GENERATOR else None)
+        """The adapter of another run that a role begins from."""
+        if adapter := self.role(role).adapter:
+            return adapter
+        return self.adapter if role == GENERATOR else None
 
     def model_key(self, role: str) -> str:
         """Where the job names a role's model."""
-        return f"roles.{role}.model" if self.role(role).model or self.role(role).endpoint else "model"
+        settings = self.role(role)
+        return f"roles.{role}.model" if settings.model or settings.endpoint else "model"
 
     def role(self, name: str) -> Role:
         return self.roles.get(name, Role())

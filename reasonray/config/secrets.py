@@ -16,21 +16,30 @@ PIP_MASK = "***@"
 SHORTEST = 4  # a shorter value is masked in the job, but would match ordinary text
 SHORTEST_VARIABLE = 12  # of an environment variable, which the job may have nothing to do with
 
-# An option goes by the last word of its name.
-_ALWAYS = re.compile(
+# An option is judged by the last words of its name, in snake case. These always name a credential:
+_SECRET_NAME = re.compile(
     r"(?:^|_)(?:\w*(?:secret|password|passwd|passphrase)|pwd|credential|auth|authorization|bearer|cookie|pat"
     r"|(?:api|access|secret|private|license)_?key|(?:api|access|auth|hf)_?token)s?$"
 )
-_USUALLY = re.compile(r"(?:^|_)(?:key|token|signature|sig|pass)s?$")
-_ABOUT_TEXT = re.compile(
+# These often do, as in `judge_key`, so the value decides:
+_DOUBTFUL_NAME = re.compile(r"(?:^|_)(?:key|token|signature|sig|pass)s?$")
+# But not these, such as `answer_key` and `eos_token`, which are about a task's or a model's text:
+_TEXT_NAME = re.compile(
     r"(?:^|_)(?:answer|question|solution|gold|label|sort|group|id|column|row|field|json|primary|cache"
     r"|stop|start|end|eos|bos|pad|sep|unk|mask|think|special|max|min|yes|no|true|false|must)_(?:key|token|pass)s?$"
 )
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_]+")  # as in `apiKey` and `api-key`
+
 _CREDENTIAL = re.compile(r"[\w+/=.~%|:@!$*-]*[A-Za-z\d][\w+/=.~%|@!$*-]*")  # no space or bracket, and no final colon
 _WORDS = re.compile(r"(?=.{0,24}$)[a-z]+(?:_[a-z]+|[A-Z][a-z]+)*")  # such as `zip_code` and `firstName`
+# The keys of OpenAI, Hugging Face, GitHub, Groq, AWS and Google, and an Authorization header's value.
 _KNOWN_KEY = re.compile(r"sk-[\w-]{16,}|(?:hf|gh[pousr]|gsk)_[A-Za-z\d]{20,}|(?:AKIA|AIza)[\w-]{16,}|Bearer \S{8,}")
-_URL_PASSWORD = re.compile(r"(?<=://)[^/\s:@]*:([^/\s]+)@|(?:(?<=https://)|(?<=http://))([^/\s:@]+)@")
-_PARAMETER = re.compile(r"(?:^|(?<=[?&; ]))([\w-]+)=([^&;\s]+)")  # of a URL or a connection string
+_URL_CREDENTIAL = re.compile(
+    r"(?<=://)[^/\s:@]*:(?P<password>[^/\s]+)@"  # postgres://user:PASSWORD@host
+    r"|(?:(?<=https://)|(?<=http://))(?P<token>[^/\s:@]+)@"  # https://TOKEN@host
+)
+_PARAMETER = re.compile(r"(?:^|(?<=[?&; ]))(?P<name>[\w-]+)=(?P<value>[^&;\s]+)")  # of a URL or a connection string
+_PIP_LOGIN = re.compile(r"(?P<scheme>https?://)[^/\s]+@")
 
 _watched: list[str] = []
 
@@ -39,31 +48,36 @@ def is_secret(name: str, value: Any) -> bool:
     """Whether an option's whole value is a credential, by its name or by its looks."""
     if isinstance(value, str) and _KNOWN_KEY.fullmatch(value):
         return True
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).lower().rstrip("_0123456789")
+    snake_name = _WORD_BREAK.sub("_", name).lower().rstrip("_0123456789")
     texts = list(_texts(value))
-    if _ALWAYS.search(words):
-        return any(texts) or (type(value) is int and value >= 10**SHORTEST)
-    if not _USUALLY.search(words) or _ABOUT_TEXT.search(words):
+    if _SECRET_NAME.search(snake_name):
+        is_pin = type(value) is int and value >= 10**SHORTEST
+        return any(texts) or is_pin
+    if not _DOUBTFUL_NAME.search(snake_name) or _TEXT_NAME.search(snake_name):
         return False
     # `token: </s>` is text for a model. `key: title` names a column, and `banned_tokens: [very]` lists words.
-    may_be_words = words.endswith(("key", "s")) and not words.endswith("pass")
-    return any(_CREDENTIAL.fullmatch(text) and not (may_be_words and _WORDS.fullmatch(text)) for text in texts)
+    credentials = [text for text in texts if _CREDENTIAL.fullmatch(text)]
+    if snake_name.endswith(("key", "s")) and not snake_name.endswith("pass"):
+        credentials = [text for text in credentials if not _WORDS.fullmatch(text)]
+    return bool(credentials)
 
 
 def without_secrets(job: Job) -> Job:
-    pip = [re.sub(r"(https?://)[^/\s]+@", rf"\1{PIP_MASK}", line) for line in job.pip]
+    """The job as it may be stored or shown."""
+    pip = [_PIP_LOGIN.sub(rf"\g<scheme>{PIP_MASK}", line) for line in job.pip]
     vllm_args = {name: value for name, value in job.engine.vllm_args.items() if name != "hf_token"}
     engine = job.engine.model_copy(update={"vllm_args": vllm_args})
     return job.model_copy(update={"pip": pip, "engine": engine, "env": masked(job.env), "method": masked(job.method)})
 
 
 def masked(plugin: Plugin) -> Plugin:
+    """The plug-in with `MASK` in place of each secret among its options."""
     return plugin.model_copy(update=_masked("", plugin.options, []))
 
 
 def require_secrets(kind: str, plugin: Plugin) -> None:
     """Refuses a plug-in that was read back from a run folder, until its secrets are given again."""
-    for key in _masked_keys(kind, plugin.options):
+    if key := next(_masked_keys(kind, plugin.options), None):
         raise UserError(f"{key} holds a secret, which a run folder does not store. Add it to the command: {key}=VALUE")
 
 
@@ -76,9 +90,12 @@ def secrets_of(job: Job) -> list[str]:
 
 
 def environment_secrets() -> list[str]:
-    """A grader may also take its key from the environment, and quote it in an error."""
-    long = {name: value for name, value in os.environ.items() if len(value) >= SHORTEST_VARIABLE and name != "PWD"}
-    return [value for name, value in long.items() if is_secret(name, value)]
+    """The credentials among the environment variables. A grader may take its key from one, and quote it in an error."""
+    return [
+        value
+        for name, value in os.environ.items()
+        if name != "PWD" and len(value) >= SHORTEST_VARIABLE and is_secret(name, value)
+    ]
 
 
 def hide(text: str, secrets: Iterable[str]) -> str:
@@ -103,25 +120,28 @@ def watch(job: Job) -> None:
 
 
 def watched() -> list[str]:
+    """The secrets of the job that this process runs."""
     return list(_watched)
 
 
 def _masked(name: str, value: Any, found: list[str]) -> Any:
     """An option's value without its secrets, which are added to `found`."""
     if is_secret(name, value):
-        found += _texts(value) if type(value) is not int else [str(value)]
+        found += [str(value)] if type(value) is int else _texts(value)
         return MASK
     if isinstance(value, dict):
         return {key: _masked(str(key), item, found) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_masked("", item, found) for item in value]
-    return _masked_parts(value, found) if isinstance(value, str) and MASK not in value else value
+    if isinstance(value, str) and MASK not in value:
+        return _masked_parts(value, found)
+    return value
 
 
 def _masked_parts(text: str, found: list[str]) -> str:
     """A URL or a connection string keeps all but its password or key."""
-    spans = [match.span(1 if match[1] else 2) for match in _URL_PASSWORD.finditer(text)]
-    spans += [match.span(2) for match in _PARAMETER.finditer(text) if is_secret(match[1], match[2])]
+    spans = [match.span("password" if match["password"] else "token") for match in _URL_CREDENTIAL.finditer(text)]
+    spans += [match.span("value") for match in _PARAMETER.finditer(text) if is_secret(match["name"], match["value"])]
     for start, end in sorted(spans, reverse=True):
         found.append(text[start:end])
         text = text[:start] + MASK + text[end:]
@@ -129,6 +149,7 @@ def _masked_parts(text: str, found: list[str]) -> str:
 
 
 def _masked_keys(key: str, value: Any) -> Iterator[str]:
+    """The dotted keys at or below this one whose values hold a mask."""
     if isinstance(value, dict):
         for name, item in value.items():
             yield from _masked_keys(f"{key}.{name}", item)
@@ -137,8 +158,11 @@ def _masked_keys(key: str, value: Any) -> Iterator[str]:
 
 
 def _texts(value: Any) -> Iterator[str]:
+    """Every string in a value, however deeply it is nested."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from _texts(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
             yield from _texts(item)

@@ -7,20 +7,21 @@ from importlib.metadata import EntryPoint
 from pathlib import Path
 from typing import Any
 
-from reasonray.config import imports, plugins
-from reasonray.config.load import ENV_FILES, split_plugin
+from reasonray.config import dependencies, plugins
+from reasonray.config.locations import split_plugin
 from reasonray.config.schema import Job, Plugin
 from reasonray.config.secrets import is_secret, require_secrets
 from reasonray.core.errors import StorageError, UserError
 from reasonray.core.records import Policy, Task, digest
+from reasonray.envs.base import Extended
 from reasonray.models.find import Model
 from reasonray.store.files import Store
 from reasonray.store.identity import FIRST_WEIGHTS, NAMED_FILE
 from reasonray.store.weights import is_outside
 
-TASK_FILES = {"alfworld": "game"}  # by environment, the column that names a file of each task
 TOKENIZER_FILES = ("merges.txt", "vocab.txt", "*.tiktoken", "*.py", "additional_chat_templates/*")
 
+# Text that may name a file or a folder: a URI of a store, or one line with a slash or a suffix.
 _LOCATION = re.compile(r"(?:s3|gs|gcs|abfss?|hdfs|file)://\S+|[^\n\0:]{0,250}(?:/[^\n\0:]{0,250}|\.\w{1,8})")
 # The name of a file that a plug-in writes: `judge_cache` and `output_dir`, but not `expected_output` or `log_samples`.
 _WRITTEN = re.compile(
@@ -32,63 +33,90 @@ _WRITTEN = re.compile(
 def fingerprints(
     job: Job, models: Mapping[str, Model], task_sets: Mapping[str, list[Task]], first_weights: Sequence[Policy]
 ) -> dict[str, str]:
-    """`models` are by role, and `task_sets` by their key in the job."""
+    """Digests, each under the words that a message about a change uses. Runs store both, so neither may change.
+
+    `models` are by role, and `task_sets` by their key in the job.
+    """
     prints = _plugin("env", job.env, job.output) | _plugin("method", job.method, job.output)
     prints[FIRST_WEIGHTS] = digest(*((_weights(policy.base), _weights(policy.adapter)) for policy in first_weights))
     for role, model in models.items():
-        if (key := job.model_key(role)) not in prints:
+        key = job.model_key(role)
+        if key not in prints:
             prints[key] = model.weights.fingerprint()
             prints |= _tokenizer(key, model)
+    file_column = _file_column(job.env)
     for key, tasks in task_sets.items():
         prints[key] = digest([digest(vars(task)) for task in tasks])
-        if column := TASK_FILES.get(job.env.name):
-            prints[f"the files of {key}"] = digest([_contents(task.row[column]) for task in tasks])
+        if file_column:
+            prints[f"the files of {key}"] = digest([_contents(task.row[file_column]) for task in tasks])
     return prints
 
 
+def _file_column(env: Plugin) -> str | None:
+    env_class = plugins.built_in("env", env.name)
+    return env_class.file_column if env_class and issubclass(env_class, Extended) else None
+
+
 def _plugin(kind: plugins.Kind, plugin: Plugin, output: str) -> dict[str, str]:
-    """Wherever its files lie now."""
+    """Of a plug-in's code and the files that it reads, by their contents, so that they may move."""
     require_secrets(kind, plugin)
+    return _code(kind, plugin) | _options(kind, plugin, output)
+
+
+def _code(kind: plugins.Kind, plugin: Plugin) -> dict[str, str]:
+    """Of a plug-in's own file, the modules that it imports, and the data files that those name."""
     file, name = split_plugin(plugin.name)
     prints: dict[str, str] = {kind: name}
     modules = {}
     if file:
         prints[kind] = f"{name}:{digest(Path(file).read_bytes().hex())}"
-        modules = imports.modules_of(Path(file), imports.anywhere(Path(file)))
+        modules = dependencies.modules_of(Path(file), dependencies.anywhere(Path(file)))
     elif installed := plugins.entry_point(kind, name):
         modules = _package(installed)
     helpers = {name: _contents(str(path)) for name, path in modules.items() if str(path) != file}
     if helpers:
         prints[f"the modules of {kind}"] = digest(helpers)
 
-    python = {name: path for name, path in modules.items() if path.suffix == ".py"}
-    for name, path in imports.data_of(python).items():
-        if name not in modules and not _WRITTEN.search(name.replace(".", "_")) and path.stat().st_size:
+    python_files = {name: path for name, path in modules.items() if path.suffix == ".py"}
+    for name, path in dependencies.data_of(python_files).items():
+        is_written = _WRITTEN.search(name.replace(".", "_"))
+        if name not in modules and not is_written and path.stat().st_size > 0:
             prints[f"{NAMED_FILE}{name} of {kind}"] = _contents(str(path))
+    return prints
+
+
+def _options(kind: plugins.Kind, plugin: Plugin, output: str) -> dict[str, str]:
+    """Of each option that names a file or a folder."""
+    prints = {}
     for option, value in plugin.options.items():
-        found = _with_contents(option, value, output)
-        if found != value:
-            own = option in ENV_FILES.get(plugin.name, ())  # the environment reads these, so they may also move
-            prints[f"{kind}.{option}" if own else f"{NAMED_FILE}in {kind}.{option}"] = digest(found)
+        by_contents = _with_contents(option, value, output)
+        if by_contents == value:
+            continue
+        if option in plugins.file_options(kind, plugin.name):
+            # Under the option's own key, the digest is compared in place of the paths, so the files may also move.
+            prints[f"{kind}.{option}"] = digest(by_contents)
+        else:
+            prints[f"{NAMED_FILE}in {kind}.{option}"] = digest(by_contents)
     return prints
 
 
 def _package(installed: EntryPoint) -> dict[str, Path]:
     """What was installed with an entry point, and what its module imports: an editable install lists no files."""
     modules = {}
-    for file in (installed.dist and installed.dist.files) or ():
+    listed = installed.dist.files if installed.dist else None
+    for file in listed or ():
         about_the_install = file.parts[0].endswith(("-info", "..", ".pth")) or file.parts[0].startswith("__editable__")
         if not about_the_install and file.suffix != ".pyc" and Path(str(file.locate())).is_file():
             modules[file.as_posix()] = Path(str(file.locate()))
-    top = installed.module.partition(".")[0]
-    root = imports.folder_of(top)
+    top_level = installed.module.partition(".")[0]
+    root = dependencies.folder_of(top_level)
 
     def locate(name: str) -> Path | None:
-        return imports.folder_of(name) if name == top or not imports.is_library(name) else None
+        return dependencies.folder_of(name) if name == top_level or not dependencies.is_library(name) else None
 
-    for name in imports.module_files(installed.module.split(".")):
+    for name in dependencies.module_files(installed.module.split(".")):
         if root and (root / name).is_file():
-            modules |= imports.modules_of(root / name, locate, name)
+            modules |= dependencies.modules_of(root / name, locate, name)
     return modules
 
 
@@ -107,32 +135,36 @@ def _with_contents(name: str, value: Any, output: str) -> Any:
 
 
 def _is_data(location: str, output: str) -> bool:
+    """Whether a file or a folder is there that a plug-in may read as data."""
     try:
         if "://" in location:
             return not output.startswith(location) and Store(location).exists("")
         path = Path(location).resolve()
         if path.is_file():
             return path.stat().st_size > 0  # an empty one is a flag or a lock
-        busy = (output, Path.cwd(), Path.home(), tempfile.gettempdir())  # no data set holds one of these
-        return path.is_dir() and not any(Path(folder).is_relative_to(path) for folder in busy)
+        working_folders = (output, Path.cwd(), Path.home(), tempfile.gettempdir())  # no data set holds one of these
+        return path.is_dir() and not any(Path(folder).is_relative_to(path) for folder in working_folders)
     except (OSError, UserError, StorageError):  # it is other text, or only the workers have the credentials
         return False
 
 
 def _weights(name: str | None) -> str | None:
+    """Weights outside the run folder are known by their contents, and those inside by their name."""
     return _contents(name) if name and is_outside(name) else name
 
 
 def _tokenizer(key: str, model: Model) -> dict[str, str]:
     """The files of a model folder that its weights' fingerprint leaves out."""
+    if model.weights.revision:  # a Hub model's revision covers all its files
+        return {}
     folder = Path(model.weights.name)
-    found = [] if model.weights.revision else [path for pattern in TOKENIZER_FILES for path in folder.glob(pattern)]
-    hashes = {str(path.relative_to(folder)): _contents(str(path)) for path in found}
+    paths = [path for pattern in TOKENIZER_FILES for path in folder.glob(pattern)]
+    hashes = {str(path.relative_to(folder)): _contents(str(path)) for path in paths}
     return {f"the tokenizer of {key}": digest(hashes)} if hashes else {}
 
 
 def _contents(location: str) -> str:
-    """Of a file or a folder, at a path or a URI."""
+    """A digest of a file or a folder, at a path or a URI."""
     store = Store(location if "://" in location else str(Path(location).resolve()))
     if not store.exists(""):
         raise UserError(f"{location}: no such file or folder")

@@ -10,6 +10,7 @@ from jinja2 import TemplateError
 
 from reasonray.config import plugins
 from reasonray.config.schema import Job, Role
+from reasonray.config.shipping import pack_plugin
 from reasonray.core.errors import UserError, describe, first_line, suggest
 from reasonray.core.records import GENERATOR, PROBE_FILE, VERIFIER, Policy, Task, derive_seed
 from reasonray.driver.fingerprints import fingerprints
@@ -118,7 +119,7 @@ def prepare(
     lengths = PromptLengths(model.context, prompt_tokens, least)
     _check_lengths(lengths, tasks, job.eval_sampling.max_tokens, strict=run_format > 1)
     prompt = _render(env, model, prompts[GENERATOR], everything[0])
-    sources = {"env": plugins.source(job.env), "method": plugins.source(job.method)}
+    sources = {"env": pack_plugin(job.env), "method": pack_plugin(job.method)}
     if job.evaluation.samples > 1 and not job.evaluation.temperature:
         tasks.notes.append("evaluation.temperature is 0, so a task's answers will all be the same.")
     start = start or Policy(NEW_MODEL if job.architecture is not None else None, _first_adapter(job, GENERATOR))

@@ -1,3 +1,14 @@
+"""The contract of an environment: what one must offer, and what it may.
+
+An environment turns a task into an episode. It opens with messages, answers each reply of the model with an
+observation, and ends with a `Verdict`. Subclass `OneAnswer` if one reply is all, and `Environment` for several turns.
+Add `Extended` to either for the optional hooks.
+
+The job's `env` options are passed to the constructor, which runs in several processes. The one that reads the tasks
+calls `rows`, `read_row`, `prepare` and `identity`. Each worker calls `start` once, and then `open` and `step`. So state
+that `prepare` keeps on `self` does not reach `step`: put it in `task.row`.
+"""
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -20,93 +31,122 @@ class Box(NamedTuple):
 
 
 class Session(Protocol):
-    """One episode's state. The same actions must give the same replies: a lost session is replayed."""
+    """One episode's state. The same actions must give the same replies, because a lost session is replayed."""
 
-    messages: list[Message]  # the opening; the last one is the question
+    messages: list[Message]
+    """The opening that the model reads first. The last message is the question."""
 
     def step(self, action: str) -> str | Verdict:
-        """An observation for the model, or the verdict that ends the episode."""
+        """Takes one reply of the model, without its reasoning. Returns an observation, or the verdict that ends it all.
+
+        A verdict's reward lies between 0 and 1. An exception, or a step past its time limit, makes the episode an
+        `error`, which does not count as the model's mistake.
+        """
 
 
 class Environment(ABC):
-    gives_answers: bool = False  # its verdicts hold an `answer` to vote on
+    """What every environment offers. Only `open` has to be written."""
+
+    gives_answers: bool = False
+    """Whether each `Verdict` holds the reply's `answer` in a normal form, so that replies can be voted on."""
 
     def prepare(self, task: Task) -> Task:
-        """Check and complete a task as it is read. ValueError says what is wrong with its row."""
+        """Returns the task, checked and completed. Called once for each task as it is read.
+
+        Raise ValueError to say what is wrong with it. The message gains the file and the row.
+        """
         return task
 
     def start(self) -> None:  # noqa: B027
-        """Slow set-up for `step`, once in each worker process. `check` calls `open` without it."""
+        """Does slow set-up for `step`, such as loading a model. Called once in each worker, without a time limit."""
 
     @abstractmethod
-    def open(self, task: Task) -> Session: ...
+    def open(self, task: Task) -> Session:
+        """Begins an episode. It is also called without `start`, only for the opening messages, as by `check`."""
 
     def guide(self, task: Task, replies: list[str], depth: int, rng: Random) -> Guidance | None:
-        """Help for a failed episode with these replies, for the `depth`-th time, or None if there is no more."""
+        """Returns help for an episode that failed with these replies, or None if there is no more to give.
+
+        Methods such as `guided` ask for it. `depth` is 1 the first time, and rises while the model goes on failing.
+        Draw any random choice from `rng`, so that a resumed run gives the same help.
+        """
         return None
 
 
 class Extended(Environment):
-    """An environment with optional hooks. A plain one may use these names for things of its own."""
+    """An environment with optional hooks, each of which has a default.
 
-    stop: tuple[str, ...] = ()  # strings that end a turn, unless the job sets `sampling.stop`
-    step_seconds: float = 10.0  # a slower step is an error, unless the job sets `limits.step_seconds`
-    breakdown: str | None = None  # a row column, for each value of which evaluation also reports accuracy
-    whole_row: bool = False  # `task.row` also keeps the columns that its fields were read from
-    origin: str = ""  # the path or URI of the task file that is being read; not set in workers
+    They are looked for only in subclasses of this class, so any other environment may use these names as it likes.
+    A subclass may have members of any other name, so a misspelt hook is taken for one of those, and is never called.
+    """
+
+    stop: tuple[str, ...] = ()
+    """Strings that end a turn, unless the job sets `sampling.stop`."""
+
+    step_seconds: float = 10.0
+    """The time limit of one step, unless the job sets `limits.step_seconds`."""
+
+    breakdown: str | None = None
+    """A column of `task.row`. Evaluation also reports the accuracy for each of its values."""
+
+    whole_row: bool = False
+    """Whether `task.row` also keeps the columns that the question and the answer were read from, with their types."""
+
+    file_column: str | None = None
+    """A column of `task.row` that names a file of the task, which a resumed run must find unchanged.
+
+    Only a built-in environment is asked for it.
+    """
+
+    origin: str = ""
+    """Set for the environment while tasks are read: the path or URI of their file. It is empty in workers."""
 
     def rows(self, source: Source, split: str) -> Iterable[dict[str, Any]] | None:
-        """The rows of a source that only this environment can read, or None. The caller applies `limit`."""
+        """Returns the rows of a source that only this environment can read, or None to have it read as usual.
+
+        `source.path` may be a folder, or `generated`. `split` is the source's, or else `train`, `validation` or `test`.
+        The caller applies `source.limit`. Raise ValueError to refuse the source.
+        """
         return None
 
     def read_row(self, row: dict[str, Any]) -> dict[str, Any]:
-        """A data set's row, with its columns in lower case, before the question and answer are looked for."""
+        """Returns a row, changed as needed, before its question and answer are looked for.
+
+        Its columns are named in lower case, with `_` for spaces and hyphens. Raise ValueError to refuse it.
+        """
         return row
 
     def identity(self, task: Task) -> tuple[str, str]:
-        """What makes two tasks the same: their wording, compared loosely, and what else must be equal to the letter."""
+        """Returns what makes two tasks the same, so that no task is both trained on and held out.
+
+        The first text is compared loosely, without case, spacing or punctuation, and the second to the letter.
+        """
         return task.question, ""
 
     @staticmethod
     def sketch(reply: str) -> list[Box]:
-        """What the report draws beside a reply."""
+        """Returns the boxes that the report draws beside a reply."""
         return []
 
 
-def extended(env: Environment) -> Extended:
-    return env if isinstance(env, Extended) else _Plain(env)
-
-
-class _Plain(Extended):
-    """An object of which only `prepare`, `start` and `open` are used."""
-
-    def __init__(self, own: Environment) -> None:
-        self._own, self.gives_answers = own, getattr(own, "gives_answers", False)
-
-    def prepare(self, task: Task) -> Task:
-        return self._own.prepare(task)
-
-    def start(self) -> None:
-        self._own.start()
-
-    def open(self, task: Task) -> Session:
-        return self._own.open(task)
-
-    def guide(self, task: Task, replies: list[str], depth: int, rng: Random) -> Guidance | None:
-        return self._own.guide(task, replies, depth, rng) if hasattr(self._own, "guide") else None
-
-
 class OneAnswer(Environment):
-    """An environment whose episodes have a single step."""
+    """An environment whose episodes are one question and one reply. Only `grade` has to be written."""
 
     system: str | None = None
+    """The system prompt, unless the job sets `roles.NAME.system`."""
 
     @abstractmethod
-    def grade(self, task: Task, response: str) -> Verdict: ...
+    def grade(self, task: Task, response: str) -> Verdict:
+        """Judges the reply, which comes without its reasoning. It is the episode's one `Session.step`.
+
+        The model may be shown the verdict's feedback before it tries again, so that must not give the answer away.
+        """
 
     def open(self, task: Task) -> Session:
-        system = [Message(role="system", content=self.system)] if self.system else []
-        return Once([*system, Message(role="user", content=task.question)], lambda text: self.grade(task, text))
+        messages = [Message(role="user", content=task.question)]
+        if self.system:
+            messages.insert(0, Message(role="system", content=self.system))
+        return Once(messages, lambda response: self.grade(task, response))
 
 
 class WithPassage(OneAnswer, Extended):
@@ -123,8 +163,37 @@ class WithPassage(OneAnswer, Extended):
 
 @dataclass
 class Once:
+    """A session whose first step ends it."""
+
     messages: list[Message]
     grade: Callable[[str], Verdict]
 
     def step(self, action: str) -> Verdict:
         return self.grade(action)
+
+
+def extended(env: Environment) -> Extended:
+    """The environment with every hook, so that callers need not ask which it has."""
+    return env if isinstance(env, Extended) else _WithDefaultHooks(env)
+
+
+class _WithDefaultHooks(Extended):
+    """Wraps any object that has `prepare`, `start` and `open`. It need not even subclass `Environment`."""
+
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self.gives_answers = getattr(env, "gives_answers", False)
+
+    def prepare(self, task: Task) -> Task:
+        return self._env.prepare(task)
+
+    def start(self) -> None:
+        self._env.start()
+
+    def open(self, task: Task) -> Session:
+        return self._env.open(task)
+
+    def guide(self, task: Task, replies: list[str], depth: int, rng: Random) -> Guidance | None:
+        if not hasattr(self._env, "guide"):
+            return None
+        return self._env.guide(task, replies, depth, rng)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reasonray.config.load import HUB_NAME
+from reasonray.config.locations import HUB_NAME
 from reasonray.config.schema import Endpoint, Job
 from reasonray.core.errors import UserError, first_line
 from reasonray.core.records import digest

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from reasonray.config.load import HUB_NAME
+from reasonray.config.locations import HUB_NAME
 from reasonray.core.errors import UserError, first_line, suggest
 from reasonray.core.records import GENERATOR, Message
 from reasonray.driver.prepare import NEW_MODEL

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pyarrow import fs
 
-from reasonray.config.load import locate
+from reasonray.config.locations import locate
 from reasonray.core.errors import UserError
 from reasonray.core.records import Policy
 from reasonray.evaluation.summary import RoundSummary, Summary

@@ -11,7 +11,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from plotly.offline import get_plotlyjs
 
 from reasonray.config import plugins
-from reasonray.config.load import split_plugin
+from reasonray.config.locations import split_plugin
 from reasonray.core.errors import UserError
 from reasonray.core.records import Outcome
 from reasonray.envs.base import Extended

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from reasonray.config import plugins
+from reasonray.config.shipping import unpack_plugin
 from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR, Episode, Example, Outcome
 from reasonray.core.requests import Completion, Request
@@ -31,7 +32,7 @@ class RolloutWorker:
         self._trained = functools.cache(trained_by_method)
         self._secrecy = Secrecy(setup.job)
         # Imports a user's file, whose functions the orders name.
-        plugins.build("method", plugins.receive(setup.job.method, setup.sources["method"]))
+        plugins.build("method", unpack_plugin(setup.job.method, setup.sources["method"]))
 
     async def run(self, order: ChunkRequest, engines: Mapping[str, Generate], env: Play | None) -> Tally:
         """`engines` are by role. A select stage needs neither them nor an environment."""

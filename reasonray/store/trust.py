@@ -8,10 +8,10 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from reasonray.config import plugins
-from reasonray.config.load import split_plugin
+from reasonray.config.locations import split_plugin
 from reasonray.config.schema import Job, Plugin
 from reasonray.config.secrets import masked, without_secrets
+from reasonray.config.shipping import plugin_files
 from reasonray.core.records import digest
 from reasonray.store.files import cache_folder
 
@@ -43,7 +43,7 @@ def _plugin_risk(plugin: Plugin, output: str) -> Risk:
     file, name = split_plugin(plugin.name)
     options, marks = masked(plugin).options, []
     if Path(file).is_file():
-        code = {inner: path.read_bytes().hex() for inner, path in plugins.files(plugin).items()}
+        code = {inner: path.read_bytes().hex() for inner, path in plugin_files(plugin).items()}
         marks.append(digest("code", code, name, options))
     if not Path(file).is_relative_to(output):  # the user may edit their file, but a folder may not bring a new one
         marks.append(digest("path", file, name, options))

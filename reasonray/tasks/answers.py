@@ -23,9 +23,19 @@ _RARER_COLUMNS = (
     "ideal",
     "gt",
 )
-_REPLY_COLUMN = re.compile(r"(completion|response|output|chosen|rejected)s?(_?[ab\d])?")
-_ONE_FORMULA = re.compile(r"\$\$?[^$]+\$\$?|\\\(((?!\\\)).)+\\\)|\\\[((?!\\\]).)+\\\]")
-_CALCULATION = re.compile(r"\d\s*([-+*/]|\\times|\\cdot|\\div)\s*\(?\d[\d\s.)]*=")
+_REPLY_COLUMN = re.compile(r"(completion|response|output|chosen|rejected)s?(_?[ab\d])?")  # such as `response_a`
+_RATINGS = ("true", "false", "0", "1", "0.0", "1.0")
+
+_ONE_FORMULA = re.compile(
+    r"\$\$?[^$]+\$\$?"  # $x$ or $$x$$
+    r"|\\\(((?!\\\)).)+\\\)"  # \(x\)
+    r"|\\\[((?!\\\]).)+\\\]"  # \[x\]
+)
+_CALCULATION = re.compile(r"\d\s*([-+*/]|\\times|\\cdot|\\div)\s*\(?\d[\d\s.)]*=")  # such as `3 * 4 =`
+_WORD = re.compile(r"(?<![\\\w])[^\W\d_]{2,}")  # two letters or more, and no LaTeX command
+_SENTENCE_SIGN = re.compile(r"[.!:](\s|\Z)|\b(is|are|so|get)\b", re.IGNORECASE)
+_MAX_BARE_LENGTH = 500  # characters
+_MAX_BARE_WORDS = 3
 
 
 def ground_truth(row: Mapping[str, Any]) -> Any:
@@ -74,10 +84,7 @@ def refuse_preference_label(row: Mapping[str, Any], answer_column: str | None, r
     """
     if "kto_tag" in row and answer_column in (None, "output"):
         column = "kto_tag"
-    elif answer_column == "label" and str(row["label"]).strip().lower() in ("true", "false", "0", "1", "0.0", "1.0"):
-        replies = set(filter(_REPLY_COLUMN.fullmatch, row)) - ({"response"} if graded else set())
-        if not (replied or replies):
-            return
+    elif answer_column == "label" and _is_rating(row["label"]) and (replied or _has_reply_column(row, graded)):
         column = "label"
     else:
         return
@@ -87,11 +94,23 @@ def refuse_preference_label(row: Mapping[str, Any], answer_column: str | None, r
     )
 
 
+def _is_rating(label: Any) -> bool:
+    return str(label).strip().lower() in _RATINGS
+
+
+def _has_reply_column(row: Mapping[str, Any], graded: bool) -> bool:
+    columns = {column for column in row if _REPLY_COLUMN.fullmatch(column)}
+    if graded:
+        columns.discard("response")
+    return bool(columns)
+
+
 def _is_bare(text: str) -> bool:
     """Whether a text is an answer and no more: a formula or a few words, without a sentence or a calculation."""
-    if "\n" in text or len(text) > 500 or "\\boxed" in text or "####" in text or _CALCULATION.search(text):
+    if "\n" in text or len(text) > _MAX_BARE_LENGTH:
+        return False
+    if "\\boxed" in text or "####" in text or _CALCULATION.search(text):
         return False
     if _ONE_FORMULA.fullmatch(text):
         return True
-    words = re.findall(r"(?<![\\\w])[^\W\d_]{2,}", text)
-    return len(words) <= 3 and not re.search(r"[.!:](\s|\Z)|\b(is|are|so|get)\b", text, re.IGNORECASE)
+    return len(_WORD.findall(text)) <= _MAX_BARE_WORDS and not _SENTENCE_SIGN.search(text)

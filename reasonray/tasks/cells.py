@@ -1,4 +1,4 @@
-"""The values in a row, which a table holds as text."""
+"""Reads the values in a row. A table holds them all as text, lists and objects included."""
 
 import ast
 import json
@@ -8,6 +8,7 @@ import warnings
 from typing import Any
 
 _MAX_LITERAL = 2**20  # characters; Python's parser needs far more memory than the text
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def decoded(value: Any) -> Any:
@@ -48,7 +49,7 @@ def as_text(column: str, value: Any) -> str | None:
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return None
     text = value.decode() if isinstance(value, bytes) else str(value)
-    if not text.isascii() and re.search("[\ud800-\udfff]", text):
+    if not text.isascii() and _SURROGATE.search(text):
         raise ValueError(f"'{column}' holds half of a Unicode surrogate pair")
     return text.strip() or None
 
@@ -61,13 +62,17 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int) else str(value)
+    if value is None or isinstance(value, int):
+        return value
+    return str(value)
 
 
 def size(value: Any) -> int:
-    """In characters."""
+    """About how many characters a value holds."""
     if isinstance(value, str | bytes):
         return len(value)
     if isinstance(value, dict):
         return sum(map(size, value.values()))
-    return sum(map(size, value)) if isinstance(value, list | tuple) else 1
+    if isinstance(value, list | tuple):
+        return sum(map(size, value))
+    return 1

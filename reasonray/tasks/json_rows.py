@@ -17,19 +17,21 @@ _NOT_SPACE = re.compile(r"\S")
 def json_rows(path: str, text: IO[str], *, skim: bool = False) -> Iterator[tuple[str, dict[str, Any]]]:
     """An array of objects, or objects one after another, whatever the file's suffix says.
 
-    To `skim` is quicker, and good only for counting them.
+    With `skim`, the rows are read more quickly, and are good only for counting.
     """
-    decoder = json.JSONDecoder() if skim else json.JSONDecoder(parse_float=_AsTyped, object_pairs_hook=_distinct)
+    decoder = json.JSONDecoder()
+    if not skim:
+        decoder = json.JSONDecoder(parse_float=_AsTyped, object_pairs_hook=_without_conflicts)
     scanner = _Scanner(path, text, decoder)
     while first := scanner.peek():
-        found = _items(scanner) if first == "[" else [(f"line {scanner.line}", scanner.value())]
+        found = _array_items(scanner) if first == "[" else [(f"line {scanner.line}", scanner.value())]
         for place, row in found:
             if not isinstance(row, dict):
                 raise UserError(f"{path}, {place}: a task is a JSON object, not {str(row)[:40]!r}")
             yield place, row
 
 
-def _items(scanner: "_Scanner") -> Iterator[tuple[str, Any]]:
+def _array_items(scanner: "_Scanner") -> Iterator[tuple[str, Any]]:
     scanner.take("[")
     if scanner.peek() == "]":
         scanner.take("]")
@@ -41,6 +43,8 @@ def _items(scanner: "_Scanner") -> Iterator[tuple[str, Any]]:
 
 
 class _Scanner:
+    """Reads JSON values from a stream through a buffer, and knows which line it is on."""
+
     def __init__(self, path: str, text: IO[str], decoder: json.JSONDecoder) -> None:
         self.line = 1
         self._path = path
@@ -51,18 +55,20 @@ class _Scanner:
 
     def peek(self) -> str:
         """The next character that is not white space, or nothing at the end."""
-        blank = 0
-        while not (found := _NOT_SPACE.search(self._buffer, self._position)):
-            blank += len(self._buffer) - self._position
-            if blank > limits.MAX_ROW:
+        skipped = 0
+        while True:
+            if found := _NOT_SPACE.search(self._buffer, self._position):
+                self._move_to(found.start())
+                return found[0]
+            skipped += len(self._buffer) - self._position
+            if skipped > limits.MAX_ROW:
                 raise self._error(self.line, limits.TOO_LONG)
             self._move_to(len(self._buffer))
             if not self._read_more():
                 return ""
-        self._move_to(found.start())
-        return found[0]
 
     def take(self, allowed: str) -> str:
+        """Moves past the next character, which must be one of those allowed, and returns it."""
         character = self.peek()
         if not character or character not in allowed:
             raise self._error(self.line, f"not valid JSON: Expecting {' or '.join(map(repr, allowed))}")
@@ -70,17 +76,18 @@ class _Scanner:
         return character
 
     def value(self, in_array: bool = False) -> Any:
+        """Moves past the next value, and returns it."""
         self.peek()
         while True:
             try:
                 value, end = self._decoder.raw_decode(self._buffer, self._position)
             except json.JSONDecodeError as error:
-                cut = error.pos >= len(self._buffer) - _CUT_TOKEN or error.msg.startswith("Unterminated")
-                if cut and self._read_more():
+                is_cut_off = error.pos >= len(self._buffer) - _CUT_TOKEN or error.msg.startswith("Unterminated")
+                if is_cut_off and self._read_more():
                     continue
                 # A line that lacks its end fails on the next one, which is not to blame.
-                further = self._buffer.count("\n", self._position, error.pos) if in_array else 0
-                raise self._error(self.line + further, f"not valid JSON: {error.msg}") from None
+                lines_down = self._buffer.count("\n", self._position, error.pos) if in_array else 0
+                raise self._error(self.line + lines_down, f"not valid JSON: {error.msg}") from None
             except (ValueError, RecursionError) as error:
                 raise self._error(self.line, f"not readable as JSON: {first_line(error)}") from None
             self._move_to(end)
@@ -115,7 +122,8 @@ class _AsTyped(float):
         return self.text
 
 
-def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An object. Of a key with two values, Python would quietly keep the last."""
     found = dict(pairs)
     if len(found) < len(pairs):
         for key, value in pairs:

@@ -9,6 +9,7 @@ from reasonray.core.errors import suggest
 from reasonray.core.records import Message, Task
 from reasonray.tasks.answers import GROUND_TRUTH, ground_truth, one_answer, refuse_preference_label
 from reasonray.tasks.cells import as_text, nested, plain
+from reasonray.tasks.columns import COLUMNS, column_name
 from reasonray.tasks.messages import (
     CHAT_COLUMNS,
     context,
@@ -19,13 +20,12 @@ from reasonray.tasks.messages import (
     split_chat,
     with_context,
 )
-from reasonray.tasks.rows import COLUMNS, column_name
 from reasonray.tasks.workbook import SheetDate, SheetFault
 
 Row = dict[str, Any]
-Found = dict[str, str]  # the column of each field that a row has
+FieldColumns = dict[str, str]  # for each field that a row has, such as `answer`, the column that holds it
 
-_SENTENCES = re.compile(r"\s\S*[.!]\Z|answer is")
+_SENTENCES = re.compile(r"\s\S*[.!]\Z|answer is")  # several words and a full stop, or "the answer is"
 
 
 class Layout:
@@ -41,16 +41,13 @@ class Layout:
         self._mapped = {str(field): column_name(column) for field, column in columns.items()}
         self._whole_row = whole_row
         self._graded = graded
-        usual = COLUMNS | {"question": ("prompt", *COLUMNS["question"])} if prompt_first else COLUMNS
-        taken = self._mapped.values()
-        self._names = {field: tuple(name for name in names if name not in taken) for field, names in usual.items()}
-        self._names |= {field: (column,) for field, column in self._mapped.items()}
-        self._answer_columns: set[str] = set()
+        self._candidates = _candidate_columns(self._mapped, prompt_first)
+        self._answer_columns: set[str] = set()  # those that the rows so far had their answers in
         self._passed_over: dict[str, str] = {}  # a column that could be the answer, and the one taken in its place
 
     @property
     def question_columns(self) -> tuple[str, ...]:
-        return self._names["question"]
+        return self._candidates["question"]
 
     def named(self, raw: Row) -> Row:
         """The row under its columns' normal names."""
@@ -59,16 +56,18 @@ class Layout:
             name = column_name(written)
             if name in row:
                 raise ValueError(f"two columns are named '{name}', but for case or spacing")
-            if isinstance(value, SheetDate) and (name in self._names["answer"] or not value.shows_year):
+            is_answer = name in self._candidates["answer"]
+            if isinstance(value, SheetDate) and (is_answer or not value.shows_year):
                 raise ValueError(
                     f"'{written}' is the date {value}, as Excel reads 3/4; format the cell as text and retype it"
                 )
-            if isinstance(value, SheetFault) and (name in self._names["answer"] or name in self._names["question"]):
+            if isinstance(value, SheetFault) and (is_answer or name in self.question_columns):
                 raise ValueError(f"'{written}' is {value}; mend it in a spreadsheet program, and save the workbook")
             row[name] = value
         return row
 
     def task(self, row: Row, number: int) -> Task:
+        """The task of a `named` row. Its number in the source is its id, unless it has one."""
         row = self._with_nested(row)
         found = self._find(row)
         self._check_answer_column(row, found)
@@ -81,15 +80,16 @@ class Layout:
         elif "question" not in self._mapped:
             row = _with_context_beside(row, found["question"])
 
-        response = found.pop("response", None)
+        response_column = found.pop("response", None)
         fields = {field: self._text(column, row[column]) for field, column in found.items()}
-        rest = self._rest(row, found, response)
+        rest = self._rest(row, found, response_column)
         question = fields["question"]
-        if found["question"] == "input" and "instruction" in rest and "instruction" in self._names["question"]:
+        if found["question"] == "input" and "instruction" in rest and "instruction" in self.question_columns:
             # The Alpaca layout: the input, often empty, is what the instruction is about.
-            question = "\n\n".join(filter(None, [as_text("instruction", rest["instruction"]), question]))
+            instruction = as_text("instruction", rest["instruction"])
+            question = "\n\n".join(text for text in (instruction, question) if text)
         if not question:
-            raise ValueError("the question is empty")
+            raise ValueError("the question is empty; fill it in, or name another column in `columns` or --column")
         refuse_unsupported(row, question, in_chat=bool(chat))
         if "history" in rest:
             context(rest)  # refuses one that cannot be shown
@@ -127,9 +127,9 @@ class Layout:
                 row = row | {column: value}
         return row
 
-    def _find(self, row: Row) -> Found:
+    def _find(self, row: Row) -> FieldColumns:
         found = {}
-        for field, names in self._names.items():
+        for field, names in self._candidates.items():
             for name in names:
                 if name in row:
                     found[field] = name
@@ -138,21 +138,22 @@ class Layout:
             raise ValueError(f"no question column among {', '.join(row)}; name it in `columns` or --column")
         return found
 
-    def _check_answer_column(self, row: Row, found: Found) -> None:
+    def _check_answer_column(self, row: Row, found: FieldColumns) -> None:
         """A row that lacks its answer must not be given a column that is something else in other rows."""
         if "answer" not in found:
             return
         self._answer_columns.add(found["answer"])
-        for name in self._names["answer"]:
+        for name in self._candidates["answer"]:
             if name in row and name != found["answer"]:
                 self._passed_over[name] = found["answer"]
-        for name in self._answer_columns.intersection(self._passed_over):
+        if ambiguous := self._answer_columns.intersection(self._passed_over):
+            name = min(ambiguous)
             raise ValueError(
                 f"some rows have '{self._passed_over[name]}' and '{name}', and others only '{name}'; "
                 "name the column of answers in `columns` or --column"
             )
 
-    def _unfold(self, row: Row, found: Found, chat: list[Message]) -> tuple[Row, Found]:
+    def _unfold(self, row: Row, found: FieldColumns, chat: list[Message]) -> tuple[Row, FieldColumns]:
         """The row with its chat as plain columns."""
         column = found["question"]
         before, question, reply = split_chat(column, chat)
@@ -161,7 +162,9 @@ class Layout:
         found = found | {"question": "question"}
         if reply is None:
             return row, found
-        if (column == "prompt" and "completion" in row) or ("<think>" in reply and "</think>" not in reply):
+        is_continued = column == "prompt" and "completion" in row
+        is_unfinished = "<think>" in reply and "</think>" not in reply
+        if is_continued or is_unfinished:
             raise ValueError(f"'{column}' ends with the beginning of a reply, which is not supported; remove it")
         if "answer" in found or ground_truth(row) is not None:
             return {"response": reply} | row, found
@@ -176,20 +179,33 @@ class Layout:
             return json.dumps(plain(value))
         return as_text(column, value if self._whole_row else reply_text(column, value))
 
-    def _rest(self, row: Row, found: Found, response: str | None) -> Row:
-        if self._whole_row:
-            rest = {name: plain(value) for name, value in row.items() if found.get(name, name) == name}
+    def _rest(self, row: Row, found: FieldColumns, response_column: str | None) -> Row:
+        """The columns that become `task.row`."""
+        if self._whole_row:  # only a column that has a field's name, and is not that field, is left out
+            left_out = {field for field, column in found.items() if column != field}
         else:
-            used = {*found.values(), response}
-            rest = {name: plain(value) for name, value in row.items() if name not in used}
-        if response:
-            rest["response"] = plain(row[response])
+            left_out = set(found.values())
+            if response_column:
+                left_out.add(response_column)
+        rest = {name: plain(value) for name, value in row.items() if name not in left_out}
+        if response_column:
+            rest["response"] = plain(row[response_column])
         if "response" in rest:
-            rest["response"] = reply_text(response or "response", rest["response"])
+            rest["response"] = reply_text(response_column or "response", rest["response"])
         return rest
 
 
+def _candidate_columns(mapped: Mapping[str, str], prompt_first: bool) -> dict[str, tuple[str, ...]]:
+    """For each field, the columns to look for in order: the one that the job names, or else the usual ones."""
+    usual = dict(COLUMNS)
+    if prompt_first:
+        usual["question"] = ("prompt", *COLUMNS["question"])
+    candidates = {field: tuple(name for name in names if name not in mapped.values()) for field, names in usual.items()}
+    return candidates | {field: (column,) for field, column in mapped.items()}
+
+
 def _chat_in(row: Row, column: str) -> list[Message]:
+    """The messages in a column, or none if it holds no chat."""
     value = row[column]
     if column in CHAT_COLUMNS or isinstance(value, list) or is_chat(value):
         return read_chat(column, value)
@@ -198,20 +214,21 @@ def _chat_in(row: Row, column: str) -> list[Message]:
 
 def _with_context_beside(row: Row, question_column: str) -> Row:
     """Many data sets keep the plain question beside a chat that asks it. What that chat says first is context."""
-    for column in ("prompt", *CHAT_COLUMNS):
-        if column != question_column and column in row and is_chat(row[column]):
-            chat = read_chat(column, row[column])
-            question = str(row[question_column]).strip()
-            asking = [place for place, message in enumerate(chat) if message["role"] == "user"]
-            if len(asking) > 1:  # a turn after the question may hold its answer
-                asking = [place for place in asking if question in chat[place]["content"]]
-                if len(asking) != 1:
-                    raise ValueError(
-                        f"'{column}' has several turns, and '{question_column}' is not just one of them; "
-                        "name the column of questions in `columns` or --column"
-                    )
-            return with_context(row, chat[: asking[0]]) if asking else row
-    return row
+    others = [name for name in ("prompt", *CHAT_COLUMNS) if name in row and name != question_column]
+    column = next((name for name in others if is_chat(row[name])), None)
+    if column is None:
+        return row
+    chat = read_chat(column, row[column])
+    user_turns = [place for place, message in enumerate(chat) if message["role"] == "user"]
+    if len(user_turns) > 1:  # a turn after the question may hold its answer
+        question = str(row[question_column]).strip()
+        user_turns = [place for place in user_turns if question in chat[place]["content"]]
+        if len(user_turns) != 1:
+            raise ValueError(
+                f"'{column}' has several turns, and '{question_column}' is not just one of them; "
+                "name the column of questions in `columns` or --column"
+            )
+    return with_context(row, chat[: user_turns[0]]) if user_turns else row
 
 
 def _paths(row: Row) -> list[str]:

@@ -1,4 +1,4 @@
-"""How much of a source is read. Its tasks are held in memory."""
+"""The limits on a source's size, and streams that keep to them. All of its tasks are held in memory."""
 
 import io
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _CHUNK = 2**20
 
 
 class PastLimit(Exception):
-    """The message lacks the source's name."""
+    """A source is too large. Whoever catches this adds the source's name to the message."""
 
 
 def check_rows(count: int) -> None:
@@ -52,18 +52,18 @@ def read_whole(stream: IO[bytes]) -> bytes:
 
 
 class _Bounded(io.RawIOBase):
-    """A stream that counts what it gives, since a compressed file does not say how much it holds."""
+    """A stream that counts the bytes read, since a compressed file does not say how much it holds."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
-        self._given = 0
+        self._bytes_read = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         chunk = self._stream.read(len(buffer))
-        self._given += len(chunk)
-        check_size(self._given)
+        self._bytes_read += len(chunk)
+        check_size(self._bytes_read)
         buffer[: len(chunk)] = chunk
         return len(chunk)

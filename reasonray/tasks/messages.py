@@ -22,15 +22,29 @@ _ROLES = {
 }
 _TOOL_ROLES = ("tool", "function", "function_call", "observation", "ipython")
 _TOOL_KEYS = ("tool_calls", "function_call", "tools", "functions")
-_MEDIA_COLUMNS = ("images", "videos", "audios", "image", "image_1", "video", "audio")
+# Columns of media, each with the mark that stands for it in a question.
+_MEDIA_MARKS = {
+    "images": "<image",
+    "videos": "<video",
+    "audios": "<audio",
+    "image": "<image",
+    "image_1": "<image",
+    "video": "<video",
+    "audio": "<audio",
+}
 _NO_TOOLS = "tools are not supported"
-_OPENS_LIKE_A_CHAT = re.compile(r"""\s*\[[\s\[]*\{\s*["'](role|content|from)["']\s*:""")
+_OPENS_LIKE_A_CHAT = re.compile(r"""\s*\[[\s\[]*\{\s*["'](role|content|from)["']\s*:""")  # as `[{"role":` does
+# Text that has been through the chat template of Qwen, Llama, Zephyr, Gemma or Mistral.
 _RENDERED = re.compile(
+    # The start of the text,
     r"\s*(<s>|<bos>|<\|begin_of_text\|>)?\s*"
+    # the start of a turn,
     r"(<\|im_start\|>|<\|start_header_id\|>|<\|system\|>|<\|user\|>|<start_of_turn>|\[INST\])"
+    # and later the start of the model's turn.
     r".*(<\|im_start\|>assistant|>assistant<\|end_header_id\|>|<\|assistant\|>|<start_of_turn>model|\[/INST\])",
     re.DOTALL,
 )
+_VALID_ROLE_ORDER = re.compile("(system )*((user|assistant) )*user( assistant)?")
 
 
 def context(row: Mapping[str, Any]) -> list[Message]:
@@ -50,7 +64,10 @@ def paragraphs(*texts: Any) -> str:
     """The texts one below another, without any that is there already."""
     whole = ""
     for text in texts:
-        if isinstance(text, str) and f"\n\n{text.strip()}\n\n" not in f"\n\n{whole}\n\n":
+        if not isinstance(text, str):
+            continue
+        is_repeated = f"\n\n{text.strip()}\n\n" in f"\n\n{whole}\n\n"
+        if not is_repeated:
             whole = f"{whole}\n\n{text.strip()}".strip()
     return whole
 
@@ -79,17 +96,17 @@ def reply_text(column: str, value: Any) -> Any:
         return value
     chat = read_chat(column, value)
     if [message["role"] for message in chat] != ["assistant"]:
-        raise ValueError(f"'{column}' should be one assistant message, and has {_turns(chat)}")
+        raise ValueError(f"'{column}' should be one assistant message, and has {_listed_roles(chat)}")
     return chat[0]["content"]
 
 
 def split_chat(column: str, chat: list[Message]) -> tuple[list[Message], str, str | None]:
     """The messages before the last question, that question, and its reply if it has one."""
     roles = " ".join(message["role"] for message in chat)
-    if not re.fullmatch("(system )*((user|assistant) )*user( assistant)?", roles):
+    if not _VALID_ROLE_ORDER.fullmatch(roles):
         raise ValueError(
             "a chat begins with any system message, and ends with a user message and at most one reply; "
-            f"'{column}' has {_turns(chat)}"
+            f"'{column}' has {_listed_roles(chat)}"
         )
     if chat[-1]["role"] == "user":
         return chat[:-1], chat[-1]["content"], None
@@ -114,13 +131,15 @@ def with_context(row: dict[str, Any], messages: list[Message]) -> dict[str, Any]
 
 def refuse_unsupported(row: Mapping[str, Any], question: str, in_chat: bool) -> None:
     """Raise ValueError if the row asks for a prompt that cannot be given."""
-    for column in filter(row.__contains__, ("tools", "functions", "function")):
-        offered = decoded(row[column])
+    for column in ("tools", "functions", "function"):
+        offered = decoded(row.get(column))
         if offered and (_is_tool(offered) or (in_chat and column == "tools")):
             raise ValueError(f"{_NO_TOOLS}, and '{column}' offers some; remove or rename it to go on without them")
-    for column in filter(row.__contains__, _MEDIA_COLUMNS):
+    for column, mark in _MEDIA_MARKS.items():
+        if column not in row:
+            continue
         # Without a mark in the question, `image` may be an id that the environment looks up.
-        belongs_to_prompt = (in_chat and column.endswith("s")) or f"<{column[:5]}" in question
+        belongs_to_prompt = mark in question or (in_chat and column.endswith("s"))
         if belongs_to_prompt and decoded(row[column]):
             raise ValueError(f"a prompt is text, so the model would not get '{column}'; remove or rename it")
     if _RENDERED.match(question):
@@ -137,7 +156,9 @@ def _items(value: Any) -> list[Any]:
 
 
 def _is_message(item: dict[str, Any]) -> bool:
-    return ("role" in item and ("content" in item or "tool_calls" in item)) or ("from" in item and "value" in item)
+    in_openai_form = "role" in item and ("content" in item or "tool_calls" in item)
+    in_sharegpt_form = "from" in item and "value" in item
+    return in_openai_form or in_sharegpt_form
 
 
 def _role(item: dict[str, Any]) -> str:
@@ -152,15 +173,16 @@ def _message(column: str, item: dict[str, Any]) -> Message:
         raise ValueError(f"'{column}' has a message from '{role[:40]}'; the roles are system, user and assistant")
     content = item.get("content", item.get("value"))
     parts = content if isinstance(content, list) else [content]
-    text = "\n".join(_part(column, part) for part in parts)
+    text = "\n".join(_part_text(column, part) for part in parts)
     as_text(column, text)  # refuses what is not Unicode
     return Message(role=_ROLES[role], content=text)
 
 
-def _part(column: str, part: Any) -> str:
+def _part_text(column: str, part: Any) -> str:
     if not isinstance(part, dict):
         return "" if part is None else str(part)
-    if not isinstance(part.get("text"), str) or not str(part.get("type") or "text").endswith("text"):
+    is_text = str(part.get("type") or "text").endswith("text")  # such as `input_text`
+    if not (is_text and isinstance(part.get("text"), str)):
         raise ValueError(f"a prompt is text, and '{column}' has a part of the type '{str(part.get('type'))[:40]}'")
     return part["text"]
 
@@ -175,5 +197,5 @@ def _is_tool(value: Any) -> bool:
     return isinstance(first, dict) and not first.keys().isdisjoint(("name", "function", "type"))
 
 
-def _turns(chat: list[Message]) -> str:
+def _listed_roles(chat: list[Message]) -> str:
     return ", ".join(message["role"] for message in chat)[:100]

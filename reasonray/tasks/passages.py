@@ -23,13 +23,16 @@ def passages(row: Mapping[str, Any], question: str, shown: Collection[str] = ())
 
 
 def _text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return (value or "").strip()
+    if value is None or value == {}:
+        return ""
+    if isinstance(value, str):
+        return value.strip()
     if isinstance(value, list):
-        return "\n\n".join(filter(None, map(_text, value)))
-    return "" if value == {} else json.dumps(value, ensure_ascii=False, default=str)
+        texts = [_text(item) for item in value]
+        return "\n\n".join(text for text in texts if text)
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _spaced(text: str) -> str:
-    """So that whole words are compared, however the lines are broken."""
+    """The text with one space around each word, so that whole words are compared, however the lines are broken."""
     return f" {' '.join(text.split())} "

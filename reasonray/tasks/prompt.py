@@ -25,8 +25,9 @@ def in_context(opening: list[Message], messages: list[Message]) -> list[Message]
     if messages and messages[0]["role"] == "system":
         system = messages[0]["content"]
         if before and before[0]["role"] == "system":
-            own = before.pop(0)["content"]
-            system = own if paragraphs(own, system) == own.strip() else paragraphs(system, own)
+            opening_system = before.pop(0)["content"]
+            is_there_already = paragraphs(opening_system, system) == opening_system.strip()
+            system = opening_system if is_there_already else paragraphs(system, opening_system)
         before.insert(0, Message(role="system", content=system))
         messages = messages[1:]
     if messages and before[-len(messages) :] != messages:
@@ -35,6 +36,8 @@ def in_context(opening: list[Message], messages: list[Message]) -> list[Message]
 
 
 class Prompt:
+    """Words tasks for one role, by its settings in the job. `columns` are those that its template shows."""
+
     def __init__(self, name: str, role: Role) -> None:
         self.role = role
         self._key = f"roles.{name}.template"
@@ -42,7 +45,7 @@ class Prompt:
             self.columns = meta.find_undeclared_variables(_JINJA.parse(role.template))
             self._template = _JINJA.from_string(role.template)
         except TemplateError as error:
-            raise UserError(f"{self._key}: {error}") from None
+            raise UserError(f"{self._key}: not a valid Jinja template: {error}") from None
         if not self.columns:
             raise UserError(f"{self._key}: uses no column of the task; write them as {{{{ question }}}}")
         if secret := self.columns & {"answer", "solution"}:
@@ -73,14 +76,19 @@ class Prompt:
             text = passages(task.row, task.question, shown=self.columns) + text.removeprefix(above)
         return self._fill(f"task '{task.id}'", task.row | {"id": task.id, "question": text})
 
-    def with_examples(self, messages: list[Message], more: Sequence[Message] = (), own: bool = True) -> list[Message]:
-        system = 1 if messages[0]["role"] == "system" else 0
-        return [*messages[:system], *(self._examples if own else ()), *more, *messages[system:]]
+    def with_examples(
+        self, messages: list[Message], more: Sequence[Message] = (), role_examples: bool = True
+    ) -> list[Message]:
+        """The messages with worked examples after the system message: the role's own, and then `more`."""
+        start = 1 if messages[0]["role"] == "system" else 0
+        examples = [*self._examples, *more] if role_examples else more
+        return [*messages[:start], *examples, *messages[start:]]
 
-    def _fill(self, what: str, columns: dict[str, Any]) -> str:
+    def _fill(self, subject: str, columns: dict[str, Any]) -> str:
         try:
             return self._template.render(columns)
         except (TemplateError, TypeError, ValueError, ArithmeticError) as error:
-            missing = sorted(self.columns - set(columns))
-            reason = f"it has no column '{missing[0]}'; {suggest(missing[0], columns)}" if missing else error
-            raise UserError(f"{self._key} fails on {what}: {reason}") from None
+            reason = str(error)
+            if missing := sorted(self.columns - set(columns)):
+                reason = f"it has no column '{missing[0]}'; {suggest(missing[0], columns)}"
+            raise UserError(f"{self._key} fails on {subject}: {reason}") from None

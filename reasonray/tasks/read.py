@@ -1,7 +1,7 @@
-"""From rows to checked tasks."""
+"""From a source's rows to checked tasks, with a message that names the row for each one that is refused."""
 
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,18 +13,22 @@ from reasonray.tasks.cells import size
 from reasonray.tasks.layout import Layout
 from reasonray.tasks.limits import MAX_ROW, MAX_ROWS, TOO_LONG, TOO_MANY
 from reasonray.tasks.messages import is_chat, reply_text
-from reasonray.tasks.rows import Rows, read_rows
+from reasonray.tasks.rows import read_rows
+from reasonray.tasks.tables import Rows
 
 MAX_RESPONSE = 2**20  # characters in a stored response, or in a row's actions together
 LONG_RESPONSE = f"a response may hold at most {MAX_RESPONSE:,} characters"
+_ID_ADVICE = "give each task an id of its own, or rename that column"
 
 
 def replies(task: Task) -> list[str]:
     """The model's side of an episode, where a row gives it: `actions`, a `response`, or a `completion` message."""
-    if isinstance(actions := task.row.get("actions"), list):
+    actions = task.row.get("actions")
+    if isinstance(actions, list):
         return [str(action) for action in actions]
     if "response" in task.row:
-        return ["" if task.row["response"] is None else str(task.row["response"])]
+        response = task.row["response"]
+        return ["" if response is None else str(response)]
     if is_chat(task.row.get("completion")):
         return [reply_text("completion", task.row["completion"])]
     return []
@@ -49,7 +53,7 @@ def read_tasks(
     """
     layout = Layout(source.columns, whole_row=whole_row, prompt_first=as_written, graded=graded)
     tasks: list[Task] = []
-    places: dict[str, str] = {}
+    places: dict[str, str] = {}  # by id
     unusable: list[str] = []
     rows = itertools.islice(read_rows(source, split, layout.question_columns), source.limit)
     for number, (place, raw) in enumerate(rows, 1):
@@ -57,6 +61,8 @@ def read_tasks(
             raise UserError(f"{source.path}: {TOO_MANY}")
         try:
             row = read_row(layout.named(raw))
+            if not isinstance(row, Mapping):
+                raise ValueError(f"the environment's `read_row` must return the row, and returned {row!r:.60}")
             if size(row) > MAX_ROW:
                 raise ValueError(TOO_LONG)
             task = layout.task(row, number)
@@ -71,11 +77,14 @@ def read_tasks(
         if not isinstance(task, Task):
             raise UserError(f"env: its `prepare` must return the task, and returned {task!r}")
         if not graded and task.id in places:
-            raise UserError(f"{source.path}, {place}: the id '{task.id}' is also that of {places[task.id]}")
+            repeated = f"the id '{task.id}' is also that of {places[task.id]}"
+            raise UserError(f"{source.path}, {place}: {repeated}; {_ID_ADVICE}")
         places[task.id] = place
         tasks.append(task)
+    if unusable and not tasks:
+        raise UserError(f"{source.path}, {unusable[0]}")
     if not tasks:
-        raise UserError(f"{source.path}, {unusable[0]}" if unusable else f"{source.path}: holds no tasks")
+        raise UserError(f"{source.path}: holds no tasks")
     if note and unusable:
         note(f"{source.path}: left out {len(unusable)} unusable rows, such as {unusable[0]}.")
     return tasks
@@ -83,7 +92,9 @@ def read_tasks(
 
 def reason(error: Exception) -> str:
     """A ValueError says what is wrong with the tasks. Anything else is a fault in a user's own code."""
-    return str(error) if isinstance(error, ValueError) else describe(error)
+    if isinstance(error, ValueError | UserError) and str(error):
+        return str(error)
+    return describe(error)
 
 
 def _prepared(task: Task, prepare: Callable[[Task], Task]) -> Task:
@@ -91,7 +102,9 @@ def _prepared(task: Task, prepare: Callable[[Task], Task]) -> Task:
     try:
         return prepare(task)
     except ValueError as error:
-        answered = None if task.answer or isinstance(error, Unusable) else with_implied_answer(task)
+        if task.answer or isinstance(error, Unusable):
+            raise
+        answered = with_implied_answer(task)
         if answered is None:
             raise
     return prepare(answered)

@@ -8,6 +8,7 @@ from functools import cache
 
 # Forms of a character that mean what it does. Superscripts and fractions are not among them: 2² is not 22.
 _SAME_MEANING = ("<wide>", "<narrow>", "<noBreak>", "<compat>")
+# For a plain character, those that are typed in its place. The last ones are ignored: most are invisible.
 _TYPED_AS = {
     "'": '"`\u00b4\u02bc\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u00ab\u00bb',
     "-": "\u2010\u2011\u2012\u2013\u2014\u2015\u2212",
@@ -34,11 +35,13 @@ def loosely(text: str) -> str:
 
 def key_of(parts: Iterable[str]) -> bytes:
     """A short stand-in for some texts, which is the same in every process."""
-    return hashlib.blake2b("\0".join(parts).encode(errors="surrogatepass"), digest_size=16).digest()
+    joined = "\0".join(parts).encode(errors="surrogatepass")
+    return hashlib.blake2b(joined, digest_size=16).digest()
 
 
 @cache
 def _plain_characters() -> dict[int, str]:
+    """A table for `str.translate` from each typographic variant to its plain form."""
     typed = {ord(character): plain for plain, characters in _TYPED_AS.items() for character in characters}
     variants = {}
     for code in range(0x80, 0x10000):

@@ -9,12 +9,13 @@ FEWEST_VALIDATION = 10  # fewer could not tell one round from another
 
 def validation_size(distinct: int) -> int:
     """How many of so many distinct tasks to hold out for validation: none if they are too few to spare."""
-    size = _share(distinct, usual=32, most=500)
+    size = _share(distinct, usual=32, maximum=500)
     return size if size >= FEWEST_VALIDATION else 0
 
 
 def eval_size(distinct: int) -> int:
-    return max(1, _share(distinct, usual=100, most=1000))
+    """How many of so many distinct tasks to hold out for evaluation: at least one."""
+    return max(1, _share(distinct, usual=100, maximum=1000))
 
 
 def draw(keys: Iterable[bytes], count: int, seed: int, last: Collection[bytes] = ()) -> list[bytes]:
@@ -27,6 +28,7 @@ def draw(keys: Iterable[bytes], count: int, seed: int, last: Collection[bytes] =
     return heapq.nsmallest(count, keys, key=place)
 
 
-def _share(distinct: int, usual: int, most: int) -> int:
-    """A tenth, but no fewer than `usual` unless that is over a fifth."""
-    return min(max(distinct // 10, usual), distinct // 5, most)
+def _share(distinct: int, usual: int, maximum: int) -> int:
+    """A tenth of the tasks, raised to `usual` if that is more, but never over a fifth or the `maximum`."""
+    wanted = max(distinct // 10, usual)
+    return min(wanted, distinct // 5, maximum)

@@ -1,5 +1,6 @@
 """One-step word problems, which a model of 135M parameters can learn from its own answers."""
 
+import itertools
 import json
 import random
 
@@ -9,9 +10,11 @@ SPLITS = {"train": 128, "eval": 96, "validation": 32}
 
 
 def _problem(rng: random.Random) -> tuple[str, int]:
-    name, things = rng.choice(NAMES), rng.choice(THINGS)
+    name = rng.choice(NAMES)
+    things = rng.choice(THINGS)
     small, large = sorted(rng.sample(range(2, 41), 2))
-    boxes, each = rng.randint(2, 9), rng.randint(2, 9)
+    boxes = rng.randint(2, 9)
+    each = rng.randint(2, 9)
     answers = {
         f"{name} has {large} {things} and buys {small} more. How many {things} does {name} have now?": large + small,
         f"{name} has {large} {things} and gives away {small}. How many {things} are left?": large - small,
@@ -29,4 +32,4 @@ def word_problems() -> dict[str, str]:
         question, answer = _problem(rng)
         problems[question] = answer
     lines = (json.dumps({"question": question, "answer": answer}) + "\n" for question, answer in problems.items())
-    return {split: "".join(next(lines) for _ in range(count)) for split, count in SPLITS.items()}
+    return {split: "".join(itertools.islice(lines, count)) for split, count in SPLITS.items()}

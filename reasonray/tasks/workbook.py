@@ -13,6 +13,9 @@ from typing import IO, Any
 
 from reasonray.tasks import limits
 
+# A number format that only adds zeros, commas or a percent sign, such as `000`, `#,##0.00` or `0.0%`.
+_PLAIN_FORMAT = re.compile(r"(?P<commas>#,##)?(?P<whole>0+)(?:\.(?P<decimals>0+))?(?P<percent>%?)")
+
 
 class SheetDate(str):
     """A date cell. Excel makes one of `3/4` or `1-2`, and then shows no year."""
@@ -36,25 +39,26 @@ class Workbook:
 
     def first_rows(self, name: str, count: int) -> list[list[str]]:
         rows = _quietly(self._values[name].iter_rows(max_row=count))
-        return [[_typed(cell) for cell in row] for row in rows]
+        return [[_cell_text(cell) for cell in row] for row in rows]
 
     def rows(self, name: str, first: int, columns: Collection[int]) -> Iterator[tuple[int, list[str]]]:
         """The numbered rows from `first` on, in these columns alone, so that a stray cell far off costs nothing."""
         area = {"min_row": first, "max_col": max(columns) + 1}
-        formulas = self._formula_rows(name, first, area)
-        last_formulas: tuple[int, Any] = (0, ())
+        formula_rows = self._formula_rows(name, first, area)  # read only as far as an empty cell makes it necessary
+        formula_number = 0
+        formula_row: Any = ()
         previous = None
         for number, row in enumerate(_quietly(self._values[name].iter_rows(**area)), first):
             limits.check_rows(number)
             if row is previous:  # one tuple stands for every row that the file skips
                 continue
             previous = row
-            cells = [_typed(row[column]) for column in columns]
+            cells = [_cell_text(row[column]) for column in columns]
             for place, column in enumerate(columns):
                 if _may_be_uncalculated(row[column]):
-                    while last_formulas[0] < number:
-                        last_formulas = next(formulas)
-                    if last_formulas[1][column].data_type == "f":
+                    while formula_number < number:
+                        formula_number, formula_row = next(formula_rows)
+                    if formula_row[column].data_type == "f":
                         cells[place] = SheetFault("a formula without a saved value")
             yield number, cells
 
@@ -92,29 +96,40 @@ def _may_be_uncalculated(cell: Any) -> bool:
     return cell.value is None and cell.data_type == "n" and hasattr(cell, "row")
 
 
-def _typed(cell: Any) -> str:
+def _cell_text(cell: Any) -> str:
     value = cell.value
     if value is None:
         return ""
     if cell.data_type == "e":
         return SheetFault(value)
-    form = cell.number_format
     if isinstance(value, datetime.date):
         date = SheetDate(str(value).removesuffix(" 00:00:00"))
-        date.shows_year = "y" in form.lower()
+        date.shows_year = "y" in cell.number_format.lower()
         return date
-    if isinstance(value, datetime.time) and "s" not in form:
+    if isinstance(value, datetime.time) and "s" not in cell.number_format:
         return f"{value.hour}:{value.minute:02}"
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return str(value).strip()
-    if "?/" in form and abs((fraction := Fraction(value).limit_denominator(9999)) - value) < 1e-12:
-        return str(fraction)
-    # Excel keeps 15 digits. A format adds zeros, commas or a percent sign here, and never rounds.
-    number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
-    if not (parts := re.fullmatch(r"(#,##)?(0+)(?:\.(0+))?(%?)", form)):
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return _number_text(value, cell.number_format)
+    return str(value).strip()
+
+
+def _number_text(value: int | float, number_format: str) -> str:
+    """A number as its format shows it, but never rounded."""
+    if "?/" in number_format:  # as in `# ?/?`
+        fraction = Fraction(value).limit_denominator(9999)
+        if abs(fraction - value) < 1e-12:
+            return str(fraction)
+    number = Decimal(value if isinstance(value, int) else f"{value:.15g}")  # Excel keeps 15 digits
+    form = _PLAIN_FORMAT.fullmatch(number_format)
+    if form is None:
         return f"{number:f}"
-    whole, _, decimals = f"{(number * 100 if parts[4] else number).normalize():{',' if parts[1] else ''}f}".partition(
-        "."
-    )
-    decimals = decimals.ljust(len(parts[3] or ""), "0")
-    return whole.zfill(len(parts[2])) + (decimals and f".{decimals}") + parts[4]
+
+    if form["percent"]:
+        number *= 100
+    digits = format(number.normalize(), ",f" if form["commas"] else "f")
+    whole, _, decimals = digits.partition(".")
+    text = whole.zfill(len(form["whole"]))
+    decimals = decimals.ljust(len(form["decimals"] or ""), "0")
+    if decimals:
+        text += f".{decimals}"
+    return text + form["percent"]

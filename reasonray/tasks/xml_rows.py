@@ -1,4 +1,4 @@
-"""Rows from XML."""
+"""Rows from an XML file, each of which is an element that holds a question."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,23 +15,24 @@ def xml_rows(path: str, content: bytes, is_question: Callable[[str], bool]) -> I
     except (ElementTree.ParseError, ValueError, LookupError) as error:  # the last two for its encoding
         raise UserError(f"{path}: not valid XML: {error}") from None
     try:
-        kinds = {holder.tag for holder in _holders(root, is_question)}
-        for element in (each for each in root.iter() if each.tag in kinds) if kinds else root:
+        row_tags = {holder.tag for holder in _question_holders(root, is_question)}
+        elements = [element for element in root.iter() if element.tag in row_tags]
+        for element in elements or root:  # the environment may make a question from other columns
             yield element.attrib | _children(element)
     except RecursionError:
         raise UserError(f"{path}: its elements are nested too deeply") from None
 
 
-def _holders(element: Element, is_question: Callable[[str], bool]) -> Iterator[Element]:
+def _question_holders(element: Element, is_question: Callable[[str], bool]) -> Iterator[Element]:
     if any(is_question(child.tag) and _is_text(child) for child in element):
         yield element
         return
     for child in element:
-        yield from _holders(child, is_question)
+        yield from _question_holders(child, is_question)
 
 
 def _children(element: Element) -> dict[str, Any]:
-    """By tag. A tag that is repeated gives a list."""
+    """The values of an element's children, by tag. A tag that is repeated gives a list."""
     values: dict[str, list[Any]] = {}
     for child in element:
         values.setdefault(child.tag, []).append(_value(child))
@@ -51,4 +52,7 @@ def _value(element: Element) -> Any:
 
 def _is_text(element: Element) -> bool:
     """Whether it holds text, which may have markup in it, and not just other elements."""
-    return not len(element) or any((text or "").strip() for text in [element.text, *(child.tail for child in element)])
+    if len(element) == 0:
+        return True
+    between_children = [element.text, *(child.tail for child in element)]
+    return any(text and text.strip() for text in between_children)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -57,14 +59,24 @@ def test_a_job_file_saved_on_windows(file, encoding):
     [
         ("round: 3", "unknown key 'round'; did you mean 'rounds'?"),
         ("sampling: {sample: 3}", "unknown key 'sampling.sample'; did you mean 'samples'?"),
-        ("temperature: 1", "did you mean 'sampling.temperature'?"),
+        ("temperature: 1", "did you mean 'sampling.temperature' or 'evaluation.temperature'?"),
         ("roles: {generator: {sytem: a}}", "unknown key 'roles.generator.sytem'; did you mean 'system'?"),
+        ("warm_start: {tasks: {path: a.csv, limits: 5}}", "did you mean 'limit'?"),
         ("rounds: many", "rounds: should be a valid integer"),
         ("sampling: {temperature: .nan}", "sampling.temperature: should be a finite number"),
         ("sampling: 4", "sampling: should be a mapping"),
         ("engine: {kind: vlm}", "engine.kind: should be 'auto', 'vllm' or 'transformers', not 'vlm'"),
         ("seed: 1\nseed: 2", "line 4: 'seed' is set twice"),
         ("seed: [1", "line 4"),
+        ("seed: [1\nrounds: 2", "flow sequence from line 3"),
+        ("train:\n\tepochs: 1", "indent with spaces"),
+        ("roles:\n  generator:\n    template: {{ question }}", "put quotes around text that begins with '{'"),
+        ("sampling: {stop: END}", "sampling.stop: should be a list, not 'END'; put it in square brackets"),
+        ("sampling:", "sampling: should be a mapping with keys such as `samples`, and is empty"),
+        ("roles: {generator: Be brief.}", "roles.generator: should be a mapping with keys such as `model`"),
+        ("env: {strict: true}", "env.name is missing; it is a built-in name"),
+        ("max_tokens: 9", "did you mean 'sampling.max_tokens' or 'evaluation.max_tokens' or"),
+        ("system: Be brief.", "did you mean 'roles.generator.system'?"),
         ("output: s3://key:hunter2@bucket/run", "output: a URI must not hold a password"),
     ],
 )
@@ -74,6 +86,55 @@ def test_mistakes_get_one_line(file, more, message):
         load_job(file)
     assert message in str(error.value) and "first.yaml" in str(error.value)
     assert "\n" not in str(error.value) and "hunter2" not in str(error.value)
+
+
+def mistake(**keys):
+    with pytest.raises(UserError) as error:
+        load_job({"model": "a/b", "tasks": "t.csv"} | keys)
+    return str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"env": ["math"]}, "env: should be a name or `path.py:name`, or a mapping"),
+        ({"method": None}, "method: should be a name or `path.py:name`, or a mapping"),
+        ({"tasks": ["a.csv", "b.csv"]}, "tasks: should be one path, or a mapping"),
+        ({"tasks": {"train": ["a.csv"]}}, "tasks.train: should be one path, or a mapping"),
+        ({"tasks": {"train": "a.csv", "validation": True}}, "tasks.validation: should be one path, or a mapping"),
+        ({"tasks": {"train": "a.csv", "eval": ["b.csv"]}}, "tasks.eval: should be one path, a mapping"),
+        ({"tasks": {"train": "a.csv", "eval": {"b": ["b.csv"]}}}, "tasks.eval.b: should be one path, or a mapping"),
+        ({"warm_start": {"tasks": ["a.csv"]}}, "warm_start.tasks: should be one path, or a mapping"),
+    ],
+)
+def test_a_message_offers_the_short_form_where_there_is_one(keys, message):
+    assert message in mistake(**keys)
+
+
+@pytest.mark.parametrize(
+    ("keys", "section"),
+    [
+        ({"tasks": {"train": {"path": "a.csv", "rounds": 1}}}, "tasks.train"),
+        ({"tasks": {"train": "a.csv", "eval": {"path": "b.csv", "seed": 1}}}, "tasks.eval"),
+        ({"roles": {"generator": {"env": "math"}}}, "roles.generator"),
+        ({"train": {"model": "a/b"}}, "train"),
+    ],
+)
+def test_a_misplaced_key_is_told_where_it_belongs(keys, section):
+    assert mistake(**keys).endswith(f"it belongs at the top level of the job, and not under `{section}`")
+
+
+def test_a_seed_under_tasks_is_told_where_it_belongs():
+    assert mistake(tasks={"train": "a.csv", "seed": 1}).endswith("the job's seed goes at its top level")
+
+
+def test_the_file_is_not_blamed_for_an_override(file):
+    for override in ("round=3", "samplng.samples=3", "sampling={samples: 0}"):
+        with pytest.raises(UserError, match=r"^override: "):
+            load_job(file, [override])
+    file.write_text(f"{JOB}sampling: {{top_p: 2}}")
+    with pytest.raises(UserError, match=r"first\.yaml: sampling\.top_p"):
+        load_job(file, ["sampling.samples=3"])
 
 
 @pytest.mark.parametrize(
@@ -86,12 +147,22 @@ def test_mistakes_get_one_line(file, more, message):
         ({"name": "mine.py:Env", "depth": "deep"}, r"env\.depth: .*integer"),
         ({"name": "mine.py:Env"}, "has no `prepare`"),
         ({"name": "broken.py:Env"}, r"broken\.py, line 2: ZeroDivisionError"),
+        ({"name": "mine.py"}, r"as in mine\.py:NAME"),
+        ({"name": "mine:Env"}, r"with its suffix, as in mine\.py:Env"),
+        ({"name": "typo.py:Env"}, r"typo\.py, line 2: SyntaxError: expected ':'$"),
+        ({"name": "script.py:Env"}, r"script\.py, line 2: the file exits when it is imported"),
+        ({"name": "math", "strict": True}, "math takes no options"),
+        ({"name": "choice", "index_from": 2}, r"env\.index_from: should be 0, 1 or 'text', not 2"),
+        ({"name": "hotpot", "documents": {"pth": "a"}}, r"env\.documents: unknown key 'pth'"),
+        ({"name": "hotpot", "documents": 5}, r"env\.documents: .*string"),
     ],
 )
 def test_plugin_mistakes(tmp_path, monkeypatch, env, message):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text("class Env:\n    def __init__(self, depth: int = 1): ...\n")
     Path("broken.py").write_text("\n1 / 0\n")
+    Path("typo.py").write_text("\nclass Env\n")
+    Path("script.py").write_text("import sys\nsys.exit(0)\n")
     with pytest.raises(UserError, match=message):
         plugins.build("env", load_job({"model": "a/b", "tasks": {"train": "t.csv"}, "env": env}).env)
 
@@ -132,6 +203,28 @@ def test_documents_are_found_beside_the_job_and_generated_stays_a_name(tmp_path)
     job = load_job(path)
     assert job.env.options["documents"] == [{"path": f"{tmp_path}/notes"}, {"path": "org/wiki"}]
     assert job.tasks.train.path == "generated"
+
+
+def test_loading_runs_no_file_of_the_users_and_leaves_its_paths_as_typed(tmp_path):
+    (tmp_path / "mine.py").write_text("raise AssertionError('imported')")
+    env = {"name": f"{tmp_path}/mine.py:Pages", "documents": "notes"}
+    assert load_job({"model": "a/b", "tasks": "t.csv", "env": env}).env.options == {"documents": "notes"}
+
+
+def test_loading_imports_no_slow_library():
+    program = """
+import sys
+from reasonray.config.load import load_job
+from reasonray.config.plugins import BUILT_IN
+
+job = {"model": "a/b", "tasks": "t.csv"}
+load_job(job)
+assert "reasonray.envs" not in sys.modules
+for name in BUILT_IN["env"]:
+    load_job(job | {"env": {"name": name, "option": "text"}})
+print(sorted({"sympy", "torch", "transformers", "datasets", "ray"} & sys.modules.keys()))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
 
 
 def test_the_reference_page_is_current():

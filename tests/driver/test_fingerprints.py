@@ -13,6 +13,7 @@ from reasonray.cli.evaluate import find_target, scratch_run
 from reasonray.config import plugins
 from reasonray.config.load import load_job
 from reasonray.config.schema import Limits
+from reasonray.config.shipping import pack_plugin, unpack_plugin
 from reasonray.core.records import Policy
 from reasonray.driver.fingerprints import fingerprints
 from reasonray.envs.runtime.worker import EnvWorker, Move
@@ -111,10 +112,10 @@ def test_a_plugin_may_move_with_its_files(project):
 
 def test_a_worker_gets_the_files_that_are_needed_and_no_others(project):
     env = job_with("project/reward.py:score").env
-    sent = plugins.source(env)
-    assert plugins.receive(env, sent) == env
+    sent = pack_plugin(env)
+    assert unpack_plugin(env, sent) == env
     (project / "deeper.py").write_text("ONE = 0\n")
-    received = plugins.receive(env, sent)
+    received = unpack_plugin(env, sent)
     shutil.rmtree(project)
     folder = Path(received.name).parent
     assert {str(file.relative_to(folder)) for file in folder.rglob("*.*")} == set(NEEDED)

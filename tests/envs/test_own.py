@@ -9,9 +9,10 @@ import pytest
 
 from reasonray import UserError
 from reasonray.cli.rows import env_plugin, grade_rows, read
-from reasonray.config import plugins
-from reasonray.config.load import load_job, locate_tasks
+from reasonray.config.load import load_job
+from reasonray.config.locations import locate_tasks
 from reasonray.config.schema import Limits, Source
+from reasonray.config.shipping import pack_plugin, unpack_plugin
 from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.read import read_for
 from reasonray.envs.runtime.worker import EnvWorker, Move
@@ -148,9 +149,9 @@ def test_an_entry_point_reaches_a_worker(tmp_path, monkeypatch):
 
 def test_a_reward_function_reaches_a_node_without_its_file():
     env = env_plugin("mine.py:counting", ["first=5"])
-    (task,), source = tasks(env, write_jsonl(Path("t.jsonl"), [{"question": "q"}])), plugins.source(env)
+    (task,), source = tasks(env, write_jsonl(Path("t.jsonl"), [{"question": "q"}])), pack_plugin(env)
     Path("mine.py").unlink()
-    with closing(EnvWorker(plugins.receive(env, source), Limits())) as worker:
+    with closing(EnvWorker(unpack_plugin(env, source), Limits())) as worker:
         assert worker.play([Move("a", task, ("1",))])[0].feedback.startswith("call 5")
 
 

@@ -12,7 +12,7 @@ import ray
 
 from reasonray.backends.ray import gpus, processes
 from reasonray.backends.ray.metrics import Metrics
-from reasonray.config import plugins
+from reasonray.config.shipping import unpack_plugin
 from reasonray.core.errors import RunError, UserError
 from reasonray.core.requests import Completion, Request
 from reasonray.driver.observations import Gpu, WorkerReport
@@ -155,7 +155,7 @@ class Environment(Worker):
     async def start(self, setup: Setup) -> None:
         if gpus.own_ids():
             gpus.check_driver()
-        self._worker = EnvWorker(plugins.receive(setup.job.env, setup.sources["env"]), setup.job.limits)
+        self._worker = EnvWorker(unpack_plugin(setup.job.env, setup.sources["env"]), setup.job.limits)
         self._thread = ThreadPoolExecutor(1)  # so that a slow step does not hold up `check`
 
     async def play(self, moves: list[Move]) -> list[Reply]:

@@ -14,10 +14,10 @@ from typing import Any
 import yaml
 from ray.job_submission import JobStatus, JobSubmissionClient
 
-from reasonray.config import plugins
-from reasonray.config.load import HUB_NAME, locate, split_plugin
+from reasonray.config.locations import HUB_NAME, locate, split_plugin
 from reasonray.config.schema import Job
 from reasonray.config.secrets import PIP_MASK
+from reasonray.config.shipping import plugin_files
 from reasonray.config.sources import sources_of
 from reasonray.core.errors import RunError, UserError, first_line
 from reasonray.driver.display import inert
@@ -118,7 +118,7 @@ def _gather_files(job: Job, folder: Path) -> dict[str, Any]:
     for kind, plugin in (("env", job.env), ("method", job.method)):
         file, name = split_plugin(plugin.name)
         if file:
-            raw[kind]["name"] = f"{_ship(Path(file), plugins.files(plugin), folder)}:{name}"
+            raw[kind]["name"] = f"{_ship(Path(file), plugin_files(plugin), folder)}:{name}"
     return raw
 
 

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from pydantic import PositiveInt
 
-from reasonray.config.load import DATA_FILE
+from reasonray.config.locations import DATA_FILE
 from reasonray.config.schema import Source
 from reasonray.core.errors import suggest
 from reasonray.core.records import Outcome, Task, Verdict, digest
@@ -60,6 +60,7 @@ Action: move pear 2 to shelf 1"""
 class Alfworld(Extended):
     stop = react.STOP
     breakdown = "task_type"
+    file_column = "game"
     step_seconds = 60.0  # loading a large game takes seconds of CPU
 
     def __init__(self, max_steps: PositiveInt = 50) -> None:

@@ -3,11 +3,9 @@
 import json
 from typing import Any
 
-from reasonray.config.schema import Source
+from reasonray.config.schema import Files, Source
 from reasonray.store.files import filesystem_of
 from reasonray.tasks import limits
-
-Files = list[str | Source] | str | Source | None  # an option that names one or several
 
 
 def as_sources(files: Files) -> list[Source]:

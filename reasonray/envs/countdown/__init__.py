@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from reasonray.config.load import GENERATED
+from reasonray.config.locations import GENERATED
 from reasonray.config.schema import Source
 from reasonray.core.errors import suggest
 from reasonray.core.records import Guidance, Task, Verdict, derive_seed

@@ -10,12 +10,12 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from reasonray.config.schema import Source
+from reasonray.config.schema import Files, Source
 from reasonray.core.errors import UserError
 from reasonray.core.records import Outcome, Task, Verdict
 from reasonray.envs.base import Extended, Session
 from reasonray.envs.common import react
-from reasonray.envs.common.files import Files, as_sources
+from reasonray.envs.common.files import as_sources
 from reasonray.envs.hotpot.documents import Index, context_pages, read_pages
 
 OPENING, SIMILAR = 5, 5  # the sentences that a search shows, or else the titles

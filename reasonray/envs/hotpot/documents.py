@@ -10,7 +10,8 @@ from typing import Any
 
 from reasonray.config.schema import Source
 from reasonray.core.errors import UserError
-from reasonray.tasks.rows import column_name, read_rows
+from reasonray.tasks.columns import column_name
+from reasonray.tasks.rows import read_rows
 
 Page = tuple[str, list[str]]  # a title and its sentences
 

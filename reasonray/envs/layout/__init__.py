@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from reasonray.config.load import GENERATED
+from reasonray.config.locations import GENERATED
 from reasonray.config.schema import Source
 from reasonray.core.errors import Unusable, suggest
 from reasonray.core.records import Task, Verdict

@@ -1,14 +1,16 @@
 """A source's tasks, as an environment reads them."""
 
+import functools
 from collections.abc import Callable, Collection
 
 from reasonray.config.schema import Source
 from reasonray.core.errors import UserError
 from reasonray.core.records import Task
-from reasonray.envs.base import Environment, extended
+from reasonray.envs.base import Environment, Extended, extended
 from reasonray.envs.reward import Reward
 from reasonray.tasks.read import LONG_RESPONSE, MAX_RESPONSE, read_tasks, reason, replies
-from reasonray.tasks.rows import Rows, numbered, read_rows
+from reasonray.tasks.rows import numbered, read_rows
+from reasonray.tasks.tables import Rows
 
 
 def read_for(
@@ -21,39 +23,56 @@ def read_for(
 ) -> list[Task]:
     """A source as an environment reads it. To be `graded`, each row needs a reply, and a task may have several."""
     env = extended(env)
+    env.origin = source.path
 
     def prepare(task: Task) -> Task:
-        if graded and not replies(task):
-            raise ValueError("no `response` to grade, and no list of `actions`")
-        if graded and sum(map(len, replies(task))) > MAX_RESPONSE:
-            raise ValueError(LONG_RESPONSE)
+        if graded:
+            _check_replies(task)
         return env.prepare(task)
 
-    def rows(source: Source, split: str, question_columns: Collection[str]) -> Rows:
-        try:
-            if (own := env.rows(source, source.split or split)) is not None:
-                yield from numbered(own)
-                return
-        except UserError:
-            raise
-        except Exception as error:
-            raise UserError(f"{source.path}: {reason(error)}") from error
-        yield from read_rows(source, split, question_columns)
-
-    env.origin = source.path
-    foreign = env if isinstance(env, Reward) and env.as_written else None
+    # A reward function that was written for another trainer expects the rows as that trainer would give them.
+    foreign_reward = env if isinstance(env, Reward) and env.as_written else None
     tasks = read_tasks(
         source,
         prepare,
         split,
         graded=graded,
         read_row=env.read_row,
-        read_rows=rows,
+        read_rows=functools.partial(_rows, env),
         whole_row=env.whole_row,
-        as_written=foreign is not None,
+        as_written=foreign_reward is not None,
         note=note,
     )
+    if foreign_reward is None:
+        return tasks
     try:
-        return foreign.as_table(tasks) if foreign else tasks
+        return foreign_reward.as_table(tasks)
     except ValueError as error:
         raise UserError(f"{source.path}: {error}") from None
+
+
+def _check_replies(task: Task) -> None:
+    stored = replies(task)
+    if not stored:
+        raise ValueError(
+            "no `response` to grade, and no list of `actions`; name its column with --column response=NAME"
+        )
+    if sum(map(len, stored)) > MAX_RESPONSE:
+        raise ValueError(LONG_RESPONSE)
+
+
+def _rows(env: Extended, source: Source, split: str, question_columns: Collection[str]) -> Rows:
+    """The rows that the environment reads from a source itself, or else those of the usual readers."""
+    try:
+        env_rows = env.rows(source, source.split or split)
+        if env_rows is not None:
+            for place, row in numbered(env_rows):
+                if not hasattr(row, "items"):
+                    raise ValueError(f"the environment's `rows` must give dictionaries, and its {place} is {row!r:.60}")
+                yield place, row
+            return
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"{source.path}: {reason(error)}") from error
+    yield from read_rows(source, split, question_columns)

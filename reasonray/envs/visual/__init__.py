@@ -9,12 +9,12 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat, ValidationError
 
-from reasonray.config.schema import Source
+from reasonray.config.schema import Files, Source
 from reasonray.core.errors import UserError
 from reasonray.core.records import Outcome, Task, Verdict, digest
 from reasonray.envs.base import Extended, OneAnswer, Session
 from reasonray.envs.code import extract_program
-from reasonray.envs.common.files import Files, as_sources, keyed_rows, whole_json
+from reasonray.envs.common.files import as_sources, keyed_rows, whole_json
 from reasonray.envs.visual.graphs import Graph, Scene
 from reasonray.envs.visual.imagined import reads_image
 from reasonray.envs.visual.running import Picture, Run, normal, run_program

@@ -8,26 +8,30 @@ from collections.abc import Callable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from reasonray.core.errors import LIBRARY_FOLDERS
+
 # Given a top-level module's name, the folder that holds it, or None if it is not the user's.
 Locate = Callable[[str], Path | None]
 
-_LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+_PLAIN_NAME = re.compile(r"\w[\w .()+-]{0,100}")  # of a file or folder that is neither hidden nor `..`
 
 
 def is_library(name: str) -> bool:
     """Whether a top-level module is Python's or an installed one. A file of that name never takes its place."""
     if name in sys.stdlib_module_names or name == "reasonray":
         return True
-    found = PathFinder.find_spec(name, [entry for entry in sys.path if Path(entry).name in _LIBRARY_FOLDERS])
-    return found is not None and found.origin is not None
+    library_folders = [entry for entry in sys.path if Path(entry).name in LIBRARY_FOLDERS]
+    spec = PathFinder.find_spec(name, library_folders)
+    return spec is not None and spec.origin is not None
 
 
 def beside(file: Path) -> Locate:
+    """Looks for the user's modules in the file's own folder."""
     return lambda name: None if is_library(name) else file.parent
 
 
 def anywhere(file: Path) -> Locate:
-    """Beside the file, or else where Python finds it, as for a package that is installed to be edited."""
+    """Looks beside the file, or else where Python finds it, as for a package that is installed to be edited."""
 
     def locate(name: str) -> Path | None:
         if is_library(name):
@@ -45,9 +49,11 @@ def folder_of(name: str) -> Path | None:
         spec = importlib.util.find_spec(name)
     except (ImportError, ValueError):
         return None
-    if spec and spec.submodule_search_locations:
+    if spec is None:
+        return None
+    if spec.submodule_search_locations:
         return Path(next(iter(spec.submodule_search_locations))).parent
-    return Path(spec.origin).parent if spec and spec.origin and spec.has_location else None
+    return Path(spec.origin).parent if spec.origin and spec.has_location else None
 
 
 def modules_of(file: Path, locate: Locate, name: str | None = None) -> dict[str, Path]:
@@ -58,9 +64,12 @@ def modules_of(file: Path, locate: Locate, name: str | None = None) -> dict[str,
         importer = waiting.pop()
         package = importer.split("/")[:-1]
         for level, parts in _imports(found[importer]):
+            root: Path | None
             if level:  # `from . import x` is read from the importer's own place
                 parts = package[: max(0, len(package) - level + 1)] + parts
-            root = found[importer].parents[len(package)] if level else locate(parts[0])
+                root = found[importer].parents[len(package)]
+            else:
+                root = locate(parts[0])
             if root is None:
                 continue
             for relative in module_files(parts):
@@ -71,13 +80,13 @@ def modules_of(file: Path, locate: Locate, name: str | None = None) -> dict[str,
 
 
 def data_of(modules: dict[str, Path]) -> dict[str, Path]:
-    """The files that modules name by their own place, as in `Path(__file__).with_name("answers.json")`."""
+    """The files that modules name relative to themselves, as in `Path(__file__).with_name("answers.json")`."""
     found = {}
     for name, module in modules.items():
-        for relative in _paths_from_own_place(module):
+        for relative in _paths_relative_to_module(module):
             # Hidden files hold credentials, and what lies above the folder is not beside the module.
-            plain = all(re.fullmatch(r"\w[\w .()+-]{0,100}", part) for part in relative.split("/"))
-            if plain and (module.parent / relative).is_file():
+            is_plain = all(_PLAIN_NAME.fullmatch(part) for part in relative.split("/"))
+            if is_plain and (module.parent / relative).is_file():
                 found[Path(name).parent.joinpath(relative).as_posix()] = module.parent / relative
     return {name: file for name, file in found.items() if name not in modules}
 
@@ -105,9 +114,10 @@ def _imports(file: Path) -> Iterator[tuple[int, list[str]]]:
                 yield 0, name.split(".")
 
 
-def _paths_from_own_place(file: Path) -> Iterator[str]:
+def _paths_relative_to_module(file: Path) -> Iterator[str]:
     """The text in each expression that uses `__file__`, or a variable that was made from it."""
-    tree, anchors = _parse(file), {"__file__"}
+    tree = _parse(file)
+    anchors = {"__file__"}
 
     def anchored(node: ast.AST) -> bool:
         return any(isinstance(part, ast.Name) and part.id in anchors for part in ast.walk(node))

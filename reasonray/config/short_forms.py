@@ -1,0 +1,118 @@
+"""Spells out a job's short forms, such as `env: math` for `env: {name: math}`, and makes its paths absolute.
+
+This works in place on the job as it was read, before it is checked. So a value may have any type, and what has the
+wrong one is left for the schema to refuse.
+"""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from reasonray.config.locations import locate, locate_plugin, locate_tasks
+from reasonray.config.schema import SCRATCH_MODEL
+from reasonray.config.sources import PARTS, SPLIT_KEYS, env_sources
+from reasonray.core.errors import UserError
+
+Raw = dict[str, Any]  # a job, or a section of one, that is not checked yet
+
+
+def expand(raw: Raw, folder: Path, label: str) -> None:
+    """Relative paths start at `folder`. A message about a mistake begins with `label`."""
+    _locate_weights(raw, folder)
+    _locate_key(raw, "output", folder)
+    for kind in ("env", "method"):
+        plugin = _long_form(raw, kind, "name")
+        if isinstance(plugin.get("name"), str):
+            plugin["name"] = locate_plugin(plugin["name"], folder)
+
+    _split_one_source(raw, label)
+    for source in _task_sources(raw) + env_sources(_long_form(raw, "env", "name")):
+        if _is_path(source.get("path")):
+            source["path"] = locate_tasks(str(source["path"]), folder)
+
+
+def split_parts(raw: Raw) -> list[Raw]:
+    """The `part` of each source that has one."""
+    return [source["part"] for source in _split_sources(raw)]
+
+
+def _locate_weights(raw: Raw, folder: Path) -> None:
+    has_architecture = raw.get("architecture") is not None
+    if has_architecture:
+        raw.setdefault("model", SCRATCH_MODEL)
+    if not (has_architecture and raw["model"] == SCRATCH_MODEL):
+        _locate_key(raw, "model", folder, hub=True)
+    _locate_key(raw, "adapter", folder)
+
+    roles = raw["roles"] if isinstance(raw.get("roles"), dict) else {}
+    for role in roles.values():
+        if isinstance(role, dict):
+            _locate_key(role, "model", folder, hub=True)
+            _locate_key(role, "adapter", folder)
+
+
+def _locate_key(section: Raw, key: str, folder: Path, *, hub: bool = False) -> None:
+    if _is_path(section.get(key)):
+        section[key] = locate(str(section[key]), folder, hub=hub)
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | PathLike | int)  # YAML reads a folder named 2024 as a number
+
+
+def _long_form(section: Any, key: str, inner_key: str) -> Raw:
+    """The mapping at a key, where `key: text` becomes `key: {inner_key: text}`. Empty if no mapping is there."""
+    if not isinstance(section, dict):
+        return {}
+    if isinstance(section.get(key), str | PathLike):
+        section[key] = {inner_key: str(section[key])}
+    value = section.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _task_sources(raw: Raw) -> list[Raw]:
+    """Every source of tasks, in long form."""
+    tasks = raw.get("tasks")
+    eval_sets = _long_form(tasks, "eval", "path")
+    if isinstance(tasks, dict) and list(eval_sets) == ["eval"]:  # how a run folder's job.yaml names one set
+        tasks["eval"] = eval_sets["eval"]
+    sources = [_long_form(tasks, name, "path") for name in PARTS]
+    sources.append(_long_form(raw.get("warm_start"), "tasks", "path"))
+    if "path" not in eval_sets:
+        sources += [_long_form(eval_sets, name, "path") for name in eval_sets]
+    return sources
+
+
+def _split_sources(raw: Raw) -> list[Raw]:
+    return [source for source in _task_sources(raw) if isinstance(source.get("part"), dict)]
+
+
+def _split_one_source(raw: Raw, label: str) -> None:
+    """`tasks: FILE` stands for three sources, each a part of that file. A key of `tasks` itself goes to all three."""
+    tasks = _long_form(raw, "tasks", "path")
+    shared = {key: tasks.pop(key) for key in SPLIT_KEYS if key in tasks}
+    if not shared:
+        return
+    if "path" in shared and "train" not in tasks:
+        for name in PARTS:
+            tasks.setdefault(name, {"path": shared["path"], "part": {"name": name}})
+
+    sources = _split_sources(raw)
+    if not sources:
+        key = next(iter(shared))
+        hint = "the job's seed goes at its top level" if key == "seed" else f"did you mean 'tasks.train.{key}'?"
+        raise UserError(f"{label}: tasks.{key} is a key of one source that is split, as in `tasks: FILE`; {hint}")
+    for source in sources:
+        for key, value in shared.items():
+            _set_shared_key(source, key, value)
+
+
+def _set_shared_key(source: Raw, key: str, value: Any) -> None:
+    if key == "limit":  # it limits the rows that are split, and not each part
+        source["part"]["rows"] = value
+    elif key == "seed":
+        source["part"]["seed"] = value
+    elif key == "columns" and isinstance(value, dict):
+        source["columns"] = (source.get("columns") or {}) | value
+    else:
+        source[key] = value
