@@ -5,7 +5,7 @@ import time
 
 import torch
 
-from reasonray.models.forward import linear
+from reasonray.models.kernels import linear
 from reasonray.models.memory import Shape
 
 

@@ -50,7 +50,7 @@ def checked_plan(prepared: Prepared, plan: Resources, host_bytes: float | None) 
     _check_trainer_fits(prepared.job, trained, plan, room)
     least = _least_trainer_bytes(prepared.job, prepared.job.train, trained, plan.trainer)
     on_host = plan.gpus * memory.host_bytes(trained, prepared.job.train, sleeps=True)
-    has_room = least + memory.SLEEPER <= room and (host_bytes is None or on_host <= host_bytes)
+    has_room = least + memory.SLEEPING_ENGINE_BYTES <= room and (host_bytes is None or on_host <= host_bytes)
     return replace(plan, sleeps=plan.sleeps and has_room)
 
 
@@ -69,7 +69,9 @@ def estimate_memory(prepared: Prepared, plan: Resources) -> MemoryEstimate | Non
     if trained is None:
         return MemoryEstimate(engine, 0, tokens, memory.host_bytes(largest, train, sleeps=False))
     if (room := plan.memory_of(plan.trainer)) and not train.micro_batch_tokens:
-        tokens = memory.largest_micro_batch(trained, train, plan.trainer.most, room - memory.SLEEPER * plan.sleeps)
+        if plan.sleeps:
+            room -= memory.SLEEPING_ENGINE_BYTES
+        tokens = memory.largest_micro_batch(trained, train, plan.trainer.most, room)
     trainer = memory.trainer_bytes(trained, train, plan.trainer.most, bool(plan.gpus), tokens)
     return MemoryEstimate(engine, trainer, tokens, memory.host_bytes(largest, train, plan.sleeps))
 

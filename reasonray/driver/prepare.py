@@ -218,7 +218,7 @@ def _render(env: Environment, model: Model, prompt: Prompt, task: Task) -> str:
 
 def _check_targets(job: Job, model: Model) -> None:
     if job.train.lora.targets and (job.ppo or not job.train.full):
-        from reasonray.models.forward import linear_layers
+        from reasonray.models.loading import linear_layers
 
         layers = linear_layers(model.weights)
         for target in job.train.lora.targets:

@@ -13,7 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from reasonray.engines.lora import Adapters
-from reasonray.models.forward import attend, run_packed
+from reasonray.models.kernels import causal_attention
+from reasonray.models.packing import run_packed
 
 GROW = 64  # the cache's length grows in steps of this many tokens
 
@@ -137,7 +138,7 @@ class PackedDecoder:
             outputs = [output.flatten(1, 2).transpose(0, 1)[None]]
             for query, (slot, _, end) in zip(rest, prompts, strict=True):
                 own = keys[None, slot, :, :end].contiguous(), values[None, slot, :, :end]
-                outputs.append(attend(query, *own, scale, window))
+                outputs.append(causal_attention(query, *own, scale, window))
             return torch.cat(outputs, dim=2) if rest else outputs[0]
 
         self._adapters.use([rows[slot].adapter for slot, _ in places])
@@ -150,7 +151,7 @@ class PackedDecoder:
 
     def all_logits(self, tokens: list[int], adapter: str | None) -> Tensor:
         self._adapters.use([adapter])
-        return run_packed(self._model, tokens, list(range(len(tokens))), lambda _, *a: attend(*a)).logits[0]
+        return run_packed(self._model, tokens, list(range(len(tokens))), lambda _, *a: causal_attention(*a)).logits[0]
 
     def _write(self, key: tuple[int, int], new: Tensor, slots: Tensor, positions: Tensor, length: int) -> Tensor:
         if key not in self._cache:

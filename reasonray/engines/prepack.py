@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reasonray.models.forward import linear
+from reasonray.models.kernels import linear
 
 
 def prepack(model: Any) -> None:

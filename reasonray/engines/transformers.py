@@ -19,8 +19,10 @@ from reasonray.engines.base import EngineSpec, EngineStatus
 from reasonray.engines.decoders import OrdinaryDecoder, PackedDecoder, Row
 from reasonray.engines.lora import Adapters
 from reasonray.engines.prepack import prepack
+from reasonray.models.devices import dtype_name, pick_device
 from reasonray.models.find import load_tokenizer
-from reasonray.models.forward import dtype_name, enable_packing, load_model, pick_device
+from reasonray.models.loading import load_model
+from reasonray.models.packing import enable_packing
 
 log = logging.getLogger(__name__)
 

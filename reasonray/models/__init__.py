@@ -1,1 +1,1 @@
-"""Finding a model, rendering its chats, running its forward passes, and estimating its memory."""
+"""Finding and loading a model, rendering its chats, running it on packed tokens, and estimating its memory."""

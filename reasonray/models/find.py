@@ -14,7 +14,7 @@ from reasonray.core.records import digest
 from reasonray.models.renderer import EndpointRenderer, Renderer
 
 PROMPT_ROOM = 3584  # the default context is this much longer than one reply
-ENDPOINT_BYTES = 2**22  # in an episode; the server knows the real limit
+ENDPOINT_BYTES = 2**22  # an endpoint's context, where a token is a byte; only the server knows the real limit
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Weights:
     revision: str | None = None
 
     def fingerprint(self) -> str:
+        """Identifies the weights by content: by their commit on the Hub, or by the hashes of a folder's files."""
         if self.revision:
             return f"{self.name}@{self.revision}"
         hashes = []
@@ -37,19 +38,22 @@ class Weights:
 
 @dataclass(frozen=True)
 class Model:
+    """What a run knows of a model without loading it."""
+
     weights: Weights
     config: dict[str, Any]  # the language model's part of config.json
     renderer: Renderer
-    context: int
-    endpoint: Endpoint | None = None  # it is served there, and `weights` is only its name
+    context: int  # the most tokens of an episode
+    endpoint: Endpoint | None = None  # if set, the model is served there, and `weights` is only its name
 
 
 def served_model(endpoint: Endpoint) -> Model:
+    """A frozen model behind an OpenAI-compatible API."""
     return Model(Weights(endpoint.model, "endpoint"), {}, EndpointRenderer(), ENDPOINT_BYTES, endpoint)
 
 
 def find_model(job: Job, key: str, name: str, revision: str | None) -> Model:
-    """`key` is where the job names it."""
+    """Find a model on the Hub or in a folder. `key` is the job's key that names it, for error messages."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
@@ -63,20 +67,28 @@ def find_model(job: Job, key: str, name: str, revision: str | None) -> Model:
         config = json.loads(path.read_bytes())
     except Exception as error:  # the Hub client has a family of errors for each transport
         raise UserError(f"{key}: cannot read '{name}' as a Hub model or a folder: {first_line(error)}") from None
-    weights = Weights(name, path.parent.name if on_hub else None)  # the cache names a folder by its commit
+    commit = path.parent.name if on_hub else None  # the Hub's cache names a folder by its commit
+    weights = Weights(name, commit)
     try:
-        eos = json.loads(fetch("generation_config.json", weights.revision).read_bytes()).get("eos_token_id")
+        generation_config = json.loads(fetch("generation_config.json", commit).read_bytes())
     except (EntryNotFoundError, FileNotFoundError):
-        eos = None
-    config = config.get("text_config", config)
-    renderer = _renderer(job, key, weights, [eos] if isinstance(eos, int) else eos or [])
-    return Model(weights, config, renderer, _context(job, config))
+        generation_config = {}
+    text_config = config.get("text_config", config)  # a multimodal model nests it
+    renderer = _renderer(job, key, weights, _eos_ids(generation_config))
+    return Model(weights, text_config, renderer, _context(job, text_config))
 
 
 def load_tokenizer(weights: Weights) -> Any:
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(weights.name, revision=weights.revision)
+
+
+def _eos_ids(generation_config: dict[str, Any]) -> list[int]:
+    eos = generation_config.get("eos_token_id")
+    if isinstance(eos, int):
+        return [eos]
+    return eos or []
 
 
 def _renderer(job: Job, key: str, weights: Weights, eos_ids: list[int]) -> Renderer:
@@ -88,17 +100,20 @@ def _renderer(job: Job, key: str, weights: Weights, eos_ids: list[int]) -> Rende
         raise UserError(f"{key}: cannot load the tokenizer of '{weights.name}': {first_line(error)}") from None
     if not tokenizer.chat_template:
         raise UserError(f"{key}: '{weights.name}' has no chat template; choose an instruction-tuned model")
-    for name in job.chat_template_args if key == "model" else ():
-        if not re.search(rf"\b{re.escape(name)}\b", str(tokenizer.chat_template)):
-            raise UserError(f"chat_template_args.{name}: the chat template of '{weights.name}' does not use it")
+    if key == "model":  # a role's own model may have a template that ignores them
+        for name in job.chat_template_args:
+            if not re.search(rf"\b{re.escape(name)}\b", str(tokenizer.chat_template)):
+                raise UserError(f"chat_template_args.{name}: the chat template of '{weights.name}' does not use it")
     try:
         return Renderer(tokenizer, job.chat_template_args, eos_ids)
-    except (TemplateError, TypeError) as error:  # the second for an argument that is ours to set
+    except (TemplateError, TypeError) as error:  # TypeError: the job sets an argument that the renderer sets too
         raise UserError(f"{key}: the chat template of '{weights.name}' fails: {first_line(error)}") from None
 
 
 def _context(job: Job, config: dict[str, Any]) -> int:
-    wanted = job.engine.context or max(job.sampling.max_tokens, job.eval_sampling.max_tokens) + PROMPT_ROOM
+    """The job's `engine.context`, or else room for a prompt and the longest reply, within the model's limit."""
+    longest_reply = max(job.sampling.max_tokens, job.eval_sampling.max_tokens)
+    wanted = job.engine.context or longest_reply + PROMPT_ROOM
     limit = config.get("max_position_embeddings") or config.get("n_positions") or wanted
     if job.engine.context and wanted > limit:
         raise UserError(f"engine.context: {wanted} is more than the model's limit of {limit} tokens")

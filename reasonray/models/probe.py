@@ -15,18 +15,18 @@ from typing import Self
 from reasonray.core.records import PROBE_FILE
 
 # All distances are the root mean square of the differences in log-probability, in nats.
-STRONG = 3.0  # the effect that the gain aims for: over ten times the noise of 16 bits
+TARGET_EFFECT = 3.0  # the effect that the gain aims for: over ten times the noise of 16 bits
 EXACT_NOISE = 0.02  # the most by which two float32 implementations of one model differ
 HALF_NOISE = 0.25  # the same, where either computes in 16 bits
-QUANTIZED_NOISE = 0.6
+QUANTIZED_NOISE = 0.6  # the same, where the engine's weights are quantized
 
 
 @dataclass(frozen=True)
 class Probe:
-    """The trainer's log-probabilities. The defaults describe a probe of format 1."""
+    """The trainer's log-probabilities of a few tokens. Probes in run folders of format 1 lack the last two fields."""
 
     token_ids: list[int]
-    base: list[float]
+    base: list[float]  # without the adapter
     tuned: list[float]  # with the adapter's update multiplied by `gain`
     gain: float = 1.0
     dtype: str = "bfloat16"
@@ -41,7 +41,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Agreement:
-    """An engine's scores beside the trainer's."""
+    """How well an engine's log-probabilities of a probe agree with the trainer's."""
 
     effect: float  # how far the adapter moves the trainer
     served: float  # how far it moves the engine
@@ -51,7 +51,7 @@ class Agreement:
 
     @classmethod
     def of(cls, probe: Probe, base: Sequence[float], tuned: Sequence[float], dtype: str) -> Self:
-        """`base`, `tuned` and `dtype` are the engine's."""
+        """Compare a probe with the scores, without and with the adapter, of an engine that computes in `dtype`."""
         return cls(
             effect=distance(probe.tuned, probe.base),
             served=distance(tuned, base),
@@ -62,11 +62,13 @@ class Agreement:
 
     @property
     def same_base(self) -> bool:
+        """Whether engine and trainer hold the same model, adapter aside."""
         return self.noise <= self.allowed_noise
 
     @property
     def same_movement(self) -> bool:
-        if self.effect > 1e-3 and self.served == 0:
+        """Whether the adapter changes the engine's scores as it changes the trainer's."""
+        if self.effect > 1e-3 and self.served == 0:  # the engine ignores the adapter
             return False
         # Rounding excuses a miss only where no gain could lift the effect clear of it.
         rounding = min(3 * self.noise, HALF_NOISE) + 1e-4
@@ -81,11 +83,17 @@ class Agreement:
 
 
 def allowed_noise(dtype: str) -> float:
-    return {"float32": EXACT_NOISE, "bfloat16": HALF_NOISE, "float16": HALF_NOISE}.get(dtype, QUANTIZED_NOISE)
+    """The largest distance that rounding explains. `dtype` may also be the name of a quantization."""
+    if dtype == "float32":
+        return EXACT_NOISE
+    if dtype in ("bfloat16", "float16"):
+        return HALF_NOISE
+    return QUANTIZED_NOISE
 
 
-def distance(ours: Sequence[float], theirs: Sequence[float]) -> float:
-    return math.dist(ours, theirs) / math.sqrt(len(ours))
+def distance(left: Sequence[float], right: Sequence[float]) -> float:
+    """The root mean square of the differences."""
+    return math.dist(left, right) / math.sqrt(len(left))
 
 
 def _minus(left: Sequence[float], right: Sequence[float]) -> list[float]:

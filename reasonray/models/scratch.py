@@ -12,9 +12,13 @@ from reasonray.core.errors import UserError, first_line, suggest
 from reasonray.core.records import digest
 from reasonray.store.files import cache_folder
 
-WORDS = 1024  # at most, besides the 256 bytes
-_WORD = r"\d+|[^\d\n]*\n|[^\d\n]+"  # a number, or what stands between two; never across a line's end
-_END, _REPLY = "<|end|>", "<|reply|>"
+MAX_WORDS = 1024  # in the vocabulary, besides the 256 bytes
+# A word is a number, or the text between two numbers, and never crosses a line's end.
+# So "12 + 7 = 19\n" splits into "12", " + ", "7", " = ", "19" and "\n".
+_WORD = r"\d+|[^\d\n]*\n|[^\d\n]+"
+_END = "<|end|>"
+_REPLY = "<|reply|>"
+# The shortest chat template that marks replies. REPLY and END stand for the two tokens above.
 _TEMPLATE = (
     "{% for m in messages %}{% if m.role == 'assistant' %}REPLY{{ m.content }}END"
     "{% else %}{{ m.content }}{{ '\n' if m.role == 'system' }}{% endif %}{% endfor %}"
@@ -23,31 +27,33 @@ _TEMPLATE = (
 
 
 def build_model(architecture: dict[str, Any], texts: Iterable[str], seed: int) -> Path:
-    """A model folder in this node's cache. The same arguments give the same one."""
-    from reasonray.models.forward import save_random_model
+    """Build a random model in this node's cache, and return its folder. The same arguments give the same model."""
+    from reasonray.models.loading import save_random_model
 
     tokenizer = _tokenizer(texts)
     folder = cache_folder() / digest(architecture, tokenizer.get_vocab(), seed)
     if not folder.exists():
-        partial = tempfile.mkdtemp(dir=folder.parent)
-        save_random_model(_config(architecture, tokenizer), seed, partial)
-        tokenizer.save_pretrained(partial)
+        unfinished = tempfile.mkdtemp(dir=folder.parent)
+        save_random_model(_config(architecture, tokenizer), seed, unfinished)
+        tokenizer.save_pretrained(unfinished)
         try:
-            Path(partial).rename(folder)
+            Path(unfinished).rename(folder)
         except OSError:  # another process was first
-            shutil.rmtree(partial)
+            shutil.rmtree(unfinished)
     return folder
 
 
 def _config(architecture: dict[str, Any], tokenizer: Any) -> Any:
     from transformers import AutoConfig
 
-    ours = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "bos_token_id": None}
+    from_tokenizer = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "bos_token_id": None}
+    settings = {"model_type": "llama", "pad_token_id": None} | architecture | from_tokenizer
     try:
-        known = json.loads(AutoConfig.for_model(architecture.get("model_type", "llama")).to_json_string(False))
-        if unknown := sorted(architecture.keys() - (valid := known.keys() - ours.keys())):
+        defaults = json.loads(AutoConfig.for_model(settings["model_type"]).to_json_string(use_diff=False))
+        valid = defaults.keys() - from_tokenizer.keys()
+        if unknown := sorted(architecture.keys() - valid):
             raise UserError(f"unknown key 'architecture.{unknown[0]}'; {suggest(unknown[0], sorted(valid))}")
-        return AutoConfig.for_model(**{"model_type": "llama", "pad_token_id": None} | architecture | ours)
+        return AutoConfig.for_model(**settings)
     except UserError:
         raise
     except Exception as error:  # a config has errors of its own for a wrong type
@@ -55,16 +61,19 @@ def _config(architecture: dict[str, Any], tokenizer: Any) -> Any:
 
 
 def _tokenizer(texts: Iterable[str]) -> Any:
-    """One token for each common word, and bytes for the rest."""
+    """A tokenizer with one token for each common word of the texts. It spells any other word in bytes."""
     from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
     from transformers import TokenizersBackend
 
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     split = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(_WORD), "isolated"), as_bytes])
     counts = Counter(word for text in texts for word, _ in split.pre_tokenize_str(text))
-    words = dict.fromkeys([*sorted(as_bytes.alphabet()), *(word for word, _ in counts.most_common(WORDS))])
-    inner = Tokenizer(models.BPE({word: i for i, word in enumerate(words)}, [], ignore_merges=True))
-    inner.pre_tokenizer, inner.decoder = split, decoders.ByteLevel()
-    inner.add_special_tokens([_END, _REPLY])
+    common_words = [word for word, _ in counts.most_common(MAX_WORDS)]
+    tokens = dict.fromkeys(sorted(as_bytes.alphabet()) + common_words)  # a word of one byte is there already
+    vocabulary = {token: token_id for token_id, token in enumerate(tokens)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges=[], ignore_merges=True))
+    tokenizer.pre_tokenizer = split
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens([_END, _REPLY])
     template = _TEMPLATE.replace("REPLY", _REPLY).replace("END", _END)
-    return TokenizersBackend(tokenizer_object=inner, eos_token=_END, chat_template=template)
+    return TokenizersBackend(tokenizer_object=tokenizer, eos_token=_END, chat_template=template)

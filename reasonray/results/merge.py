@@ -8,7 +8,7 @@ from safetensors import safe_open
 from transformers import GenerationConfig
 
 from reasonray.models.find import Weights
-from reasonray.models.forward import load_model
+from reasonray.models.loading import load_model
 
 
 def save_merged(base: Weights, adapter: Path | None, stop_ids: list[int], dtype: str, folder: Path) -> None:

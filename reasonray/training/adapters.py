@@ -5,7 +5,7 @@ import torch
 
 from reasonray.config.schema import Train
 from reasonray.models.find import Weights
-from reasonray.models.forward import empty_model
+from reasonray.models.loading import empty_model
 
 
 def lora_config(settings: Train, revision: str | None = None) -> peft.LoraConfig:

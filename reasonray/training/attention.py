@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from reasonray.models.forward import attend
+from reasonray.models.kernels import causal_attention
 
 SIMILAR = 0.75  # sequences down to this share of the longest are attended in one call
 
@@ -30,7 +30,7 @@ class TreeAttention:
 
     def __call__(self, _: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None) -> Tensor:
         batches = zip(self._batches(q), self._batches(k), self._batches(v), strict=True)
-        outputs = [attend(*qkv, scale, window) for qkv in batches]
+        outputs = [causal_attention(*qkv, scale, window) for qkv in batches]
         tokens = torch.cat([output.transpose(1, 2).flatten(0, 1) for output in outputs])
         return tokens.index_select(0, self._back)[None].transpose(1, 2)
 

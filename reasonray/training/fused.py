@@ -7,7 +7,7 @@ import peft
 import torch
 from torch import Tensor
 
-from reasonray.models.forward import linear
+from reasonray.models.kernels import linear
 
 
 def fuse_lora(model: Any) -> None:

@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor
 
 from reasonray.core.errors import RunError
 from reasonray.core.records import Example
-from reasonray.models.forward import autocast
+from reasonray.models.devices import autocast
 from reasonray.training import plan
 from reasonray.training.logprobs import Scorer
 from reasonray.training.objectives import Likelihood, Objective, Preference

@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from reasonray.core.records import Example
-from reasonray.models.forward import enable_packing, run_packed, same_logits
+from reasonray.models.kernels import equal_but_for_rounding
+from reasonray.models.memory import LOGIT_CHUNK
+from reasonray.models.packing import enable_packing, run_packed
 from reasonray.training.attention import TreeAttention
 from reasonray.training.fused import FrozenHead
 from reasonray.training.plan import Tree
-
-LOGIT_CHUNK = 512  # positions whose logits exist at one time
 
 
 class Scorer:
@@ -91,4 +91,4 @@ def _head_is_linear(model: Any) -> bool:
         return False
     ids = torch.arange(3, 7, device=model.device)[None]
     hidden = model.get_decoder()(input_ids=ids, use_cache=False).last_hidden_state
-    return same_logits(model.get_output_embeddings()(hidden), model(input_ids=ids, use_cache=False).logits)
+    return equal_but_for_rounding(model.get_output_embeddings()(hidden), model(input_ids=ids, use_cache=False).logits)

@@ -8,8 +8,8 @@ import peft
 import torch
 
 from reasonray.core.records import Example
-from reasonray.models.forward import autocast, compute_dtype, dtype_name
-from reasonray.models.probe import HALF_NOISE, STRONG, Probe, distance
+from reasonray.models.devices import autocast, compute_dtype, dtype_name
+from reasonray.models.probe import HALF_NOISE, TARGET_EFFECT, Probe, distance
 from reasonray.training import plan
 from reasonray.training.logprobs import Scorer
 
@@ -36,9 +36,9 @@ def make_probe(model: Any, scorer: Scorer, example: Example) -> Probe:
     tuned = score(gain)
     for _ in range(MOST_RAISES):
         effect = distance(tuned, base)
-        if effect >= STRONG:
+        if effect >= TARGET_EFFECT:
             break
-        higher = gain * min(16, max(2, STRONG / effect)) if effect else gain * 16
+        higher = gain * min(16, max(2, TARGET_EFFECT / effect)) if effect else gain * 16
         stronger = score(higher)
         # Once a model saturates, more gain only magnifies rounding. A small effect may itself be mostly rounding.
         if not distance(stronger, base) >= (1.3 * effect if effect > HALF_NOISE else 0):

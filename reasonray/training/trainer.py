@@ -16,8 +16,9 @@ import torch.distributed as dist
 
 from reasonray.core.errors import RunError
 from reasonray.core.records import Example, Policy, TrainResult
+from reasonray.models.devices import dtype_name
 from reasonray.models.find import Weights, load_tokenizer
-from reasonray.models.forward import dtype_name, load_model
+from reasonray.models.loading import load_model
 from reasonray.store.files import Store
 from reasonray.training import checkpoint, plan
 from reasonray.training.adapters import lora_config
@@ -148,7 +149,7 @@ class Trainer:
         weights = self._base(order)
         if settings.full or sharded:  # either changes the base for good
             self._frozen = {}
-            scorer = Scorer(load_model(weights, self._device, master=settings.full, on_host=sharded))
+            scorer = Scorer(load_model(weights, self._device, master_weights=settings.full, on_host=sharded))
         else:
             scorer = self.preload(weights)
         self.dtype = dtype_name(scorer.model.dtype)

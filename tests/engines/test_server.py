@@ -14,7 +14,7 @@ from reasonray.engines.base import EngineSpec
 from reasonray.engines.lora import Adapters
 from reasonray.engines.server import NotServed, Server, SpoiltBySleep
 from reasonray.engines.start import start_engine
-from reasonray.models import forward
+from reasonray.models import devices
 from reasonray.models.find import Weights
 from reasonray.store.files import Store
 from tests.support import models
@@ -26,7 +26,7 @@ ASK = Request((1, 2, 3), 1, adapter="a")
 
 @pytest.fixture(params=[torch.float32, torch.bfloat16])
 def dtype(request, monkeypatch):
-    monkeypatch.setattr(forward, "compute_dtype", lambda _: request.param)
+    monkeypatch.setattr(devices, "compute_dtype", lambda _: request.param)
     monkeypatch.setattr("reasonray.training.probing.compute_dtype", lambda _: request.param)
     monkeypatch.setattr(transformers, "prepack", id)
 

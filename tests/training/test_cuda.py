@@ -13,7 +13,7 @@ from reasonray.engines.base import EngineSpec
 from reasonray.engines.server import Server
 from reasonray.engines.start import start_engine
 from reasonray.models.find import Weights
-from reasonray.models.forward import load_model
+from reasonray.models.loading import load_model
 from reasonray.store.files import Store
 from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients
@@ -35,7 +35,7 @@ def folder(request, tmp_path):
 
 def assert_plain_gradients(folder, *, full=False, sharded=False, longest=40):
     examples, plain = random_examples(6), AutoModelForCausalLM.from_pretrained(folder)
-    scorer = Scorer(load_model(Weights(str(folder)), CUDA, master=full, on_host=sharded))
+    scorer = Scorer(load_model(Weights(str(folder)), CUDA, master_weights=full, on_host=sharded))
     if not full:
         weights = peft.get_peft_model_state_dict(plain := adapted(plain))
         peft.set_peft_model_state_dict(adapted(scorer.model), weights)

@@ -10,8 +10,10 @@ from transformers import AutoModelForCausalLM
 
 from reasonray import RunError
 from reasonray.config.schema import Train
-from reasonray.models import forward
+from reasonray.models import devices
 from reasonray.models.find import Weights
+from reasonray.models.kernels import fuse_norms
+from reasonray.models.loading import load_model
 from reasonray.store.files import Store
 from reasonray.training import logprobs, plan
 from reasonray.training.adapters import lora_config
@@ -72,14 +74,14 @@ def as_on_a_gpu(_device):
 @pytest.mark.parametrize(("full", "master"), [(False, False), (False, True), (True, True)])
 def test_the_gpu_precisions_stay_close_to_float32(tiny, full, master, monkeypatch):
     def gradient():
-        scorer = logprobs.Scorer(forward.load_model(Weights(str(tiny)), torch.device("cpu"), master=master))
+        scorer = logprobs.Scorer(load_model(Weights(str(tiny)), torch.device("cpu"), master_weights=master))
         assert scorer.packs and (full or adapted(scorer.model))
         fuse_lora(scorer.model)
         (gradients := Gradients(scorer, 4096)).compute(random_examples(6))
         return gradients.flat
 
     exact = gradient()
-    monkeypatch.setattr(forward, "compute_dtype", as_on_a_gpu)
+    monkeypatch.setattr(devices, "compute_dtype", as_on_a_gpu)
     assert 0 < (gradient() - exact).norm() < 0.1 * exact.norm()
 
 
@@ -154,7 +156,7 @@ for number, tasks in enumerate((6, 1)):
     ppo_step(Trainer(Store(folder), torch.device("cpu")), model, number, segmented(tasks))
     dist.barrier()
 with pytest.MonkeyPatch.context() as patch:
-    patch.setattr(forward, "compute_dtype", as_on_a_gpu)
+    patch.setattr(devices, "compute_dtype", as_on_a_gpu)
     for full in (False, True):
         trainer = Trainer(Store(folder), torch.device("cpu"))
         settings = dict(trainer=trainer, batch_size=4, epochs=1, full=full, fsdp=True)
@@ -217,7 +219,7 @@ def test_two_workers_equal_one_even_when_a_worker_has_nothing(tiny, tmp_path, py
 def test_fused_norms_change_no_gradient(tmp_path, architecture, fused):
     folder, examples = models.make_model(tmp_path, architecture), random_examples(2)
     plain, ours = (AutoModelForCausalLM.from_pretrained(folder) for _ in range(2))
-    forward._fuse_norms(ours)
+    fuse_norms(ours)
     assert ("forward" in vars(ours.model.norm)) == fused
     torch.testing.assert_close(plain_step(ours, examples), plain_step(plain, examples), atol=1e-5, rtol=1e-4)
 

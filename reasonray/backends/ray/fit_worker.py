@@ -82,7 +82,7 @@ def _work(config: dict[str, Any]) -> None:
 
 class _Worker:
     def __init__(self, spec: FitSpec, mailbox: Any) -> None:
-        from reasonray.models.forward import pick_device
+        from reasonray.models.devices import pick_device
 
         context = ray.train.get_context()
         self._spec = spec

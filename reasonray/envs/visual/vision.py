@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor, BlipForQuestionAnswering
 
 from reasonray.envs.common.objects import Rect
-from reasonray.models.forward import pick_device
+from reasonray.models.devices import pick_device
 
 MAX_FOUND, ANSWER_TOKENS = 16, 10
 MIN_SIDE = 4  # pixels; the processors take a side of 1 or 3 for the colour channels
