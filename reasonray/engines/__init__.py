@@ -1,1 +1,1 @@
-"""Token-in, token-out samplers: vLLM and Transformers."""
+"""Samplers that take tokens and give tokens: vLLM, Transformers, and a served model's API."""

@@ -1,4 +1,7 @@
-"""A frozen model behind an OpenAI-compatible chat API."""
+"""The engine for a frozen model behind an OpenAI-compatible chat API.
+
+Its tokenizer is unknown, so the tokens here are those of `EndpointRenderer`, which turn back into messages exactly.
+"""
 
 import asyncio
 import os
@@ -18,16 +21,18 @@ from reasonray.models.renderer import EndpointRenderer
 RETRIES = 12  # the client waits as long as `Retry-After` asks, or else longer each time
 BUSY = (429, 503, 529)  # statuses that say to come back later; these are asked again beyond the client's retries
 BUSY_PAUSE = 30.0  # seconds, where the server names none
+REFUSED = (400, 401, 403, 404, 422)  # statuses that blame the job's settings, such as its key or its model's name
+# How servers say that a prompt does not fit, as in "This model's maximum context length is 4096 tokens".
 _TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum model length", re.IGNORECASE)
 
 
 class EndpointEngine:
     def __init__(self, endpoint: Endpoint, patience: float = 3600) -> None:
-        if not (key := os.environ.get(endpoint.key_variable, "").strip() if endpoint.key_variable else "unused"):
-            name = endpoint.key_variable
-            raise UserError(f"endpoint.key_variable: {name} is not set on the workers; `submit --env {name}` sends it")
-        self._endpoint, self._key, self._chat = endpoint, key, EndpointRenderer()
-        self._client = openai.AsyncOpenAI(base_url=endpoint.url, api_key=key, max_retries=RETRIES)
+        """`patience` is the seconds for which the server may be too busy to answer any request."""
+        self._endpoint = endpoint
+        self._key = _api_key(endpoint)
+        self._renderer = EndpointRenderer()
+        self._client = openai.AsyncOpenAI(base_url=endpoint.url, api_key=self._key, max_retries=RETRIES)
         self._slots = asyncio.Semaphore(endpoint.concurrency)  # held while a request waits out a rate limit
         self._patience = patience
         self._busy_since: float | None = None
@@ -57,44 +62,69 @@ class EndpointEngine:
     def close(self) -> None: ...
 
     async def _sample(self, request: Request, seed: int) -> Completion:
-        settings: dict[str, Any] = {"temperature": request.temperature, "top_p": request.top_p, "seed": seed % 2**31}
-        settings |= {"stop": list(request.stop)} if request.stop else {}
-        settings |= {"extra_body": {"top_k": request.top_k}} if request.top_k else {}
-        settings |= {"messages": self._chat.messages(request.prompt_ids), "max_completion_tokens": request.max_tokens}
+        arguments = self._chat_arguments(request, seed)
         try:
             async with self._slots:
-                answer = await self._ask_patiently(settings)
+                answer = await self._ask_patiently(arguments)
         except openai.APIError as error:
             if isinstance(error, openai.BadRequestError) and _TOO_LONG.search(str(error)):
                 return Completion([], [], "length", (0, 0))
-            refused = isinstance(error, openai.APIStatusError) and error.status_code in (400, 401, 403, 404, 422)
+            refused = isinstance(error, openai.APIStatusError) and error.status_code in REFUSED
             reason = first_line(error).replace(self._key, "***")[:500]
-            raise (UserError if refused else RunError)(f"{self._endpoint.url}: {reason}") from None
+            error_type = UserError if refused else RunError
+            raise error_type(f"{self._endpoint.url}: {reason}") from None
+        return self._completion(answer)
+
+    def _chat_arguments(self, request: Request, seed: int) -> dict[str, Any]:
+        arguments: dict[str, Any] = {
+            "messages": self._renderer.messages(request.prompt_ids),
+            "max_completion_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "seed": seed % 2**31,
+        }
+        if request.stop:
+            arguments["stop"] = list(request.stop)
+        if request.top_k:  # OpenAI's API lacks it, and other servers take it
+            arguments["extra_body"] = {"top_k": request.top_k}
+        return arguments
+
+    def _completion(self, answer: Any) -> Completion:
         if not getattr(answer, "choices", None):
             raise RunError(f"{self._endpoint.url}: its answer is not a chat completion")
-        choice, used = answer.choices[0], answer.usage
-        ids = self._chat.encode(choice.message.content or "")
-        usage = (used.prompt_tokens, used.completion_tokens) if used else (0, 0)
+        choice = answer.choices[0]
+        ids = self._renderer.encode(choice.message.content or "")
+        usage = (answer.usage.prompt_tokens, answer.usage.completion_tokens) if answer.usage else (0, 0)
         if choice.finish_reason in ("length", "content_filter"):
             return Completion(ids, [], "length", usage)
-        return Completion([*ids, self._chat.end_of_turn], [], "end", usage)
+        return Completion([*ids, self._renderer.end_of_turn], [], "end", usage)
 
-    async def _ask_patiently(self, settings: dict[str, Any]) -> Any:
+    async def _ask_patiently(self, arguments: dict[str, Any]) -> Any:
         """Waits out a rate limit, unless the server has answered no request at all for too long."""
         while True:
             try:
-                answer = await self._client.chat.completions.create(model=self._endpoint.model, **settings)
+                answer = await self._client.chat.completions.create(model=self._endpoint.model, **arguments)
             except openai.APIStatusError as error:
-                # No wait ends the second: the account is out of credit.
-                if error.status_code not in BUSY or error.code == "insufficient_quota":
+                out_of_credit = error.code == "insufficient_quota"  # it comes as a rate limit, but no wait ends it
+                if error.status_code not in BUSY or out_of_credit:
                     raise
                 if self._busy_since is None:
                     self._busy_since = time.monotonic()
-                asked = error.response.headers.get("retry-after", "")
-                pause = float(asked) if asked.isdigit() else BUSY_PAUSE
+                retry_after = error.response.headers.get("retry-after", "")
+                pause = float(retry_after) if retry_after.isdigit() else BUSY_PAUSE
                 if time.monotonic() + pause - self._busy_since > self._patience:
                     raise
                 await asyncio.sleep(pause)
             else:
                 self._busy_since = None
                 return answer
+
+
+def _api_key(endpoint: Endpoint) -> str:
+    name = endpoint.key_variable
+    if not name:
+        return "unused"  # given none, the client would send OPENAI_API_KEY, which may be meant for another server
+    key = os.environ.get(name, "").strip()
+    if not key:
+        raise UserError(f"endpoint.key_variable: {name} is not set on the workers; `submit --env {name}` sends it")
+    return key

@@ -10,51 +10,64 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-Factors = dict[str, tuple[Tensor, Tensor]]  # by module name: [in, rank] and [rank, out], scaled
+# An adapter's two matrices by module name: `down` is [in, rank], and `up` is [rank, out] and includes the scale.
+Factors = dict[str, tuple[Tensor, Tensor]]
 
 
 class Adapters:
+    """The model's weights never change: a forward hook on each adapted layer adds the updates to its output."""
+
     def __init__(self, model: Any) -> None:
         self._model = model
         self._loaded: dict[str, Factors] = {}
-        self._hooked: set[str] = set()
+        self._hooked_modules: set[str] = set()
+        # The adapters of the next forward pass, each with the indices of its tokens, or None for all of them.
         self._active: list[tuple[Factors, Tensor | None]] = []
 
     def load(self, adapter: str, folder: Path) -> None:
         config = json.loads((folder / "adapter_config.json").read_bytes())
         scale = config["lora_alpha"] / config["r"]
         tensors = load_file(folder / "adapter_model.safetensors")
-        factors = {}
-        for key in [key for key in tensors if key.endswith(".lora_A.weight")]:
-            name = key.removeprefix("base_model.model.").removesuffix(".lora_A.weight")
-            down, up = tensors.pop(key).T, tensors.pop(key.replace(".lora_A.", ".lora_B.")).T * scale
-            factors[name] = tuple(t.to(self._model.device, self._model.dtype).contiguous() for t in (down, up))
-            if name not in self._hooked:
-                self._model.get_submodule(name).register_forward_hook(partial(self._add, name))
-                self._hooked.add(name)
+        down_keys = [key for key in tensors if key.endswith(".lora_A.weight")]
+        factors: Factors = {}
+        for key in down_keys:
+            module_name = key.removeprefix("base_model.model.").removesuffix(".lora_A.weight")
+            down = tensors.pop(key).T
+            up = tensors.pop(key.replace(".lora_A.", ".lora_B.")).T * scale
+            factors[module_name] = (self._like_model(down), self._like_model(up))
+            if module_name not in self._hooked_modules:
+                self._model.get_submodule(module_name).register_forward_hook(partial(self._add_updates, module_name))
+                self._hooked_modules.add(module_name)
         if tensors:
             raise ValueError(f"{folder} is not a plain LoRA adapter: it holds {next(iter(tensors))}")
-        self._loaded[adapter] = factors  # type: ignore[assignment]
+        self._loaded[adapter] = factors
 
     def unload(self, adapter: str) -> None:
         del self._loaded[adapter]
 
-    def use(self, by_token: Sequence[str | None]) -> None:
-        """Set the adapter of each token in the next forward pass."""
-        names = set(by_token)
+    def use(self, adapter_by_token: Sequence[str | None]) -> None:
+        """Set the adapter of each token in the next forward pass. A single entry applies to all tokens."""
+        names = set(adapter_by_token)
 
-        def tokens(name: str) -> Tensor | None:
+        def token_indices(name: str) -> Tensor | None:
             if len(names) == 1:
                 return None
-            return torch.tensor([i for i, other in enumerate(by_token) if other == name], device=self._model.device)
+            indices = [index for index, adapter in enumerate(adapter_by_token) if adapter == name]
+            return torch.tensor(indices, device=self._model.device)
 
-        self._active = [(self._loaded[name], tokens(name)) for name in names if name]
+        self._active = [(self._loaded[name], token_indices(name)) for name in names if name]
 
-    def _add(self, name: str, _module: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        for factors, tokens in self._active:
-            if name in factors:
-                (down, up), x, y = factors[name], inputs[0].flatten(0, -2), output.view(-1, output.shape[-1])
-                if tokens is None:
-                    y.addmm_(x @ down, up)
-                else:
-                    y.index_add_(0, tokens, x[tokens] @ down @ up)
+    def _like_model(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self._model.device, self._model.dtype).contiguous()
+
+    def _add_updates(self, module_name: str, _module: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        for factors, indices in self._active:
+            if module_name not in factors:
+                continue
+            down, up = factors[module_name]
+            x = inputs[0].flatten(0, -2)  # [tokens, in]
+            y = output.view(-1, output.shape[-1])  # [tokens, out]; a view, so the output itself changes
+            if indices is None:
+                y.addmm_(x @ down, up)
+            else:
+                y.index_add_(0, indices, x[indices] @ down @ up)

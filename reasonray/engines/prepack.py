@@ -1,4 +1,4 @@
-"""Stores a model's projections as a CPU's kernels read them. It otherwise rearranges each one for every product."""
+"""Stores a model's projections in the layout that a CPU's kernels read, so that no product has to rearrange them."""
 
 from functools import partial
 from typing import Any
@@ -8,8 +8,11 @@ from torch import Tensor
 
 from reasonray.models.kernels import linear
 
+EXPECTED_ROWS = 64  # of a product's input; oneDNN chooses the layout by it
+
 
 def prepack(model: Any) -> None:
+    """Change the model in place. It can then only run forward, and its projections' `weight` tensors are empty."""
     for name, module in model.named_modules():
         if type(module) is not torch.nn.Linear or not name.endswith(("_proj", "lm_head")):
             continue
@@ -18,13 +21,14 @@ def prepack(model: Any) -> None:
             weight = torch.ops.quantized.linear_prepack_fp16(module.weight, module.bias)
             module.forward = partial(torch.ops.quantized.linear_dynamic_fp16, W_prepack=weight)  # type: ignore[method-assign]
         elif torch.backends.mkldnn.is_available():
-            weight = torch.ops.mkldnn._reorder_linear_weight(module.weight, 64)
+            weight = torch.ops.mkldnn._reorder_linear_weight(module.weight, EXPECTED_ROWS)
             module.forward = partial(linear, weight=weight, bias=module.bias)  # type: ignore[method-assign]
         else:
             continue
-        module.weight = torch.nn.Parameter(module.weight.new_empty(0))
+        module.weight = torch.nn.Parameter(module.weight.new_empty(0))  # frees the unpacked copy
 
 
 def _fits_16_bits(weight: Tensor) -> bool:
     """Whether float16 changes the matrix by less than float32's own rounding, as for a model saved in bfloat16."""
-    return bool((weight.half().float() - weight).norm() <= torch.finfo(torch.float32).eps * weight.norm())
+    rounding_error = (weight.half().float() - weight).norm()
+    return bool(rounding_error <= torch.finfo(torch.float32).eps * weight.norm())

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from reasonray.core.errors import RunError
 from reasonray.core.requests import Completion, Request
-from reasonray.engines.base import MAX_ADAPTERS, Engine
+from reasonray.engines.base import MAX_ADAPTERS, Engine, SleepingEngine
 from reasonray.models.probe import Agreement, Probe, allowed_noise, distance
 
 SLEEP_PROBE = list(range(100, 112))  # any tokens that every vocabulary has
@@ -27,13 +27,19 @@ class SpoiltBySleep(Exception):
 
 
 class Server:
+    """Loads each adapter when a request first names it, and watches that the engine makes progress."""
+
     def __init__(self, engine: Engine, fetch: Callable[[str], Path]) -> None:
-        self._engine, self._fetch = engine, fetch
-        self._loaded: list[str] = []
-        self._in_use: Counter[str | None] = Counter()
+        """`fetch` gives the local folder of an adapter, by its name in the run folder."""
+        self._engine = engine
+        self._fetch = fetch
+        self._loaded: list[str] = []  # oldest first
+        self._in_use: Counter[str | None] = Counter()  # requests, by adapter
         self._loading = asyncio.Lock()
-        self._working, self._steps, self._moved = 0, 0, time.monotonic()
-        self._before_sleep: list[float] | None = None
+        self._open_calls = 0  # while there are any, the engine's step count must rise
+        self._last_steps = 0
+        self._last_progress_time = time.monotonic()
+        self._scores_before_sleep: list[float] | None = None  # None until it has slept
         self._spoilt = ""  # why this engine must be replaced
         self.agreement: Agreement | None = None  # on the last adapter that it loaded
 
@@ -42,7 +48,7 @@ class Server:
         try:
             if request.adapter and request.adapter not in self._loaded:
                 await self._load(request.adapter)
-            with self._at_work():
+            with self._expecting_progress():
                 return await self._engine.generate(request, seeds)
         finally:
             self._in_use[request.adapter] -= 1
@@ -51,41 +57,42 @@ class Server:
         """Raise if the engine is dead or spoilt, or has had work for so long without a step."""
         if self._spoilt:
             raise SpoiltBySleep(self._spoilt)
-        if (steps := self._engine.steps()) != self._steps:
-            self._steps, self._moved = steps, time.monotonic()
-        if self._working and time.monotonic() - self._moved > stall_seconds:
+        steps = self._engine.steps()
+        if steps != self._last_steps:
+            self._last_steps = steps
+            self._last_progress_time = time.monotonic()
+        if self._open_calls and time.monotonic() - self._last_progress_time > stall_seconds:
             raise TimeoutError(f"the engine has made no progress for {stall_seconds:g} s")
 
     async def sleep(self) -> None:
-        """Its adapters are dropped, so that each is probed anew afterwards."""
+        """Free the GPU. The engine's adapters are dropped, so that each is probed anew afterwards."""
         while self._loaded:
             await self._engine.unload(self._loaded.pop())
-        self._before_sleep = await self._engine.score(SLEEP_PROBE, None)
-        sleeper: Any = self._engine  # only vLLM can
-        await sleeper.sleep()
+        self._scores_before_sleep = await self._engine.score(SLEEP_PROBE, None)
+        await cast(SleepingEngine, self._engine).sleep()
 
     async def wake(self) -> None:
-        assert self._before_sleep
-        sleeper: Any = self._engine
-        await sleeper.wake()
-        change = distance(await self._engine.score(SLEEP_PROBE, None), self._before_sleep)
-        if not change <= allowed_noise(self._engine.status().dtype):
+        """Take the GPU back, and raise if the engine scores differently than it did before the sleep."""
+        assert self._scores_before_sleep
+        await cast(SleepingEngine, self._engine).wake()
+        change = distance(await self._engine.score(SLEEP_PROBE, None), self._scores_before_sleep)
+        if not change <= allowed_noise(self._engine.status().dtype):  # written so that NaN fails too
             raise RuntimeError(f"sleeping changed the engine's log-probabilities by {change:.3g}")
 
     async def _load(self, adapter: str) -> None:
         async with self._loading:
-            if adapter in self._loaded:
+            if adapter in self._loaded:  # another request loaded it while this one waited
                 return
             folder = await asyncio.to_thread(self._fetch, adapter)  # a storage outage is no stall
             idle = [name for name in self._loaded if not self._in_use[name]]
-            with self._at_work():
+            with self._expecting_progress():
                 if len(self._loaded) >= MAX_ADAPTERS and idle:
                     self._loaded.remove(idle[0])
                     await self._engine.unload(idle[0])
                 try:
                     self.agreement = await load_and_probe(self._engine, adapter, folder)
                 except NotServed as error:
-                    if self._before_sleep is None:
+                    if self._scores_before_sleep is None:
                         raise
                     # Perhaps only the sleep did this. A new engine will tell.
                     self._spoilt = f"after a sleep, {error}"
@@ -93,31 +100,33 @@ class Server:
             self._loaded.append(adapter)
 
     @contextmanager
-    def _at_work(self) -> Iterator[None]:
-        if not self._working:
-            self._moved = time.monotonic()
-        self._working += 1
+    def _expecting_progress(self) -> Iterator[None]:
+        if not self._open_calls:
+            self._last_progress_time = time.monotonic()
+        self._open_calls += 1
         try:
             yield
         finally:
-            self._working -= 1
+            self._open_calls -= 1
 
 
 async def load_and_probe(engine: Engine, adapter: str, folder: Path) -> Agreement:
     """Load an adapter, unless it moves its probe's log-probabilities here in another way than in the trainer."""
     probe = Probe.read(folder)
-    trial = f"{adapter} (probe)"
-    with _scaled_copy(folder, probe.gain) as copy:
-        await engine.load(trial, copy)
+    scaled_adapter = f"{adapter} (probe)"
+    with _scaled_copy(folder, probe.gain) as scaled_folder:
+        await engine.load(scaled_adapter, scaled_folder)
         try:
             # Together, so that an adapter that leaks into its neighbours in a batch shows.
-            base, tuned = await asyncio.gather(*(engine.score(probe.token_ids, name) for name in (None, trial)))
+            base, tuned = await asyncio.gather(
+                engine.score(probe.token_ids, None), engine.score(probe.token_ids, scaled_adapter)
+            )
         finally:
-            await engine.unload(trial)
+            await engine.unload(scaled_adapter)
     agreement = Agreement.of(probe, base, tuned, engine.status().dtype)
     if not agreement.same_base:
-        alone = await engine.score(probe.token_ids, None)
-        leaks = distance(alone, probe.base) <= agreement.allowed_noise
+        base_alone = await engine.score(probe.token_ids, None)
+        leaks = distance(base_alone, probe.base) <= agreement.allowed_noise
         cause = "it also changes requests that do not name it" if leaks else "it was trained on another base model"
     elif not agreement.same_movement:
         cause = "check that the engine supports LoRA on train.lora.targets"
@@ -129,7 +138,7 @@ async def load_and_probe(engine: Engine, adapter: str, folder: Path) -> Agreemen
 
 @contextmanager
 def _scaled_copy(folder: Path, gain: float) -> Iterator[Path]:
-    """The same files, with a config that multiplies the adapter's update."""
+    """A temporary adapter folder with the same weights, whose config multiplies the update by `gain`."""
     with tempfile.TemporaryDirectory(prefix="reasonray-probe-") as scratch:
         for file in folder.iterdir():
             if file.name == "adapter_config.json":

@@ -1,4 +1,8 @@
-"""Continuous batching over a Transformers model, on a CPU, CUDA or MPS."""
+"""The Transformers engine: continuous batching on a CPU, CUDA or MPS.
+
+Samples wait in a queue. Each step admits those that fit, gives every running one a token, and retires the finished.
+The decoder runs the model, and `sampling` chooses the tokens.
+"""
 
 import asyncio
 import logging
@@ -6,19 +10,19 @@ import random
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
 
 from reasonray.core.records import Finish
 from reasonray.core.requests import Completion, Request
 from reasonray.engines.base import EngineSpec, EngineStatus
-from reasonray.engines.decoders import OrdinaryDecoder, PackedDecoder, Row
+from reasonray.engines.decoders import Decoder, OrdinaryDecoder, Row
 from reasonray.engines.lora import Adapters
+from reasonray.engines.packed_decoder import PackedDecoder
 from reasonray.engines.prepack import prepack
+from reasonray.engines.sampling import Sample, choose_tokens
 from reasonray.models.devices import dtype_name, pick_device
 from reasonray.models.find import load_tokenizer
 from reasonray.models.loading import load_model
@@ -31,56 +35,43 @@ PREFILL_TOKENS = 2048  # prompt tokens admitted in one step, which bounds activa
 T = TypeVar("T")
 
 
-@dataclass
-class _Sample:
-    request: Request
-    rng: random.Random
-    done: asyncio.Future[Completion]
-    written: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-
-
 class TransformersEngine:
     def __init__(self, spec: EngineSpec) -> None:
         self._max_batch = spec.max_batch
         self._tokenizer = load_tokenizer(spec.weights)
-        # All use of the model, so the event loop stays free. Loading too: with a second team of threads,
-        # OpenMP would put both to sleep after every operation.
-        self._thread = ThreadPoolExecutor(1)
-        self._thread.submit(self._load_model, spec).result()
-        self._waiting: deque[_Sample] = deque()
-        self._running: dict[Row, _Sample] = {}
+        # One thread makes every call of the model, so the event loop stays free. It loads the model too: with a
+        # second team of threads, OpenMP would put both teams to sleep after every operation.
+        self._model_thread = ThreadPoolExecutor(1)
+        self._model_thread.submit(self._load_model, spec).result()
+        self._waiting: deque[Sample] = deque()
+        self._running: dict[Row, Sample] = {}
         self._steps = 0
-        self._loop: asyncio.Task[None] | None = None
+        self._decode_task: asyncio.Task[None] | None = None
 
     def _load_model(self, spec: EngineSpec) -> None:
         self.model = load_model(spec.weights, pick_device(spec.gpus))
         self._adapters = Adapters(self.model)
-        with torch.inference_mode():
-            kind = PackedDecoder if enable_packing(self.model) else OrdinaryDecoder
-            if kind is PackedDecoder and self.model.device.type == "cpu":
-                prepack(self.model)
-            self.decoder: PackedDecoder | OrdinaryDecoder = kind(self.model, self._adapters)
+        self.decoder = _make_decoder(self.model, self._adapters)
 
     async def generate(self, request: Request, seeds: list[int]) -> list[Completion]:
-        samples = [_Sample(request, random.Random(seed), asyncio.Future()) for seed in seeds]
+        samples = [Sample(request, random.Random(seed), asyncio.Future()) for seed in seeds]
         self._waiting.extend(samples)
-        if self._loop is None or self._loop.done():
-            self._loop = asyncio.create_task(self._run())
-        return await asyncio.gather(*(sample.done for sample in samples))
+        if self._decode_task is None or self._decode_task.done():
+            self._decode_task = asyncio.create_task(self._decode_until_idle())
+        return await asyncio.gather(*(sample.result for sample in samples))
 
     async def score(self, token_ids: list[int], adapter: str | None) -> list[float]:
         def score() -> list[float]:
             logprobs = self.decoder.all_logits(token_ids[:-1], adapter).float().log_softmax(-1)
             return logprobs[range(len(logprobs)), token_ids[1:]].tolist()
 
-        return await self._call(score)
+        return await self._in_model_thread(score)
 
     async def load(self, adapter: str, folder: Path) -> None:
-        await self._call(self._adapters.load, adapter, folder)
+        await self._in_model_thread(self._adapters.load, adapter, folder)
 
     async def unload(self, adapter: str) -> None:
-        await self._call(self._adapters.unload, adapter)
+        await self._in_model_thread(self._adapters.unload, adapter)
 
     def steps(self) -> int:
         return self._steps
@@ -89,27 +80,29 @@ class TransformersEngine:
         return EngineStatus(self.model.device.type, dtype_name(self.model.dtype))
 
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        self._model_thread.shutdown(cancel_futures=True)
 
-    async def _call(self, function: Callable[..., T], *args: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, torch.inference_mode()(function), *args)
+    async def _in_model_thread(self, function: Callable[..., T], *args: Any) -> T:
+        without_gradients = torch.inference_mode()(function)
+        return await asyncio.get_running_loop().run_in_executor(self._model_thread, without_gradients, *args)
 
-    async def _run(self) -> None:
+    async def _decode_until_idle(self) -> None:
         while self._waiting or self._running:
             try:
-                finished = await self._call(self._step_within_memory)
-            except Exception as error:
+                finished = await self._in_model_thread(self._step_within_memory)
+            except Exception as error:  # the batch fails, and the engine goes on with those that wait
                 for sample in self._running.values():
-                    if not sample.done.done():
-                        sample.done.set_exception(error)
-                self._running, finished = {}, []
+                    if not sample.result.done():
+                        sample.result.set_exception(error)
+                self._running = {}
+                finished = []
             for sample, completion in finished:
-                if not sample.done.done():
-                    sample.done.set_result(completion)
+                if not sample.result.done():  # its caller may have been cancelled
+                    sample.result.set_result(completion)
             if not self._running:
                 self.decoder.clear()
 
-    def _step_within_memory(self) -> list[tuple[_Sample, Completion]]:
+    def _step_within_memory(self) -> list[tuple[Sample, Completion]]:
         """When memory runs out, the batch is halved, and the running samples queue again with what they have."""
         try:
             return self._step()
@@ -123,22 +116,26 @@ class TransformersEngine:
         self.decoder.clear()
         return []
 
-    def _step(self) -> list[tuple[_Sample, Completion]]:
-        for row in [row for row, sample in self._running.items() if sample.done.cancelled()]:
+    def _step(self) -> list[tuple[Sample, Completion]]:
+        """Give each running sample one more token, and return those that this finishes."""
+        cancelled = [row for row, sample in self._running.items() if sample.result.cancelled()]
+        for row in cancelled:
             self._drop(row)
         self._admit()
         self._steps += 1
-        rows = list(self.decoder.rows)
+        rows = list(self.decoder.rows)  # a copy, since dropping a row reorders the decoder's
         if not rows:
             return []
+
         samples = [self._running[row] for row in rows]
+        tokens, logprobs = choose_tokens(self.decoder.step(), samples)
         finished = []
-        for row, sample, token, logprob in zip(rows, samples, *_choose(self.decoder.step(), samples), strict=True):
+        for row, sample, token, logprob in zip(rows, samples, tokens, logprobs, strict=True):
             row.tokens.append(token)
-            sample.written.append(token)
+            sample.token_ids.append(token)
             sample.logprobs.append(logprob)
-            if finish := self._finish(sample.request, sample.written):
-                finished.append((sample, Completion(sample.written, sample.logprobs, finish)))
+            if finish := self._finish_reason(sample.request, sample.token_ids):
+                finished.append((sample, Completion(sample.token_ids, sample.logprobs, finish)))
                 self._drop(row)
         return finished
 
@@ -147,68 +144,58 @@ class TransformersEngine:
         del self._running[row]
 
     def _admit(self) -> None:
-        longest = max((_length(sample.request) for sample in self._running.values()), default=0)
-        budget, prefilling = PREFILL_TOKENS, set()
-        twins: list[_Sample] = []  # they wait one step, and then copy the prompt instead of computing it
-        while self._waiting and budget > 0 and (count := len(self._running) + len(twins)) < self._max_batch:
-            request = self._waiting[0].request
-            longest = max(longest, _length(request))
-            if count and not self.decoder.fits(count + 1, longest):
+        """Start waiting samples in order, for as long as the batch, the cache and the step's prefill have room."""
+        longest = max((_final_length(sample.request) for sample in self._running.values()), default=0)
+        prefill_budget = PREFILL_TOKENS
+        prefilling: set[tuple[str | None, tuple[int, ...]]] = set()  # the adapters and prompts that this step computes
+        deferred: list[Sample] = []  # they have one of those prompts: they wait a step, and copy it from the cache
+        while self._waiting and prefill_budget > 0:
+            batch_size = len(self._running) + len(deferred)
+            if batch_size >= self._max_batch:
                 break
+            request = self._waiting[0].request
+            longest = max(longest, _final_length(request))
+            if batch_size and not self.decoder.fits(batch_size + 1, longest):  # one row is always tried
+                break
+
             sample = self._waiting.popleft()
-            if sample.done.cancelled():
+            if sample.result.cancelled():
                 continue
-            if (request.adapter, request.prompt_ids) in prefilling:
-                twins.append(sample)
+            prompt = (request.adapter, request.prompt_ids)
+            if prompt in prefilling:
+                deferred.append(sample)
                 continue
-            row = Row([*request.prompt_ids, *sample.written], request.adapter)
+
+            row = Row([*request.prompt_ids, *sample.token_ids], request.adapter)
             self._running[row] = sample
             self.decoder.add(row)
-            budget -= len(row.tokens) - row.cached
-            if len(row.tokens) - row.cached > 1:
-                prefilling.add((request.adapter, request.prompt_ids))
-        self._waiting.extendleft(reversed(twins))
+            uncached = len(row.tokens) - row.cached
+            prefill_budget -= uncached
+            if uncached > 1:
+                prefilling.add(prompt)
+        self._waiting.extendleft(reversed(deferred))
 
-    def _finish(self, request: Request, written: list[int]) -> Finish | None:
-        if written[-1] in request.stop_ids:
+    def _finish_reason(self, request: Request, token_ids: list[int]) -> Finish | None:
+        if token_ids[-1] in request.stop_ids:
             return "end"
         if request.stop:
-            # A token holds at least one byte; one more keeps a leading space from being stripped.
-            tail = self._tokenizer.decode(written[-1 - max(len(stop.encode()) for stop in request.stop) :])
+            # A token holds at least one byte. One more token keeps a leading space from being stripped.
+            tail_tokens = max(len(stop.encode()) for stop in request.stop) + 1
+            tail = self._tokenizer.decode(token_ids[-tail_tokens:])
             if any(stop in tail for stop in request.stop):
                 return "stop"
-        return "length" if len(written) >= request.max_tokens else None
+        return "length" if len(token_ids) >= request.max_tokens else None
 
 
-def _length(request: Request) -> int:
+@torch.inference_mode()
+def _make_decoder(model: Any, adapters: Adapters) -> Decoder:
+    if not enable_packing(model):
+        return OrdinaryDecoder(model, adapters)
+    if model.device.type == "cpu":
+        prepack(model)
+    return PackedDecoder(model, adapters)
+
+
+def _final_length(request: Request) -> int:
+    """The most tokens that a row of this request can reach."""
     return len(request.prompt_ids) + request.max_tokens
-
-
-def _choose(logits: Tensor, samples: list[_Sample]) -> tuple[list[int], list[float]]:
-    """Each row's token and its log-probability. A row draws from its own generator, whatever the batch."""
-    logprobs = permitted = logits.float().log_softmax(-1)
-    if limited := {i: list(s.request.allowed_ids) for i, s in enumerate(samples) if s.request.allowed_ids}:
-        permitted = logprobs.index_fill(0, torch.tensor(list(limited), device=logits.device), -torch.inf)
-        for i, allowed in limited.items():
-            permitted[i, allowed] = logprobs[i, allowed]
-    by_settings: dict[tuple[float, float, int | None], list[int]] = {}
-    for i, sample in enumerate(samples):
-        by_settings.setdefault((sample.request.temperature, sample.request.top_p, sample.request.top_k), []).append(i)
-    tokens = torch.empty(len(samples), dtype=torch.long, device=logits.device)
-    for (temperature, top_p, top_k), rows in by_settings.items():
-        scores = permitted if len(rows) == len(samples) else permitted[rows]
-        if temperature == 0:
-            tokens[rows] = scores.argmax(-1)
-            continue
-        order = None
-        if top_k or top_p < 1:
-            scores, order = scores.topk(min(top_k or scores.shape[1], scores.shape[1]))
-        weights = (scores / temperature).softmax(-1)
-        if top_p < 1:
-            weights[weights.cumsum(-1) - weights >= top_p] = 0
-        cumulative = weights.cumsum_(-1)
-        # In (0, 1], so that the first token to reach it has some weight.
-        draws = torch.tensor([[1 - samples[i].rng.random()] for i in rows], device=logits.device)
-        chosen = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
-        tokens[rows] = (chosen if order is None else order.gather(1, chosen))[:, 0]
-    return tokens.tolist(), logprobs.gather(1, tokens[:, None])[:, 0].tolist()

@@ -1,4 +1,7 @@
-"""vLLM's async engine: continuous batching, prefix caching and several adapters at once."""
+"""The vLLM engine: continuous batching, prefix caching and several adapters at once.
+
+vLLM is optional and slow to load, so it is imported only inside the functions that use it.
+"""
 
 import asyncio
 import dataclasses
@@ -8,6 +11,8 @@ import math
 import os
 import socket
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,55 +26,38 @@ LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM allocate
 
 class VllmEngine:
     def __init__(self, spec: EngineSpec) -> None:
-        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-        os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")  # slow to compile, and no seeded request uses it
-        os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "2")  # GiB; the CPU build otherwise takes most memory
-        # Engines that start together must not share a compile cache, and a restarted one finds its own again.
-        # Nodes may share a home folder, so the lock lies elsewhere.
-        place = f"{socket.gethostname()}-gpu-{os.environ.get('CUDA_VISIBLE_DEVICES', '')}"
-        cache = Path(os.environ.get("VLLM_CACHE_ROOT") or Path.home() / ".cache/vllm", place)
-        cache.mkdir(parents=True, exist_ok=True)
-        os.environ["VLLM_CACHE_ROOT"] = str(cache)
+        gpu_name = f"{socket.gethostname()}-gpu-{os.environ.get('CUDA_VISIBLE_DEVICES', '')}"
+        _set_environment(gpu_name)  # vLLM reads some of it on import
         from vllm import AsyncEngineArgs
         from vllm.usage.usage_lib import UsageContext
         from vllm.v1.engine.async_llm import AsyncLLM
-        from vllm.v1.metrics.loggers import StatLoggerBase
 
         known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
-        for name in spec.vllm_args.keys() - known:
-            raise UserError(f"unknown key 'engine.vllm_args.{name}'; {suggest(name, known)}")
-        steps = self._steps = [0]
+        if unknown := sorted(spec.vllm_args.keys() - known):
+            raise UserError(f"unknown key 'engine.vllm_args.{unknown[0]}'; {suggest(unknown[0], known)}")
 
-        class StepCounter(StatLoggerBase):
-            def __init__(self, *_: Any, **__: Any) -> None: ...
-
-            def log_engine_initialized(self) -> None: ...
-
-            def record(self, *_: Any, **__: Any) -> None:
-                steps[0] += 1
-
-        with Path(tempfile.gettempdir(), f"reasonray-{os.getuid()}-{digest(place)}.lock").open("w") as lock:
-            # One at a time on a GPU: vLLM takes whatever memory goes during its start to be its own.
-            fcntl.lockf(lock, fcntl.LOCK_EX)
+        self._step_counter = _step_counter_class()
+        with _start_lock(gpu_name):
             self._llm = AsyncLLM.from_engine_args(
                 AsyncEngineArgs(**engine_args(spec)),
                 usage_context=UsageContext.LLM_CLASS,  # steps sized for throughput on this card, as `vllm.LLM` has them
-                stat_loggers=[StepCounter],
+                stat_loggers=[self._step_counter],
             )
-        self._adapters: dict[str | None, Any] = {None: None}
-        self._ids = itertools.count(1)
+        self._lora_requests: dict[str | None, Any] = {None: None}  # by adapter
+        self._ids = itertools.count(1)  # for both requests and adapters
 
     async def generate(self, request: Request, seeds: list[int]) -> list[Completion]:
         return await asyncio.gather(*(self._sample(request, seed) for seed in seeds))
 
     async def score(self, token_ids: list[int], adapter: str | None) -> list[float]:
         # One forced token at a time: vLLM's `prompt_logprobs` fails under LoRA where the head is not tied.
-        async def one(place: int) -> float:
-            token = token_ids[place]
-            output = await self._run(token_ids[:place], adapter, max_tokens=1, allowed_token_ids=[token], logprobs=0)
+        async def score_token(position: int) -> float:
+            token = token_ids[position]
+            prefix = token_ids[:position]
+            output = await self._run(prefix, adapter, max_tokens=1, allowed_token_ids=[token], logprobs=0)
             return output.outputs[0].logprobs[0][token].logprob
 
-        return await asyncio.gather(*map(one, range(1, len(token_ids))))
+        return await asyncio.gather(*(score_token(position) for position in range(1, len(token_ids))))
 
     async def load(self, adapter: str, folder: Path) -> None:
         from vllm.lora.request import LoRARequest
@@ -78,14 +66,13 @@ class VllmEngine:
         number = next(self._ids)
         request = LoRARequest(f"{adapter}#{number}", number, str(folder))
         await self._llm.add_lora(request)
-        self._adapters[adapter] = request
+        self._lora_requests[adapter] = request
 
     async def unload(self, adapter: str) -> None:
-        await self._llm.remove_lora(self._adapters.pop(adapter).lora_int_id)
+        await self._llm.remove_lora(self._lora_requests.pop(adapter).lora_int_id)
 
     async def sleep(self) -> None:
-        """Move the weights to host memory and free the GPU. No request may be running."""
-        await self._llm.sleep(level=1)
+        await self._llm.sleep(level=1)  # this level keeps the weights in host memory, and drops the cache
 
     async def wake(self) -> None:
         await self._llm.wake_up()
@@ -93,7 +80,7 @@ class VllmEngine:
     def steps(self) -> int:
         if self._llm.errored:  # its own process can die while this one lives
             raise RuntimeError("vLLM's engine process is dead")
-        return self._steps[0]
+        return self._step_counter.steps
 
     def status(self) -> EngineStatus:
         config = self._llm.vllm_config
@@ -118,14 +105,15 @@ class VllmEngine:
             ignore_eos=True,  # the request's own stop ids are the only ones
             detokenize=bool(request.stop),
             skip_special_tokens=False,
-            logprobs=0,
+            logprobs=0,  # of the sampled token, and of no alternative
         )
         sample = output.outputs[0]
         if sample.finish_reason not in ("stop", "length"):
             raise RuntimeError(f"vLLM ended a request with '{sample.finish_reason}'")
         ids = list(sample.token_ids)
         finish: Finish = "end" if ids[-1] in request.stop_ids else sample.finish_reason
-        return Completion(ids, [step[token].logprob for token, step in zip(ids, sample.logprobs, strict=True)], finish)
+        logprobs = [step[token].logprob for token, step in zip(ids, sample.logprobs, strict=True)]
+        return Completion(ids, logprobs, finish)
 
     async def _run(self, token_ids: list[int], adapter: str | None, **settings: Any) -> Any:
         from vllm.sampling_params import RequestOutputKind, SamplingParams
@@ -134,12 +122,51 @@ class VllmEngine:
             {"prompt_token_ids": token_ids},
             SamplingParams(output_kind=RequestOutputKind.FINAL_ONLY, **settings),
             request_id=str(next(self._ids)),
-            lora_request=self._adapters[adapter],
+            lora_request=self._lora_requests[adapter],
         )
         return [output async for output in outputs][-1]
 
 
+def _set_environment(gpu_name: str) -> None:
+    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")  # slow to compile, and no seeded request uses it
+    os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "2")  # GiB; the CPU build otherwise takes most memory
+    # Engines that start together must not share a compile cache, and a restarted one should find its own again.
+    cache_root = os.environ.get("VLLM_CACHE_ROOT") or Path.home() / ".cache/vllm"
+    cache = Path(cache_root, gpu_name)
+    cache.mkdir(parents=True, exist_ok=True)
+    os.environ["VLLM_CACHE_ROOT"] = str(cache)
+
+
+@contextmanager
+def _start_lock(gpu_name: str) -> Iterator[None]:
+    """Engines start one at a time on a GPU: vLLM takes whatever memory goes during its start to be its own."""
+    # Not beside the compile cache, since nodes may share a home folder.
+    path = Path(tempfile.gettempdir(), f"reasonray-{os.getuid()}-{digest(gpu_name)}.lock")
+    with path.open("w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _step_counter_class() -> Any:
+    """A new statistics logger that only counts the engine's steps. vLLM makes the instances, so the class counts."""
+    from vllm.v1.metrics.loggers import StatLoggerBase
+
+    class StepCounter(StatLoggerBase):
+        steps = 0
+
+        def __init__(self, *_: Any, **__: Any) -> None: ...
+
+        def log_engine_initialized(self) -> None: ...
+
+        def record(self, *_: Any, **__: Any) -> None:
+            StepCounter.steps += 1
+
+    return StepCounter
+
+
 def engine_args(spec: EngineSpec) -> dict[str, Any]:
+    """The arguments of vLLM's engine for a spec. The job's own `vllm_args` override them."""
     args: dict[str, Any] = {
         "model": spec.weights.name,
         "revision": spec.weights.revision,
@@ -151,8 +178,7 @@ def engine_args(spec: EngineSpec) -> dict[str, Any]:
         "disable_log_stats": True,
     }
     if spec.gpus:
-        args |= {"dtype": "bfloat16", "tensor_parallel_size": math.ceil(spec.gpus)}
-        args["enable_sleep_mode"] = spec.sleeps
+        args |= {"dtype": "bfloat16", "tensor_parallel_size": math.ceil(spec.gpus), "enable_sleep_mode": spec.sleeps}
         if spec.gpus < 1:  # on a GPU of its own, vLLM measures how much it can take
             args["gpu_memory_utilization"] = 0.9 * spec.gpus
     else:

@@ -50,7 +50,7 @@ def test_however_slight_an_adapter_is_it_is_told_from_one_that_is_ignored(tiny, 
     def rounds_differently(_self, _name, _module, _inputs, output):  # as a kernel for adapters does, with none loaded
         output.mul_(1 + 2**-7 * bool(_self._active))
 
-    monkeypatch.setattr(Adapters, "_add", rounds_differently)
+    monkeypatch.setattr(Adapters, "_add_updates", rounds_differently)
     with pytest.raises(NotServed, match="supports LoRA"):
         serve(engine_of(tiny), tmp_path)
 

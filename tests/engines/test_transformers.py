@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM
 
 from reasonray.core.requests import Request
 from reasonray.engines.base import EngineSpec
-from reasonray.engines.decoders import PackedDecoder
+from reasonray.engines.packed_decoder import PackedDecoder
 from reasonray.engines.server import Server
 from reasonray.engines.transformers import TransformersEngine
 from reasonray.models.find import Weights

@@ -1,0 +1,202 @@
+"""The fast decoder: every row's new tokens in one forward pass, prompts and single tokens alike, with no padding.
+
+A step's pack holds each row's last token, in the order of the slots, and then the uncached rest of each new prompt.
+Each layer first writes the whole pack's keys and values to the cache. The last tokens then attend to their slots in
+one batched call, and each new prompt attends to its slot in a call of its own.
+"""
+
+import operator
+from functools import lru_cache
+from itertools import compress, count
+from typing import Any, NamedTuple
+
+import psutil
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from reasonray.engines.decoders import Row
+from reasonray.engines.kv_cache import KvCache
+from reasonray.engines.lora import Adapters
+from reasonray.models.kernels import causal_attention
+from reasonray.models.packing import run_packed
+
+# The share of free memory that the cache may take. A laptop's memory also holds the trainer.
+GPU_CACHE_SHARE = 0.7
+HOST_CACHE_SHARE = 0.35
+
+
+class _Prefill(NamedTuple):
+    """The positions of a new row's prompt that are not cached yet, without its last token."""
+
+    slot: int
+    start: int
+    end: int
+
+
+class PackedDecoder:
+    """Row i keeps its keys and values in slot i of the cache.
+
+    A new row copies the longest prefix that a running row has cached. So a prompt is computed once for all its
+    samples, and a system prompt or worked examples once for all prompts.
+    """
+
+    def __init__(self, model: Any, adapters: Adapters) -> None:
+        self._model = model
+        self._adapters = adapters
+        self.rows: list[Row] = []
+        self._cache = KvCache(self.rows)
+        self._max_tokens = self._tokens_that_fit()
+
+    def fits(self, num_rows: int, length: int) -> bool:
+        return num_rows * length <= self._max_tokens
+
+    def add(self, row: Row) -> None:
+        candidates = [(_reusable_tokens(row, donor), slot) for slot, donor in enumerate(self.rows)]
+        row.cached, donor_slot = max(candidates, default=(0, 0))
+        self.rows.append(row)
+        self._cache.copy(donor_slot, len(self.rows) - 1, row.cached)
+
+    def remove(self, row: Row) -> None:
+        """The last row moves into the freed slot, so that the slots in use have no gap."""
+        last = self.rows[-1]
+        if last is not row:
+            slot = self.rows.index(row)
+            self._cache.copy(len(self.rows) - 1, slot, last.cached)
+            self.rows[slot] = last
+        self.rows.pop()
+
+    def clear(self) -> None:
+        self.rows = []
+        self._cache = KvCache(self.rows)
+
+    def step(self) -> Tensor:
+        rows = self.rows
+        device = self._model.device
+        prefills = [
+            _Prefill(slot, row.cached, len(row.tokens) - 1)
+            for slot, row in enumerate(rows)
+            if row.cached < len(row.tokens) - 1
+        ]
+        # The slot and position of each token of the pack.
+        places = [(slot, len(row.tokens) - 1) for slot, row in enumerate(rows)]
+        for slot, start, end in prefills:
+            places += [(slot, position) for position in range(start, end)]
+
+        attention = _StepAttention(self._cache, rows, prefills, torch.tensor(places, device=device))
+        self._adapters.use([rows[slot].adapter for slot, _ in places])
+        ids = [rows[slot].tokens[position] for slot, position in places]
+        positions = [position for _, position in places]
+        last_tokens = torch.arange(len(rows), device=device)
+        output = run_packed(self._model, ids, positions, attention, logits_to_keep=last_tokens)
+        for row in rows:
+            row.cached = len(row.tokens)
+        return output.logits[0]
+
+    def all_logits(self, tokens: list[int], adapter: str | None) -> Tensor:
+        self._adapters.use([adapter])
+        return run_packed(self._model, tokens, list(range(len(tokens))), _uncached_attention).logits[0]
+
+    def _tokens_that_fit(self) -> float:
+        """Runs one token to learn what it takes in the cache."""
+        self.add(Row([0], None))
+        self.step()
+        bytes_per_token = self._cache.bytes_per_token()
+        self.clear()
+        if self._model.device.type == "cuda":
+            free, _ = torch.cuda.mem_get_info(self._model.device)
+            return free * GPU_CACHE_SHARE / bytes_per_token
+        return psutil.virtual_memory().available * HOST_CACHE_SHARE / bytes_per_token
+
+
+def _reusable_tokens(row: Row, donor: Row) -> int:
+    """How many of a new row's leading tokens a running row has cached. The last must be run, for its logits."""
+    if donor.adapter != row.adapter:
+        return 0
+    differences = compress(count(), map(operator.ne, donor.tokens, row.tokens))  # their positions, with no Python loop
+    common = next(differences, len(row.tokens))
+    return min(common, donor.cached, len(row.tokens) - 1)
+
+
+def _uncached_attention(
+    layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+) -> Tensor:
+    return causal_attention(query, key, value, scale, window)
+
+
+class _StepAttention:
+    """The attention of one step's pack. What all layers need is worked out once, here."""
+
+    def __init__(self, cache: KvCache, rows: list[Row], prefills: list[_Prefill], places: Tensor) -> None:
+        """`places` is [tokens, 2]: the slot and position of each token of the pack."""
+        self._cache = cache
+        self._prefills = prefills
+        self._slots, self._positions = places.T
+        self._num_rows = len(rows)
+        self._longest = max(len(row.tokens) for row in rows)
+        self._section_sizes = [len(rows)] + [prefill.end - prefill.start for prefill in prefills]
+        # How far each cached position lies behind its row's last token: [rows, 1, 1, longest].
+        # It is negative past the row's end, where the slot holds zeros or what an earlier row left.
+        distances = self._positions[: len(rows), None] - torch.arange(self._longest, device=places.device)
+        self._distances = distances[:, None, None]
+        self._causal_mask = self._distances >= 0
+
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        # Both are [slots, key heads, capacity, head size].
+        keys = self._cache.write((layer, "keys"), key, self._slots, self._positions, self._longest)
+        values = self._cache.write((layer, "values"), value, self._slots, self._positions, self._longest)
+
+        last_queries, *prefill_queries = query.split(self._section_sizes, dim=2)
+        decoded = self._attend_last_tokens(last_queries, keys, values, scale, window)
+        if not prefill_queries:
+            return decoded
+        outputs = [decoded]
+        for queries, (slot, _, end) in zip(prefill_queries, self._prefills, strict=True):
+            row_keys = keys[None, slot, :, :end].contiguous()
+            row_values = values[None, slot, :, :end]
+            outputs.append(causal_attention(queries, row_keys, row_values, scale, window))
+        return torch.cat(outputs, dim=2)
+
+    def _attend_last_tokens(
+        self, queries: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        """`queries` and the output are [1, heads, rows, head size]."""
+        # The query heads that share a key head act as that head's queries, so no key is repeated.
+        grouped = queries[0].transpose(0, 1).unflatten(1, (keys.shape[1], -1))  # [rows, key heads, group, head size]
+        mask = self._causal_mask
+        if window:
+            mask = mask & (self._distances < window)
+
+        if queries.is_cpu:
+            scaled = grouped * (scale or queries.shape[3] ** -0.5)
+            scores = _thin_matmul(scaled, keys.mT)[..., : self._longest]  # [rows, key heads, group, longest]
+            weights = torch.where(mask, scores, -torch.inf).softmax(-1)
+            output = _thin_matmul(weights, values)
+        else:
+            used_keys = keys[: self._num_rows, :, : self._longest]
+            used_values = values[: self._num_rows, :, : self._longest]
+            output = F.scaled_dot_product_attention(grouped, used_keys, used_values, mask, scale=scale)
+        return output.flatten(1, 2).transpose(0, 1)[None]
+
+
+def _thin_matmul(left: Tensor, cache: Tensor) -> Tensor:
+    """`left @ cache[:rows, :, :inner]`, where `left` is [rows, heads, group, inner].
+
+    A CPU is slow at thousands of products that have only a few rows each. But each row of a product is a weighted sum
+    of the cache's rows, and `embedding_bag` computes all those sums in one call, reading the cache where it lies.
+    """
+    rows, heads, group, inner = left.shape
+    indices, offsets = _bags(rows * heads, group, inner, cache.shape[2])
+    sums = F.embedding_bag(indices, cache.flatten(0, 2), offsets, mode="sum", per_sample_weights=left.flatten())
+    return sums.view(rows, heads, group, -1)
+
+
+@lru_cache(maxsize=2)  # every layer of a step asks for the same two: one for keys, one for values
+def _bags(num_matrices: int, group: int, inner: int, matrix_rows: int) -> tuple[Tensor, Tensor]:
+    """The indices and offsets of `group` bags for each matrix. A bag holds its matrix's first `inner` rows."""
+    first_rows = (torch.arange(num_matrices) * matrix_rows).repeat_interleave(group)
+    indices = (first_rows[:, None] + torch.arange(inner)).flatten()
+    offsets = torch.arange(len(first_rows)) * inner
+    return indices, offsets
