@@ -46,6 +46,9 @@ class KvCache:
             tensor = self._with_room(part, length)
             tensor[target, :, :length] = tensor[source, :, :length]
 
+    def clear(self) -> None:
+        self._tensors.clear()
+
     def _with_room(self, part: _Part, length: int) -> Tensor:
         old = self._tensors[part]
         old_slots, heads, old_capacity, head_size = old.shape

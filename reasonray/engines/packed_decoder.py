@@ -67,8 +67,8 @@ class PackedDecoder:
         self.rows.pop()
 
     def clear(self) -> None:
-        self.rows = []
-        self._cache = KvCache(self.rows)
+        self.rows.clear()
+        self._cache.clear()
 
     def step(self) -> Tensor:
         rows = self.rows

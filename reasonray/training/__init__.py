@@ -1,1 +1,1 @@
-"""Fine-tuning: the step plan, packing, log-probabilities and the optimiser loop."""
+"""Fine-tuning with SFT, DPO or PPO. Start at `trainer`, which serves the requests that `requests` describes."""

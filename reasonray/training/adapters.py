@@ -9,6 +9,7 @@ from reasonray.models.loading import empty_model
 
 
 def lora_config(settings: Train, revision: str | None = None) -> peft.LoraConfig:
+    """`revision` is the base model's, which the adapter's config records."""
     lora = settings.lora
     return peft.LoraConfig(
         r=lora.rank,
@@ -20,6 +21,6 @@ def lora_config(settings: Train, revision: str | None = None) -> peft.LoraConfig
 
 
 def try_adapter(weights: Weights, settings: Train) -> None:
-    """Raises what the trainer would. No weights are read."""
+    """Add the adapter to an empty model, to raise early what the trainer would raise. No weights are read."""
     with torch.device("meta"):
         peft.get_peft_model(empty_model(weights), lora_config(settings))

@@ -1,40 +1,59 @@
-"""Attention over a pack whose examples share prefixes, in a few calls and with no mask."""
+"""The trainer's attention over a pack whose examples share prefixes, in a few calls and with no custom mask.
+
+A pack holds a shared prefix once, and then the rest of each example. A mask over the whole pack would be right, but
+its cost is the square of the pack's length, and it rules out the fastest kernels. So each layer gathers the queries,
+keys and values of each sequence, its prefix included, into ordinary padded batches, runs plain causal attention on
+those, and puts the outputs back in the pack's order. Only attention sees a prefix more than once, and autograd sums
+the gradients of its copies.
+"""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from reasonray.models.kernels import causal_attention
 
-SIMILAR = 0.75  # sequences down to this share of the longest are attended in one call
+MIN_LENGTH_SHARE = 0.75  # a batch takes sequences down to this share of its longest, which bounds the padding
+
+
+@dataclass
+class _Batch:
+    rows: int
+    length: int
 
 
 class TreeAttention:
-    """Gathers each example's tokens, its prefix included, into batches of similar length.
-
-    Padding comes last, where causal attention hides it. Only attention sees a prefix more than once.
-    """
-
     def __init__(self, sequences: list[list[int]], device: torch.device) -> None:
-        """A sequence is the places of one example's tokens in the pack."""
-        self._shapes: list[list[int]] = []  # rows and length
-        gather: list[int] = []
-        back: dict[int, int] = {}
-        for places in sorted(sequences, key=len, reverse=True):
-            if not self._shapes or len(places) < SIMILAR * self._shapes[-1][1]:
-                self._shapes.append([0, len(places)])
-            self._shapes[-1][0] += 1
-            back.update(zip(places, range(len(gather), len(gather) + len(places)), strict=True))
-            gather += (places * 2)[: self._shapes[-1][1]]  # any tokens will do as padding
-        self._gather = torch.tensor(gather, device=device)
-        self._back = torch.tensor([back[place] for place in range(len(back))], device=device)
+        """Each sequence is given as the indices of its tokens in the pack."""
+        self._batches: list[_Batch] = []
+        to_batches: list[int] = []  # for each token of the batches, laid end to end: its index in the pack
+        to_pack: dict[int, int] = {}  # the other way; any one copy of a prefix will do, as their outputs are equal
+        for indices in sorted(sequences, key=len, reverse=True):
+            if not self._batches or len(indices) < MIN_LENGTH_SHARE * self._batches[-1].length:
+                self._batches.append(_Batch(rows=0, length=len(indices)))
+            batch = self._batches[-1]
+            batch.rows += 1
+            start = len(to_batches)
+            to_pack.update(zip(indices, range(start, start + len(indices)), strict=True))
+            padding = indices[: batch.length - len(indices)]  # any tokens will do: causal attention hides the end
+            to_batches += indices + padding
+        self._to_batches = torch.tensor(to_batches, device=device)
+        self._to_pack = torch.tensor([to_pack[index] for index in range(len(to_pack))], device=device)
 
-    def __call__(self, _: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None) -> Tensor:
-        batches = zip(self._batches(q), self._batches(k), self._batches(v), strict=True)
-        outputs = [causal_attention(*qkv, scale, window) for qkv in batches]
-        tokens = torch.cat([output.transpose(1, 2).flatten(0, 1) for output in outputs])
-        return tokens.index_select(0, self._back)[None].transpose(1, 2)
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        batches = zip(self._unpack(query), self._unpack(key), self._unpack(value), strict=True)
+        outputs = [causal_attention(queries, keys, values, scale, window) for queries, keys, values in batches]
+        tokens = torch.cat([output.transpose(1, 2).flatten(0, 1) for output in outputs])  # [tokens, heads, head size]
+        return tokens.index_select(0, self._to_pack)[None].transpose(1, 2)
 
-    def _batches(self, packed: Tensor) -> list[Tensor]:
-        tokens = packed.transpose(1, 2).squeeze(0).index_select(0, self._gather)
-        parts = tokens.split([rows * length for rows, length in self._shapes])
-        return [part.unflatten(0, shape).transpose(1, 2) for part, shape in zip(parts, self._shapes, strict=True)]
+    def _unpack(self, packed: Tensor) -> list[Tensor]:
+        """From [1, heads, tokens, head size] to a tensor of [rows, heads, length, head size] for each batch."""
+        tokens = packed.transpose(1, 2).squeeze(0).index_select(0, self._to_batches)  # [tokens, heads, head size]
+        parts = tokens.split([batch.rows * batch.length for batch in self._batches])
+        return [
+            part.unflatten(0, (batch.rows, batch.length)).transpose(1, 2)
+            for part, batch in zip(parts, self._batches, strict=True)
+        ]

@@ -8,30 +8,35 @@ import pyarrow as pa
 import torch
 
 from reasonray.store.files import Store
-from reasonray.training.sharding import like, whole
+from reasonray.training.sharding import gather_to_host, shard_like
 
-_MOMENTS = ("exp_avg", "exp_avg_sq")
+# By the name of each trained parameter: its value, then AdamW's first and second moments.
+Tensors = dict[str, list[Any]]
 
 
 @dataclass
 class Checkpoint:
+    """The names of these fields are the keys of the stored file."""
+
     batch_size: int  # the plan must stay the same, even if the job's setting has changed since
     losses: list[float]  # one for each step that is done
     tokens: int
-    tensors: dict[str, list[Any]]  # by parameter: its value, then AdamW's moments
+    tensors: Tensors
 
 
-def gather(model: Any, optimizer: Any, batch_size: int, losses: list[float], tokens: int, keep: bool) -> Checkpoint:
-    tensors = {
-        name: [whole(tensor, keep) for tensor in (p, *(optimizer.state[p][moment] for moment in _MOMENTS))]
-        for name, p in model.named_parameters()
-        if p in optimizer.state
-    }
-    return Checkpoint(batch_size, losses, tokens, tensors)
+def gather(model: Any, optimizer: Any, keep: bool) -> Tensors:
+    """Collect the trained tensors on the worker that will `keep` them. For a sharded model, all must call this."""
+    tensors = {}
+    for name, parameter in model.named_parameters():
+        if parameter in optimizer.state:
+            state = optimizer.state[parameter]
+            parts = (parameter, state["exp_avg"], state["exp_avg_sq"])
+            tensors[name] = [gather_to_host(part, keep) for part in parts]
+    return tensors
 
 
 def save(store: Store, name: str, checkpoint: Checkpoint) -> None:
-    with tempfile.NamedTemporaryFile() as file:
+    with tempfile.NamedTemporaryFile() as file:  # mapped from disk, so that memory never holds a second copy
         torch.save(vars(checkpoint), file.name)
         store.write(name, pa.memory_map(file.name).read_buffer())
 
@@ -43,11 +48,13 @@ def load(store: Store, name: str) -> Checkpoint | None:
 
 
 @torch.no_grad()
-def restore(checkpoint: Checkpoint, model: Any, optimizer: Any) -> tuple[list[float], int]:
+def restore(checkpoint: Checkpoint, model: Any, optimizer: Any) -> None:
+    """Set the model's trained parameters and the optimiser's state, each sharded as this worker's model is."""
     parameters = dict(model.named_parameters())
+    steps_done = float(len(checkpoint.losses))
     for name, tensors in checkpoint.tensors.items():
-        value, *moments = (like(tensor, parameters[name]) for tensor in tensors)
-        parameters[name].copy_(value)
-        step = torch.tensor(float(len(checkpoint.losses)), device=value.device)
-        optimizer.state[parameters[name]] = {"step": step, **dict(zip(_MOMENTS, moments, strict=True))}
-    return checkpoint.losses, checkpoint.tokens
+        parameter = parameters[name]
+        value, exp_avg, exp_avg_sq = (shard_like(tensor, parameter) for tensor in tensors)
+        parameter.copy_(value)
+        step = torch.tensor(steps_done, device=value.device)
+        optimizer.state[parameter] = {"step": step, "exp_avg": exp_avg, "exp_avg_sq": exp_avg_sq}

@@ -21,47 +21,75 @@ def _lora_forward(layer: Any, x: Tensor) -> Tensor:
     base = layer.base_layer
     if layer.disable_adapters:
         return base(x)
-    (name,) = layer.active_adapters
-    factors = layer.lora_A[name].weight, layer.lora_B[name].weight
-    return _Lora.apply(x.to(base.weight.dtype), base.weight, base.bias, *factors, layer.scaling[name])
+    (adapter,) = layer.active_adapters
+    down = layer.lora_A[adapter].weight
+    up = layer.lora_B[adapter].weight
+    return _Lora.apply(x.to(base.weight.dtype), base.weight, base.bias, down, up, layer.scaling[adapter])
 
 
 class _Lora(torch.autograd.Function):
+    """A frozen linear layer with a LoRA update. `weight` is [out, in], `down` is [rank, in] and `up` is [out, rank].
+
+    Forward:
+        hidden = x @ down.T
+        y = x @ weight.T + bias + scale * hidden @ up.T
+    Backward:
+        grad_hidden = scale * grad_y @ up
+        grad_x = grad_y @ weight + grad_hidden @ down
+        grad_down = grad_hidden.T @ x
+        grad_up = scale * grad_y.T @ hidden
+
+    Both sums are made in place by `addmm_`, so the update never exists as a tensor as wide as the layer.
+    """
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Any, down: Tensor, up: Tensor, scale: float) -> Tensor:
-        down, up, ctx.scale = down.to(x.dtype), up.to(x.dtype), scale
+        down = down.to(x.dtype)
+        up = up.to(x.dtype)
         # Autocast would change the dtype of the products, but not of the sum in place.
         with torch.autocast(x.device.type, enabled=False):
             y = linear(x, weight, bias)
-            low = x.flatten(0, -2) @ down.T
-            y.flatten(0, -2).addmm_(low, up.T, alpha=scale)
-        ctx.save_for_backward(x, weight, down, up, low)
+            hidden = x.flatten(0, -2) @ down.T  # [tokens, rank]
+            y.flatten(0, -2).addmm_(hidden, up.T, alpha=scale)
+        ctx.scale = scale
+        ctx.save_for_backward(x, weight, down, up, hidden)
         return y
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, down, up, low = ctx.saved_tensors
-        dy = dy.flatten(0, -2)
-        dlow = (dy @ up).mul_(ctx.scale)
-        dx = linear(dy, weight.T).addmm_(dlow, down).view(x.shape) if ctx.needs_input_grad[0] else None
-        return dx, None, None, dlow.T @ x.flatten(0, -2), (dy.T @ low).mul_(ctx.scale), None
+    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, down, up, hidden = ctx.saved_tensors
+        grad_y = grad_y.flatten(0, -2)  # [tokens, out]
+        grad_hidden = (grad_y @ up).mul_(ctx.scale)  # [tokens, rank]
+        grad_x = None
+        if ctx.needs_input_grad[0]:  # not in the first layer, whose input comes from frozen embeddings
+            grad_x = linear(grad_y, weight.T).addmm_(grad_hidden, down).view(x.shape)
+        grad_down = grad_hidden.T @ x.flatten(0, -2)
+        grad_up = (grad_y.T @ hidden).mul_(ctx.scale)
+        return grad_x, None, None, grad_down, grad_up, None
 
 
 class FrozenHead(torch.autograd.Function):
-    """Each target's log-probability. Its gradient is found at once, so logits are neither kept nor recomputed."""
+    """The log-probability of each target token, from [tokens, hidden size] through an output layer that is frozen.
+
+    Autograd would keep [tokens, vocabulary] for the backward pass, which can outweigh the model. But a target's
+    log-probability depends on only its own hidden state, with the gradient `(one_hot(target) - softmax) @ weight`.
+    The forward pass computes that at once and keeps only it, so the backward pass just scales each row.
+    """
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, head: torch.nn.Linear, targets: Tensor) -> Tensor:
         with torch.autocast(hidden.device.type, enabled=False):
-            logits = linear(hidden.to(head.weight.dtype), head.weight, head.bias)
+            logits = linear(hidden.to(head.weight.dtype), head.weight, head.bias)  # [tokens, vocabulary]
             logprobs = logits.log_softmax(-1, dtype=torch.float32)  # bfloat16 would be off by up to 0.04 a token
-            picked = logprobs.gather(1, targets[:, None])
+            target_logprobs = logprobs.gather(1, targets[:, None])  # [tokens, 1]
             if ctx.needs_input_grad[0]:
-                errors = logprobs.exp_().scatter_(1, targets[:, None], picked.expm1())
+                # softmax - one_hot(target), in place. `expm1` stays precise where the target is almost certain.
+                errors = logprobs.exp_().scatter_(1, targets[:, None], target_logprobs.expm1())
                 # Not `linear`, which would copy so large a weight to transpose it.
                 ctx.save_for_backward(errors.to(head.weight.dtype) @ head.weight)
-        return picked[:, 0]
+        return target_logprobs[:, 0]
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.saved_tensors[0] * -grad[:, None], None, None
+    def backward(ctx: Any, grad_logprobs: Tensor) -> tuple[Tensor | None, ...]:
+        (negated_gradient,) = ctx.saved_tensors  # [tokens, hidden size]
+        return negated_gradient * -grad_logprobs[:, None], None, None

@@ -1,4 +1,4 @@
-"""Losses, as functions of the log-probabilities of a pack's own tokens."""
+"""The losses of SFT and DPO, as functions of log-probabilities, and the contract that PPO's losses also keep."""
 
 from typing import Protocol
 
@@ -10,15 +10,19 @@ from reasonray.core.records import Example
 
 
 class Objective(Protocol):
-    def count(self, example: Example) -> int:
-        """How many terms it adds to the mean that is a step's loss."""
+    """A step's loss is a mean of terms: one for each token in SFT, each pair in DPO, and each segment in PPO."""
 
-    def loss(self, examples: list[Example], logprobs: Tensor) -> Tensor:
-        """The sum of their terms."""
+    def num_terms(self, example: Example) -> int:
+        """How many terms an example adds to the mean."""
+
+    def loss(self, examples: list[Example], logprobs: Tensor, /) -> Tensor:
+        """The sum of these examples' terms. `logprobs` has a value for each token under their loss masks, in order."""
 
 
 class Likelihood:
-    def count(self, example: Example) -> int:
+    """SFT: the negative log-likelihood of each token."""
+
+    def num_terms(self, example: Example) -> int:
         return sum(example.loss_mask)
 
     def loss(self, examples: list[Example], logprobs: Tensor) -> Tensor:
@@ -26,24 +30,28 @@ class Likelihood:
 
 
 class Preference:
-    """DPO (Rafailov et al. 2023). The reference is the model itself, scored before its first update."""
+    """DPO (Rafailov et al. 2023). The reference is the model itself, scored before its first update.
+
+    A pair's margin is the log-probability of its chosen side, less that of its rejected side.
+    """
 
     def __init__(self, beta: float) -> None:
         self._beta = beta
-        self.reference: dict[str, float] = {}  # each pair's margin
+        self.reference_margins: dict[str, float] = {}  # by example id
 
-    def remember(self, examples: list[Example], logprobs: Tensor) -> None:
-        self.reference |= zip((e.example_id for e in examples), _margins(examples, logprobs).tolist(), strict=True)
+    def set_reference(self, pairs: list[Example], logprobs: Tensor) -> None:
+        for pair, margin in zip(pairs, _margins(pairs, logprobs).tolist(), strict=True):
+            self.reference_margins[pair.example_id] = margin
 
-    def count(self, example: Example) -> int:
+    def num_terms(self, example: Example) -> int:
         return 1
 
-    def loss(self, examples: list[Example], logprobs: Tensor) -> Tensor:
-        reference = logprobs.new_tensor([self.reference[example.example_id] for example in examples])
-        return -F.logsigmoid(self._beta * (_margins(examples, logprobs) - reference)).sum()
+    def loss(self, pairs: list[Example], logprobs: Tensor) -> Tensor:
+        reference = logprobs.new_tensor([self.reference_margins[pair.example_id] for pair in pairs])
+        return -F.logsigmoid(self._beta * (_margins(pairs, logprobs) - reference)).sum()
 
 
 def _margins(pairs: list[Example], logprobs: Tensor) -> Tensor:
-    sides = logprobs.split([sum(side.loss_mask) for pair in pairs for side in pair.sides])
-    sums = torch.stack([side.sum() for side in sides])
-    return sums[::2] - sums[1::2]
+    by_side = logprobs.split([sum(side.loss_mask) for pair in pairs for side in pair.sides])
+    totals = torch.stack([side.sum() for side in by_side])  # chosen, rejected, chosen, rejected and so on
+    return totals[::2] - totals[1::2]

@@ -65,6 +65,13 @@ class TrainRequest:
         """Where this stage keeps its training state, in the run folder."""
         return f"checkpoints/{self.output.replace('/', '-')}.pt"
 
+    @property
+    def trained_policy(self) -> Policy:
+        """The policy that exists once this request is done."""
+        if self.settings.full:
+            return Policy(base=self.output)
+        return Policy(base=self.start.base, adapter=self.output)
+
 
 @dataclass(frozen=True)
 class TrainProgress:

@@ -27,7 +27,6 @@ ASK = Request((1, 2, 3), 1, adapter="a")
 @pytest.fixture(params=[torch.float32, torch.bfloat16])
 def dtype(request, monkeypatch):
     monkeypatch.setattr(devices, "compute_dtype", lambda _: request.param)
-    monkeypatch.setattr("reasonray.training.probing.compute_dtype", lambda _: request.param)
     monkeypatch.setattr(transformers, "prepack", id)
 
 

@@ -45,7 +45,7 @@ def assert_plain_gradients(folder, *, full=False, sharded=False, longest=40):
     loss, expected = plain_step(plain, examples)
     gradients = Gradients(scorer, 100)
     scorer.model.train()
-    gradients.fit_memory(longest)
+    gradients.choose_checkpointing(longest)
     assert gradients.compute(examples)[0] == pytest.approx(loss, rel=1e-2)
     assert (gradients.flat.cpu() - expected).norm() < 0.1 * expected.norm()
     return scorer.model.is_gradient_checkpointing

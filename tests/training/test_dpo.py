@@ -54,7 +54,7 @@ def test_loss_and_gradients_equal_trls(tiny, tmp_path, micro_batch_tokens):
     fuse_lora(ours)
     gradients = Gradients(scorer, micro_batch_tokens, dpo)
     with ours.disable_adapter():
-        gradients.score(pairs, dpo.remember)
+        gradients.score(pairs, dpo.set_reference)
     assert gradients.compute(pairs)[0] == pytest.approx(expected.item(), rel=1e-4)
     theirs = torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
     torch.testing.assert_close(gradients.flat, theirs, atol=1e-4, rtol=1e-3)

@@ -87,8 +87,8 @@ def test_the_gpu_precisions_stay_close_to_float32(tiny, full, master, monkeypatc
 
 def test_log_probabilities_lose_nothing_to_16_bits_beyond_the_logits_own_rounding(tiny):
     model = AutoModelForCausalLM.from_pretrained(tiny, dtype=torch.bfloat16).requires_grad_(False)
-    scorer, pack = logprobs.Scorer(model), plan.bare_pack(list(range(100)))
-    hidden, targets = scorer.states(pack)
+    scorer, pack = logprobs.Scorer(model), plan.single_sequence_pack(list(range(100)))
+    hidden, targets = scorer.hidden_states(pack)
     exact = model.lm_head(hidden).double().log_softmax(-1)[range(99), targets]
     torch.testing.assert_close(scorer.logprobs(pack).double(), exact, atol=1e-5, rtol=0)
 
@@ -232,7 +232,7 @@ def test_layers_are_recomputed_only_while_activations_would_not_fit(tiny, monkey
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: 0)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (10_000, 10_000))
     for budget, recomputes in ((100, False), (4096, True), (100, False)):
-        (gradients := Gradients(scorer, budget)).fit_memory(longest=41)
+        (gradients := Gradients(scorer, budget)).choose_checkpointing(max_length=41)
         gradients.compute(examples)
         assert scorer.model.is_gradient_checkpointing == recomputes
         torch.testing.assert_close(gradients.flat, expected, atol=1e-5, rtol=1e-4)

@@ -14,7 +14,7 @@ def test_every_example_trains_once_an_epoch_with_its_group(tasks, batch_size, ep
     groups = plan.group_rows([e.task_id for e in examples], [e.example_id for e in examples])
     lengths, seen = [len(e.input_ids) for e in examples], []
     for step in plan.plan_steps(groups, batch_size, epochs, seed=0):
-        shares = [group for rank in range(workers) for group in plan.share(step, lengths, rank, workers)]
+        shares = [group for rank in range(workers) for group in plan.worker_share(step, lengths, rank, workers)]
         assert step and sorted(shares) == sorted(step) and all(group in groups for group in step)
         seen += [row for group in shares for row in group]
     assert sorted(seen) == sorted(list(range(len(examples))) * epochs)

@@ -11,7 +11,7 @@ from reasonray.core.records import Example
 from reasonray.store.files import Store
 from reasonray.training.adapters import lora_config
 from reasonray.training.logprobs import Scorer
-from reasonray.training.ppo import ActorCritic
+from reasonray.training.ppo.actor_critic import ActorCritic
 from reasonray.training.trainer import Trainer
 from tests.support import models
 from tests.support.examples import ppo_step, segmented
@@ -51,7 +51,7 @@ def test_the_loss_equals_the_formulas(tmp_path, architecture):
     reference = shake()
     learner.score_reference(examples)
     old = shake()
-    learner.estimate(examples)
+    learner.estimate_advantages(examples)
     new = shake()
 
     rows = []

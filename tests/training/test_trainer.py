@@ -18,7 +18,7 @@ def loss(model):
     return -torch.cat(picked).mean().item()
 
 
-def test_one_trainer_serves_fresh_and_continued_orders(tiny, tmp_path):
+def test_one_trainer_serves_fresh_and_continued_requests(tiny, tmp_path):
     trainer = Trainer(Store(str(tmp_path)), torch.device("cpu"))
     first = train(tiny, tmp_path, "a", EXAMPLES, trainer=trainer, **QUICK)
     continued = train(tiny, tmp_path, "b", EXAMPLES, start=first.policy, trainer=trainer, **QUICK)
@@ -29,7 +29,7 @@ def test_one_trainer_serves_fresh_and_continued_orders(tiny, tmp_path):
     assert continued.losses[0] < first.losses[0] - 1
 
 
-def test_full_fine_tuning_writes_a_model_that_later_orders_build_on(tiny, tmp_path):
+def test_full_fine_tuning_writes_a_model_that_later_requests_build_on(tiny, tmp_path):
     full = train(tiny, tmp_path, "model", EXAMPLES, full=True, **QUICK)
     assert (full.policy.base, full.policy.adapter) == ("model", None)
     assert AutoTokenizer.from_pretrained(tmp_path / "model").chat_template
@@ -42,6 +42,13 @@ def test_divergence_stores_nothing(tiny, tmp_path):
     with pytest.raises(RunError, match="diverged"):
         train(tiny, tmp_path, "a", EXAMPLES, **QUICK | {"learning_rate": 1e30})
     assert not (tmp_path / "a").exists()
+
+
+def test_a_failed_request_leaves_nothing_in_the_next_ones_base(tiny, tmp_path):
+    trainer = Trainer(Store(str(tmp_path)), torch.device("cpu"))
+    before = train(tiny, tmp_path, "before", EXAMPLES, trainer=trainer)
+    interrupt(tiny, tmp_path, "failed", EXAMPLES, trainer=trainer, lora={"rank": 2})
+    assert train(tiny, tmp_path, "after", EXAMPLES, trainer=trainer).losses == before.losses
 
 
 def test_resumed_equals_uninterrupted_even_if_the_batch_size_has_changed(tiny, tmp_path):
