@@ -186,7 +186,7 @@ def test_an_adapter_that_does_not_stand_clear_of_the_noise(failed, monkeypatch):
         return [value + 0.015 for value in await real(engine, *args)]
 
     monkeypatch.setattr(TransformersEngine, "score", score)
-    monkeypatch.setattr(probing, "MOST_RAISES", 0)
+    monkeypatch.setattr(probing, "MAX_RAISES", 0)
     assert "not 10 times the noise" in failed("train.learning_rate=1e-6")["adapter"]
 
 

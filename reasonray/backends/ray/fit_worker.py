@@ -24,7 +24,7 @@ from reasonray.backends.ray.nodes import bundle
 from reasonray.core.errors import RunError, UserError
 from reasonray.driver.observations import Gpu, WorkerReport
 from reasonray.models import memory
-from reasonray.training.collective import join
+from reasonray.training.collective import all_sum, join
 from reasonray.training.requests import PassTooLarge, Phase, TrainProgress, TrainRequest
 
 PULSE_SECONDS = 2  # between two pulses of one phase, at least
@@ -103,7 +103,6 @@ class _Worker:
         self._room = torch.cuda.mem_get_info(self._device)[0] if self._device.type == "cuda" else None
 
     def serve(self) -> None:
-        from reasonray.training.gradients import all_sum
         from reasonray.training.trainer import Trainer
 
         trainer = Trainer(self._store, self._device, self._pulse)
