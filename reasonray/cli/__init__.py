@@ -10,7 +10,7 @@ import typer
 
 from reasonray.cli import jobs, results
 from reasonray.cli.jobs import Address, Overrides
-from reasonray.core.errors import RunError, UserError
+from reasonray.core.errors import RunError, UserError, is_from_users_file, plugin_traceback
 
 app = typer.Typer(
     help="Improve a language model on your tasks with its own verified work.",
@@ -174,8 +174,17 @@ def main() -> None:
     try:
         app(prog_name="reasonray")
     except (UserError, RunError) as error:
-        from reasonray.config.secrets import hide, watched
-        from reasonray.driver.display import inert
-
-        print(inert(hide(f"error: {error}", watched())), file=sys.stderr)
+        _print_failure(f"error: {error}")
         sys.exit(2 if isinstance(error, UserError) else 1)
+    except Exception as error:
+        if not is_from_users_file(error):
+            raise
+        _print_failure(plugin_traceback(error).rstrip())
+        sys.exit(1)
+
+
+def _print_failure(text: str) -> None:
+    from reasonray.config.secrets import hide, watched
+    from reasonray.driver.display import inert
+
+    print(inert(hide(text, watched())), file=sys.stderr)

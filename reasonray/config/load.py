@@ -76,6 +76,8 @@ def _validate(raw: dict[str, Any], label: str, overrides: Sequence[str]) -> Job:
 def _overlaps(path: list[str], override: str) -> bool:
     """Whether the override sets this key, one above it, or one inside it."""
     overridden = override.partition("=")[0].split(".")
+    if _is_split_key(overridden) and not _is_split_key(path):
+        overridden.insert(1, "train")  # the first of the parts that it was copied to
     shared = min(len(path), len(overridden))
     return shared > 0 and path[:shared] == overridden[:shared]
 
@@ -100,6 +102,7 @@ _YAML_ADVICE = {
     "unhashable key": "put quotes around text that begins with '{'",
     "unknown escape character": "put single quotes around text that holds a backslash",
     "expected escape sequence": "put single quotes around text that holds a backslash",
+    "expected '<document start>'": "a job file is one mapping, with keys such as `model:` and `tasks:`",
     "expected <block end>": "check the indentation, and put quotes around text that begins with a bracket or a quote",
 }
 
@@ -153,8 +156,13 @@ def _apply(raw: dict[str, Any], override: str) -> None:
     section[path[-1]] = text if as_typed else parse_value(dotted, text)
 
 
+def _is_split_key(path: list[str]) -> bool:
+    """Whether a key belongs to the one source of `tasks: FILE`, as `tasks.limit` does."""
+    return len(path) > 1 and path[0] == "tasks" and path[1] not in PARTS
+
+
 def _takes_text(path: list[str]) -> bool:
-    if len(path) == 2 and path[0] == "tasks" and path[1] not in PARTS:  # a key of the one source that is split
+    if len(path) == 2 and _is_split_key(path):
         path = ["tasks", "train", path[1]]
     field = field_at(path)
     return field is not None and field.annotation in (str, str | None, Location | None)

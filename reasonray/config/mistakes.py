@@ -23,6 +23,24 @@ _SHORT_FORMS: dict[Any, str] = {
     Tasks: "one path, or a mapping with `train`, `validation` or `eval`",
 }
 _EVAL_FORMS = "one path, a mapping with `path`, or a mapping of names to sources"
+# The keys here for what TRL, PEFT and Transformers call by other names. Spelling would suggest the wrong ones.
+_KEYS_BY_OTHER_NAMES = {
+    "dataset": "tasks",
+    "dataset_name": "tasks",
+    "lora_alpha": "train.lora.alpha",
+    "lr": "train.learning_rate",
+    "max_completion_length": "sampling.max_tokens",
+    "max_new_tokens": "sampling.max_tokens",
+    "model_name_or_path": "model",
+    "num_generations": "sampling.samples",
+    "num_train_epochs": "train.epochs",
+    "output_dir": "output",
+    "r": "train.lora.rank",
+    "reward_funcs": "env",
+    "system_prompt": f"roles.{GENERATOR}.system",
+    "target_modules": "train.lora.targets",
+    "test": "tasks.eval",
+}
 # The keys that `tasks: FILE` moves, as the user wrote them.
 _AS_WRITTEN = {"tasks.train.part.rows": "tasks.limit", "tasks.train.part.seed": "tasks.seed"}
 
@@ -49,6 +67,8 @@ def explain(problem: ErrorDetails) -> str:
         return f"unknown key '{dotted}'; {_intended_key(path)}"
     if problem["type"] == "missing":
         return f"{dotted} is missing; {_what_to_give(path)}"
+    if problem["type"] in _NOT_A_MAPPING and path[:-1] == ["tasks", "eval"] and path[-1] in Source.model_fields:
+        return f"{dotted}: tasks.eval has no `path`; add one, or for a named set write tasks.eval.NAME.{path[-1]}"
     if problem["type"] in _NOT_A_MAPPING:
         return f"{dotted}: should be {_valid_forms(path)}, {_instead(problem['input'])}"
     if problem["loc"][-1:] == ("[key]",):
@@ -66,7 +86,11 @@ def explain_option(key: str, error: ValidationError, shown_value: Any) -> str:
     if problem["loc"] and isinstance(problem["loc"][0], int):  # an item of a list
         place = ".".join(map(str, problem["loc"]))
         return f"{key}.{place}: {_expectation(problem)}"
-    # For a union, Pydantic gives one problem for each alternative, and any of them would do.
+    # For a union, Pydantic gives one problem for each alternative. One may have fitted but for a key inside it.
+    for inner in error.errors():
+        if inner["loc"][-2:-1] == (Source.__name__,):
+            name = inner["loc"][-1]
+            return f"{key}.{name} is missing" if inner["type"] == "missing" else f"{key}.{name}: {_expectation(inner)}"
     alternatives = dict.fromkeys(map(_expectation, error.errors()))
     if len(alternatives) == 1:
         return f"{key}: {_reason(problem, shown_value)}"
@@ -83,6 +107,10 @@ def _expectation(problem: ErrorDetails) -> str:
         return "should be a mapping"
     if problem["type"] in _NOT_A_LIST:
         return "should be a list"
+    if problem["type"].endswith("_parsing") or problem["type"] == "int_from_float":
+        return problem["msg"].removeprefix("Input ").partition(",")[0]  # the rest only says so again
+    if problem["type"] == "string_too_short":
+        return "should be some text"
     return problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
 
 
@@ -130,6 +158,8 @@ def _what_to_give(path: list[str]) -> str:
 def _intended_key(path: list[str]) -> str:
     """For an unknown key: the key that is spelt like it, or the sections in which a key of that name belongs."""
     name = path[-1]
+    if name in _KEYS_BY_OTHER_NAMES:
+        return f"did you mean '{_KEYS_BY_OTHER_NAMES[name]}'?"
     siblings = list(keys_inside(path[:-1]))
     if path[:-1] == ["tasks"]:  # `tasks: FILE` also takes the keys of a source
         siblings += [key for key in Source.model_fields if key != "part"]

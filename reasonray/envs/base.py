@@ -53,7 +53,8 @@ class Environment(ABC):
     def prepare(self, task: Task) -> Task:
         """Returns the task, checked and completed. Called once for each task as it is read.
 
-        Raise ValueError to say what is wrong with it. The message gains the file and the row.
+        A task is frozen, so change it with `dataclasses.replace`. Raise ValueError to say what is wrong with it; the
+        message gains the file and the row.
         """
         return task
 
@@ -169,7 +170,11 @@ class Once:
     grade: Callable[[str], Verdict]
 
     def step(self, action: str) -> Verdict:
-        return self.grade(action)
+        verdict = self.grade(action)
+        if not isinstance(verdict, Verdict):  # text would pass for an observation, and the episode would never end
+            example = "Verdict(1.0, Outcome.CORRECT)"
+            raise TypeError(f"`grade` returns a Verdict, such as {example}, not {verdict!r:.100}")
+        return verdict
 
 
 def extended(env: Environment) -> Extended:

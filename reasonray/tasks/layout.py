@@ -135,7 +135,7 @@ class Layout:
                     found[field] = name
                     break
         if "question" not in found:
-            raise ValueError(f"no question column among {', '.join(row)}; name it in `columns` or --column")
+            raise ValueError(f"no question column among {', '.join(row)}; {_question_advice(row)}")
         return found
 
     def _check_answer_column(self, row: Row, found: FieldColumns) -> None:
@@ -202,6 +202,14 @@ def _candidate_columns(mapped: Mapping[str, str], prompt_first: bool) -> dict[st
         usual["question"] = ("prompt", *COLUMNS["question"])
     candidates = {field: tuple(name for name in names if name not in mapped.values()) for field, names in usual.items()}
     return candidates | {field: (column,) for field, column in mapped.items()}
+
+
+def _question_advice(row: Row) -> str:
+    for column, value in row.items():
+        first_item = value[0] if isinstance(value, list) and value else None
+        if isinstance(first_item, dict) and not first_item.keys().isdisjoint(COLUMNS["question"]):
+            return f"if '{column}' lists the tasks, save that list as the whole file"
+    return "name it in `columns` or --column"
 
 
 def _chat_in(row: Row, column: str) -> list[Message]:

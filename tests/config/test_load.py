@@ -6,7 +6,9 @@ import pytest
 
 from reasonray import UserError
 from reasonray.config import plugins
+from reasonray.config.keys import field_at
 from reasonray.config.load import dump_job, load_job
+from reasonray.config.mistakes import _KEYS_BY_OTHER_NAMES
 from reasonray.config.reference import reference
 from reasonray.driver.resources import plan_resources
 
@@ -62,7 +64,8 @@ def test_a_job_file_saved_on_windows(file, encoding):
         ("temperature: 1", "did you mean 'sampling.temperature' or 'evaluation.temperature'?"),
         ("roles: {generator: {sytem: a}}", "unknown key 'roles.generator.sytem'; did you mean 'system'?"),
         ("warm_start: {tasks: {path: a.csv, limits: 5}}", "did you mean 'limit'?"),
-        ("rounds: many", "rounds: should be a valid integer"),
+        ("train: {lr: 0.1}", "did you mean 'train.learning_rate'?"),
+        ("rounds: many", "rounds: should be a valid integer, not 'many'"),
         ("sampling: {temperature: .nan}", "sampling.temperature: should be a finite number"),
         ("sampling: 4", "sampling: should be a mapping"),
         ("engine: {kind: vlm}", "engine.kind: should be 'auto', 'vllm' or 'transformers', not 'vlm'"),
@@ -104,6 +107,7 @@ def mistake(**keys):
         ({"tasks": {"train": "a.csv", "validation": True}}, "tasks.validation: should be one path, or a mapping"),
         ({"tasks": {"train": "a.csv", "eval": ["b.csv"]}}, "tasks.eval: should be one path, a mapping"),
         ({"tasks": {"train": "a.csv", "eval": {"b": ["b.csv"]}}}, "tasks.eval.b: should be one path, or a mapping"),
+        ({"tasks": {"train": "a.csv", "eval": {"limit": 3}}}, "tasks.eval has no `path`"),
         ({"warm_start": {"tasks": ["a.csv"]}}, "warm_start.tasks: should be one path, or a mapping"),
     ],
 )
@@ -124,6 +128,10 @@ def test_a_misplaced_key_is_told_where_it_belongs(keys, section):
     assert mistake(**keys).endswith(f"it belongs at the top level of the job, and not under `{section}`")
 
 
+def test_each_key_that_is_suggested_for_another_trainers_name_exists():
+    assert all(field_at(key.split(".")) for key in _KEYS_BY_OTHER_NAMES.values())
+
+
 def test_a_seed_under_tasks_is_told_where_it_belongs():
     assert mistake(tasks={"train": "a.csv", "seed": 1}).endswith("the job's seed goes at its top level")
 
@@ -132,6 +140,8 @@ def test_the_file_is_not_blamed_for_an_override(file):
     for override in ("round=3", "samplng.samples=3", "sampling={samples: 0}"):
         with pytest.raises(UserError, match=r"^override: "):
             load_job(file, [override])
+    with pytest.raises(UserError, match=r"^override: .*not 'quesion'"):
+        load_job({"model": "a/b", "tasks": "t.csv"}, ["tasks.columns.quesion=text"])
     file.write_text(f"{JOB}sampling: {{top_p: 2}}")
     with pytest.raises(UserError, match=r"first\.yaml: sampling\.top_p"):
         load_job(file, ["sampling.samples=3"])
@@ -154,6 +164,7 @@ def test_the_file_is_not_blamed_for_an_override(file):
         ({"name": "math", "strict": True}, "math takes no options"),
         ({"name": "choice", "index_from": 2}, r"env\.index_from: should be 0, 1 or 'text', not 2"),
         ({"name": "hotpot", "documents": {"pth": "a"}}, r"env\.documents: unknown key 'pth'"),
+        ({"name": "hotpot", "documents": {"path": "a", "limit": 0}}, r"env\.documents\.limit: should be greater"),
         ({"name": "hotpot", "documents": 5}, r"env\.documents: .*string"),
     ],
 )
@@ -214,6 +225,8 @@ def test_loading_runs_no_file_of_the_users_and_leaves_its_paths_as_typed(tmp_pat
 def test_loading_imports_no_slow_library():
     program = """
 import sys
+from reasonray.config.keys import field_at
+from reasonray.config.mistakes import _KEYS_BY_OTHER_NAMES
 from reasonray.config.load import load_job
 from reasonray.config.plugins import BUILT_IN
 

@@ -35,6 +35,16 @@ class Careless(Forgetful, Extended):
 class Listing(Forgetful, Extended):
     def rows(self, source, split):
         return ["q"]
+
+class Wordy(OneAnswer):
+    def grade(self, task, response):
+        return "correct"
+
+class Hasty:
+    roles = ("generator",)
+    def __init__(self):
+        self.size = {}["gone"]
+    async def round(self, r): ...
 """
 
 
@@ -61,7 +71,11 @@ def test_a_failure_is_shown_from_the_users_own_line(build, name, kind, line):
 
 @pytest.mark.parametrize(
     ("name", "kind", "start"),
-    [("too_high", ValueError, "ValueError: the score 7"), ("Forgetful", TypeError, "TypeError: Forgetful.grade()")],
+    [
+        ("too_high", ValueError, "ValueError: the score 7"),
+        ("Forgetful", TypeError, "TypeError: Forgetful.grade()"),
+        ("Wordy", TypeError, "TypeError: `grade` returns a Verdict"),
+    ],
 )
 def test_a_failure_outside_the_users_code_has_no_frames(build, name, kind, start):
     error = failure(build(name), kind)
@@ -89,6 +103,14 @@ def test_a_hook_that_returns_the_wrong_thing_is_named(build, tmp_path, name, mes
     (tmp_path / "t.csv").write_text("question\nq\n")
     with pytest.raises(UserError, match=message):
         read_for(build(name), Source(path=f"{tmp_path}/t.csv"))
+
+
+def test_the_command_shows_a_methods_failure_from_the_users_own_line(command, tmp_path):
+    (tmp_path / "mine.py").write_text(MINE)
+    (tmp_path / "job.yaml").write_text("model: a/b\ntasks: t.csv\nmethod: mine.py:Hasty\n")
+    status, _, shown = command("check", "job.yaml")
+    assert status != 0 and "KeyError: 'gone'" in shown and "line 35" in shown
+    assert shown.count(".py") == shown.count("mine.py")
 
 
 def test_a_suggestion_is_never_what_was_typed():

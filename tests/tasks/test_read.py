@@ -138,6 +138,7 @@ def test_zero_is_an_answer_and_an_id(tmp_path):
         ("t.xlsx", workbook(a=[["question", "b"], ["q", (datetime.date(2024, 3, 4), "d-mmm")]]), "'b' is the date"),
         ("t.xml", XML[:-3], "not valid XML"),
         ("t.xml", XML.replace("<Question>Half of 1, in écus?</Question>", ""), ", row 1: no question column"),
+        ("t.json", json.dumps({"data": ROWS}), ", line 1: no question column among data; if 'data' lists the tasks"),
         ("t.csv", "messages,answer\nHello,1\n", ", line 2: 'messages' should be a JSON list"),
         ("t.xlsx", workbook(a=[*CELLS, ["Total", 7.5]]), ", row 4: a row of totals"),
         ("t.csv", "question,answer,\nq,1,200\n", ", line 2: 3 cells under 2 column names"),

@@ -189,7 +189,10 @@ def recognise(found: Any, plugin: Plugin) -> Convention | None:
 
     if "completion_ids" in names:
         raise UserError(f"env: {shown} reads only tokens, and a reward function gets text; let it take `completions`")
-    if unset := [name for name in required(parameters) if name not in plugin.options]:
+    unset = [name for name in required(parameters) if name not in plugin.options]
+    if "response" in unset:  # it is meant to grade, so no option would help
+        raise UserError(f"env: {shown} {UNKNOWN_FORM}")
+    if unset:
         raise UserError(f"env: {shown} {UNKNOWN_FORM}. If this function makes an environment, set env.{unset[0]}")
     return None
 
