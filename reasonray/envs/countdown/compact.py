@@ -1,6 +1,12 @@
-"""A search in few tokens, for a model that is trained from scratch.
+"""The `TraceFormat` that writes a search in few tokens, for a model that is trained from scratch.
 
-A node is named by a letter for each index. Returns to a node go unsaid, and of its leaves only the nearest is written.
+    Search
+    3*5=15 a
+    a: 11 15
+    11+15=26!
+
+A node is named by a letter for each index of its id. Returns to a node are not written, and of a node's leaves only
+the one nearest the target is.
 """
 
 import re
@@ -8,46 +14,65 @@ from collections.abc import Iterable
 from itertools import groupby
 from string import ascii_letters
 
-from reasonray.envs.countdown.trace import Event
+from reasonray.envs.countdown.trace import ROOT_ID, Event
 
-ROOT = "Search"
+FIRST_LINE = "Search"
 GOAL = "!"
-CREATED = re.compile(r"^(?P<move>\d+[-+*/]\d+=\d+) (?P<id>[a-zA-Z]+)\n", re.MULTILINE)
-VISITED = re.compile(r"^(?P<id>[a-zA-Z]+): .*\n", re.MULTILINE)
+_MOVE = r"\d+[-+*/]\d+=\d+"
+CREATED = re.compile(rf"^(?P<move>{_MOVE}) (?P<name>[a-zA-Z]+)\n", re.MULTILINE)
+VISITED = re.compile(r"^(?P<name>[a-zA-Z]+): .*\n", re.MULTILINE)
 
 
 def node_id(name: str) -> str:
-    return ",".join(["0", *(str(ascii_letters.index(letter)) for letter in name)])
+    indices = [str(ascii_letters.index(letter)) for letter in name]
+    return ",".join([ROOT_ID, *indices])
 
 
 def write(events: Iterable[Event], target: int) -> str:
-    news = [event for event in dict.fromkeys(events) if event[0] != "visit" or event[1].path]
+    # A return to a node repeats an event, or else is a visit to the root.
+    without_returns = [(kind, node) for kind, node in dict.fromkeys(events) if kind != "visit" or node.path]
     kept: list[Event] = []
-    for leaves, run in groupby(news, lambda event: len(event[1].nums) == 1):
-        some = list(run)
-        kept += [min(some, key=lambda leaf: abs(leaf[1].nums[0] - target))] if leaves else some
+    for are_leaves, run in groupby(without_returns, key=lambda event: event[1].is_leaf):
+        if are_leaves:
+            kept.append(min(run, key=lambda event: abs(event[1].nums[0] - target)))
+        else:
+            kept.extend(run)
     return "\n".join(_line(event, target) for event in kept)
 
 
 def claimed_path(trace: str) -> list[str] | None:
-    """As for the full format. A node's steps are those by which it and its ancestors were created."""
-    paths: dict[str, list[str]] = {"": []}
-    here: list[str] | None = []
+    """The moves that created the last visited node and its ancestors, and the move that claims the goal."""
+    paths: dict[str, list[str]] = {"": []}  # by the name of their node; the root's is empty
+    current_path: list[str] | None = []
     for line in trace.split("\n"):
         if line.endswith(GOAL):
-            if here is None or not re.fullmatch(r"\d+[-+*/]\d+=\d+", line[:-1]):
+            move = line.removesuffix(GOAL)
+            if current_path is None or not re.fullmatch(_MOVE, move):
                 raise ValueError("the goal is not an operation on a node that was created")
-            return [*here, line[:-1]]
-        if (made := CREATED.match(f"{line}\n")) and made["id"][:-1] in paths:
-            paths[made["id"]] = [*paths[made["id"][:-1]], made["move"]]
-        elif visit := VISITED.match(f"{line}\n"):
-            here = paths.get(visit["id"])
+            return [*current_path, move]
+        if created := CREATED.match(f"{line}\n"):
+            parent = created["name"][:-1]
+            if parent in paths:
+                paths[created["name"]] = [*paths[parent], created["move"]]
+        elif visited := VISITED.match(f"{line}\n"):
+            current_path = paths.get(visited["name"])
     return None
+
+
+def _name(node_id: str) -> str:
+    _root, *indices = node_id.split(",")
+    return "".join(ascii_letters[int(index)] for index in indices)
 
 
 def _line(event: Event, target: int) -> str:
     kind, node = event
-    name = "".join(ascii_letters[int(index)] for index in node.id.split(",")[1:])
-    if kind == "create":
-        return f"{node.path[-1]}{f' {name}' if len(node.nums) > 1 else GOAL if node.nums == (target,) else '.'}"
-    return {"start": ROOT, "exit": "Exited", "visit": f"{name}: {' '.join(map(str, node.nums))}"}[kind]
+    if kind == "start":
+        return FIRST_LINE
+    if kind == "exit":
+        return "Exited"
+    if kind == "visit":
+        return f"{_name(node.id)}: {' '.join(map(str, node.nums))}"
+    move = node.path[-1]
+    if not node.is_leaf:
+        return f"{move} {_name(node.id)}"
+    return f"{move}{GOAL}" if node.nums == (target,) else f"{move}."

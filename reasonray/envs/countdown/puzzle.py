@@ -36,15 +36,21 @@ def solve(nums: Numbers, target: int) -> tuple[Move, ...] | None:
         return () if nums[0] == target else None
     if len(nums) == 2:  # most of the tree is dead ends, which this spots without building their moves
         a, b = nums
-        if target not in (a + b, a * b, abs(a - b)) and a * target != b and b * target != a:
+        may_be_quotient = a * target == b or b * target == a
+        if not may_be_quotient and target not in (a + b, a * b, abs(a - b)):
             return None
-    for move, left in moves(nums):
-        if (rest := solve(left, target)) is not None:
-            return move, *rest
+    for move, remaining in moves(nums):
+        later_moves = solve(remaining, target)
+        if later_moves is not None:
+            return move, *later_moves
     return None
 
 
 def _combine(a: int, b: int) -> list[Move]:
-    high, low = (a, b) if a > b else (b, a)
-    found = [Move(a, "+", b, a + b), Move(a, "*", b, a * b), Move(high, "-", low, high - low)]
-    return [*found, Move(high, "/", low, high // low)] if low and high % low == 0 else found
+    """The moves on two numbers whose result is a whole number, 0 or more."""
+    high = max(a, b)
+    low = min(a, b)
+    legal = [Move(a, "+", b, a + b), Move(a, "*", b, a * b), Move(high, "-", low, high - low)]
+    if low != 0 and high % low == 0:
+        legal.append(Move(high, "/", low, high // low))
+    return legal

@@ -3,25 +3,35 @@
 import functools
 import heapq
 import itertools
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from random import Random
+from typing import NamedTuple
 
 from reasonray.envs.countdown.puzzle import Move, Numbers, Puzzle, moves
-from reasonray.envs.countdown.trace import Event, Node
+from reasonray.envs.countdown.trace import ROOT_ID, Event, Node
 
-Heuristic = Callable[[Numbers, int], float]  # lower is more promising
+Heuristic = Callable[[Numbers, int], float]  # scores the numbers left against the target; lower is more promising
 MAX_WIDTH = 5
 
 
+class _ScoredMove(NamedTuple):
+    score: float
+    move: Move
+    nums: Numbers  # that the move leaves
+
+
 def distance(nums: Numbers, target: int) -> float:
-    return sum(abs(n - target) for n in nums) / len(nums)
+    """The mean distance of the numbers from the target."""
+    return sum(abs(number - target) for number in nums) / len(nums)
 
 
 def divisor_distance(nums: Numbers, target: int) -> float:
-    return sum(min(abs(n - divisor) for divisor in _divisors(target)) for n in nums)
+    """The total distance of the numbers from their nearest divisors of the target."""
+    return sum(min(abs(number - divisor) for divisor in _divisors(target)) for number in nums)
 
 
 def random_search(puzzle: Puzzle, rng: Random) -> Iterator[Event]:
+    """A search whose strategy, heuristic and width are drawn at random."""
     heuristic = rng.choice([distance, divisor_distance])
     if rng.random() < 0.5:
         return depth_first(puzzle, heuristic)
@@ -32,63 +42,75 @@ def depth_first(puzzle: Puzzle, heuristic: Heuristic) -> Iterator[Event]:
     """Tries children best first, but none that scores above the target."""
 
     def explore(node: Node) -> Generator[Event, None, bool]:
-        promising = [option for option in _ranked(node, puzzle.target, heuristic) if option[0] <= puzzle.target]
-        for index, (_, move, nums) in enumerate(promising):
-            if index:
-                yield "visit", node
-            yield "create", (child := Node(f"{node.id},{index}", nums, (*node.path, move)))
-            if len(nums) > 1:
-                yield "visit", child
-            if nums == (puzzle.target,) or (yield from explore(child)):
+        """Returns whether it reached the goal."""
+        promising = [option for option in _ranked(node, puzzle.target, heuristic) if option.score <= puzzle.target]
+        for index, option in enumerate(promising):
+            if index > 0:
+                yield "visit", node  # back from the previous child
+            child = node.child(index, option.move, option.nums)
+            yield "create", child
+            if child.nums == (puzzle.target,):
                 return True
+            if not child.is_leaf:
+                yield "visit", child
+                reached_goal = yield from explore(child)
+                if reached_goal:
+                    return True
         return False
 
-    yield "start", (root := Node("0", puzzle.nums))
+    root = Node(ROOT_ID, puzzle.nums)
+    yield "start", root
     yield from explore(root)
 
 
 def best_first(puzzle: Puzzle, heuristic: Heuristic, width: int, rng: Random) -> Iterator[Event]:
     """Expands the `width` best open nodes at a time, each into its `width` best children."""
-    root, arrival = Node("0", puzzle.nums), itertools.count()
+    root = Node(ROOT_ID, puzzle.nums)
+    arrival = itertools.count()  # breaks ties between scores
     heap = [(0.0, next(arrival), root)]
     while heap:
-        for *_, node in [heapq.heappop(heap) for _ in range(min(width, len(heap)))]:
-            yield "visit" if node.path else "start", node
+        batch = [heapq.heappop(heap) for _ in range(min(width, len(heap)))]
+        for _, _, node in batch:
+            yield ("start" if node is root else "visit"), node
             best = _ranked(node, puzzle.target, heuristic)[:width]
             rng.shuffle(best)
-            for index, (score, move, nums) in enumerate(best):
-                yield "create", (child := Node(f"{node.id},{index}", nums, (*node.path, move)))
-                if nums == (puzzle.target,):
+            for index, option in enumerate(best):
+                child = node.child(index, option.move, option.nums)
+                yield "create", child
+                if child.nums == (puzzle.target,):
                     return
-                if len(nums) > 1:
-                    heapq.heappush(heap, (score, next(arrival), child))
+                if not child.is_leaf:
+                    heapq.heappush(heap, (option.score, next(arrival), child))
     yield "exit", root
 
 
-def within(events: Iterator[Event], nodes: int) -> Iterator[Event]:
+def within(events: Iterator[Event], max_nodes: int) -> Iterator[Event]:
     """The search, given up once it has explored so many nodes besides the root."""
     visited: set[Node] = set()
     for kind, node in events:
-        if len(visited) >= nodes and len(node.nums) > 1 and node not in visited:
+        if len(visited) >= max_nodes and not node.is_leaf and node not in visited:
             yield "exit", node
             return
-        visited |= {node} if kind == "visit" and node.path else set()
+        if kind == "visit" and node.path:
+            visited.add(node)
         yield kind, node
 
 
-def direct(puzzle: Puzzle, solution: tuple[Move, ...]) -> Iterator[Event]:
+def direct(puzzle: Puzzle, solution: Sequence[Move]) -> Iterator[Event]:
     """A search that goes straight to the goal."""
-    yield "start", (node := Node("0", puzzle.nums))
+    node = Node(ROOT_ID, puzzle.nums)
+    yield "start", node
     for move in solution:
-        nums = next(left for legal, left in moves(node.nums) if legal == move)
-        yield "create", (node := Node(f"{node.id},0", nums, (*node.path, move)))
-        if len(nums) > 1:
+        nums = next(remaining for legal, remaining in moves(node.nums) if legal == move)
+        node = node.child(0, move, nums)
+        yield "create", node
+        if not node.is_leaf:
             yield "visit", node
 
 
-def _ranked(node: Node, target: int, heuristic: Heuristic) -> list[tuple[float, Move, Numbers]]:
-    scored = [(heuristic(nums, target), move, nums) for move, nums in moves(node.nums)]
-    return sorted(scored, key=lambda option: option[0])
+def _ranked(node: Node, target: int, heuristic: Heuristic) -> list[_ScoredMove]:
+    options = [_ScoredMove(heuristic(nums, target), move, nums) for move, nums in moves(node.nums)]
+    return sorted(options, key=lambda option: option.score)
 
 
 @functools.cache

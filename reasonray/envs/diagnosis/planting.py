@@ -1,14 +1,14 @@
 """Synthetic labels for a verifier: an error of a known class, planted in a known step of a correct solution."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from random import Random
+from typing import NamedTuple, TypeVar
 
 from reasonray.envs.diagnosis.verifier import (
     CALCULATION,
     CONCEPT,
-    MISREAD,
     PROCEDURE,
     SOUND,
     TYPES,
@@ -16,92 +16,158 @@ from reasonray.envs.diagnosis.verifier import (
     position,
 )
 
-_NUMBER = r"\d{1,12}(?:,\d{3}){0,3}(?:\.\d{1,6})?"
-_SIGN = r"[-+*/x\u00d7\u00f7]"
+T = TypeVar("T")
+
+_NUMBER = r"\d{1,12}(?:,\d{3}){0,3}(?:\.\d{1,6})?"  # 1,200.50
+_SIGN = r"[-+*/x\u00d7\u00f7]"  # with the signs for times and divided by
 NUMBER = re.compile(rf"(?<![\d.]){_NUMBER}(?!\d)")
+# Such as `3 x $4 + 1 = $13`.
 _EQUATION = re.compile(
-    rf"(?<![\w.,])({_NUMBER}(?: ?{_SIGN} ?\$?{_NUMBER}){{1,8}})( ?= ?\$?)({_NUMBER})(?![\d%]| ?{_SIGN} ?\d)"
+    rf"(?<![\w.,])(?P<expression>{_NUMBER}(?: ?{_SIGN} ?\$?{_NUMBER}){{1,8}})"
+    r"(?P<equals> ?= ?\$?)"
+    rf"(?P<result>{_NUMBER})(?![\d%]| ?{_SIGN} ?\d)"  # not a percentage, nor the start of more arithmetic
 )
+_EQUATION_OR_NUMBER = re.compile(f"{_EQUATION.pattern}|{NUMBER.pattern}")
 OPERATIONS = {"+": "addition", "-": "subtraction", "*": "multiplication", "/": "division"}
-_PLAIN_SIGNS = str.maketrans("x\u00d7\u00f7", "**/", "$, ")
+_PLAIN_SIGNS = str.maketrans("x\u00d7\u00f7", "**/", "$, ")  # also drops dollar signs, commas and spaces
+_CALCULATION_SLIPS = (-10, -3, -2, -1, 1, 2, 3, 10)  # added to a result
+_MISREADINGS = (-3, -2, -1, 1, 2, 3, 10)  # added to an operand
+
+
+class _Mistake(NamedTuple):
+    expression: str  # as the wrong step shows it
+    slip: int = 0  # what the wrong step adds to the value of that
 
 
 def sound(steps: Sequence[str]) -> Diagnosis | None:
-    """The verdict on a solution with the right answer, unless its arithmetic is plainly off."""
-    if any(_result(found[1]) != _result(found[3]) for step in steps for found in _EQUATION.finditer(step)):
-        return None
+    """The diagnosis of a solution that has the right answer. None if its arithmetic is plainly off."""
+    for step in steps:
+        for equation in _EQUATION.finditer(step):
+            if _evaluate(equation["expression"]) != _evaluate(equation["result"]):
+                return None
     return Diagnosis(True, classes=frozenset({SOUND}), checks=_checks(steps, steps))
 
 
 def plant(question: str, steps: Sequence[str], rng: Random) -> tuple[list[str], Diagnosis] | None:
-    """A sound solution with one equation spoilt. Later steps carry the wrong value on, so only that step tells."""
-    places = [(number, found) for number, step in enumerate(steps) if (found := _EQUATION.search(step))]
-    for number, found in rng.sample(places, len(places)):
-        known = NUMBER.findall(" ".join([question, *steps[:number]]))
-        for kind in rng.sample(list(TYPES), len(TYPES)):
-            choices = list(_spoilt(kind, found[1], known))
-            for expression, slip in rng.sample(choices, len(choices)):
-                result = _result(f"{expression}{slip:+d}")
-                if result is None or result == _result(found[3]) or result.startswith("-"):
+    """A sound solution with one equation spoilt, and its diagnosis. None if no equation can be spoilt.
+
+    Later steps carry the wrong value on, so only the spoilt step gives the error away.
+    """
+    searches = enumerate(map(_EQUATION.search, steps))
+    equations = [(index, equation) for index, equation in searches if equation]
+    for index, equation in _shuffled(equations, rng):
+        known_numbers = NUMBER.findall(" ".join([question, *steps[:index]]))
+        for error_type in _shuffled(list(TYPES), rng):
+            for mistake in _shuffled(_mistakes(error_type, equation["expression"], known_numbers), rng):
+                result = _evaluate(f"{mistake.expression}{mistake.slip:+d}")
+                if result is None or result == _evaluate(equation["result"]) or result.startswith("-"):
                     continue
-                head = f"{steps[number][: found.start()]}{expression}{found[2]}{result}"
-                rest = _carry("\n".join([steps[number][found.end() :], *steps[number + 1 :]]), {found[3]: result})
-                wrong = [*steps[:number], *(head + rest).split("\n")]
-                classes = frozenset({kind, position(number + 1, len(steps))})
-                reason = f"In step {number + 1}, {TYPES[kind]}."
-                return wrong, Diagnosis(False, number + 1, classes, reason, _checks(steps[: number + 1], wrong))
+                spoilt = _with_equation(steps[index:], equation, mistake.expression, result)
+                wrong_steps = [*steps[:index], *spoilt]
+                return wrong_steps, _diagnosis(error_type, index + 1, steps, wrong_steps)
     return None
 
 
 def operations(text: str) -> list[str]:
-    used = "".join(found[1].translate(_PLAIN_SIGNS) for found in _EQUATION.finditer(text))
+    """The names of the operations that a text's equations use."""
+    used = "".join(equation["expression"].translate(_PLAIN_SIGNS) for equation in _EQUATION.finditer(text))
     return [name for sign, name in OPERATIONS.items() if sign in used]
 
 
-def _spoilt(kind: int, expression: str, known: list[str]) -> Iterator[tuple[str, int]]:
-    """Expressions, each with what to add to its value."""
-    if kind == CALCULATION:
-        yield from ((expression, slip) for slip in (-10, -3, -2, -1, 1, 2, 3, 10))
-    for found in re.finditer(_SIGN if kind == CONCEPT else NUMBER, expression):
-        near = [
-            str(n) for shift in (-3, -2, -1, 1, 2, 3, 10) if found[0].isdigit() and (n := int(found[0]) + shift) > 0
-        ]
-        others = {CONCEPT: list(OPERATIONS), PROCEDURE: known, MISREAD: [n for n in near if n not in known]}
-        yield from ((expression[: found.start()] + new + expression[found.end() :], 0) for new in others.get(kind, ()))
+def _shuffled(items: Sequence[T], rng: Random) -> list[T]:
+    return rng.sample(items, len(items))
+
+
+def _mistakes(error_type: int, expression: str, known_numbers: list[str]) -> list[_Mistake]:
+    """Every way to make an error of this type in an expression."""
+    if error_type == CALCULATION:
+        return [_Mistake(expression, slip) for slip in _CALCULATION_SLIPS]
+    tokens = re.finditer(_SIGN, expression) if error_type == CONCEPT else NUMBER.finditer(expression)
+    return [
+        _Mistake(expression[: token.start()] + substitute + expression[token.end() :])
+        for token in tokens
+        for substitute in _substitutes(error_type, token[0], known_numbers)
+    ]
+
+
+def _substitutes(error_type: int, token: str, known_numbers: list[str]) -> list[str]:
+    """What an error of this type may put in the place of a sign or a number."""
+    if error_type == CONCEPT:  # another operation
+        return list(OPERATIONS)
+    if error_type == PROCEDURE:  # another of the problem's numbers
+        return known_numbers
+    if not token.isdigit():
+        return []
+    near = [int(token) + shift for shift in _MISREADINGS]  # a misreading gives a number that the problem lacks
+    return [str(number) for number in near if number > 0 and str(number) not in known_numbers]
+
+
+def _with_equation(steps: Sequence[str], equation: re.Match[str], expression: str, result: str) -> list[str]:
+    """The steps with new sides for an equation in the first of them, and with its new result carried on."""
+    first, *later = steps
+    head = f"{first[: equation.start()]}{expression}{equation['equals']}{result}"
+    rest = "\n".join([first[equation.end() :], *later])
+    rest = _carry(rest, {equation["result"]: result})
+    return (head + rest).split("\n")
 
 
 def _carry(text: str, changed: dict[str, str]) -> str:
-    def mend(found: re.Match[str]) -> str:
-        if not found[1]:
-            return changed.get(found[0], found[0])
-        if (expression := NUMBER.sub(lambda n: changed.get(n[0], n[0]), found[1])) == found[1]:
-            return found[0]
-        changed[found[3]] = _result(expression, exact=False) or found[3]
-        return f"{expression}{found[2]}{changed[found[3]]}"
+    """Replaces the changed numbers in a text. An equation that uses one is worked again, and its result changes too."""
 
-    return re.sub(f"{_EQUATION.pattern}|{NUMBER.pattern}", mend, text)
+    def updated_number(number: re.Match[str]) -> str:
+        return changed.get(number[0], number[0])
+
+    def updated(match: re.Match[str]) -> str:
+        if not match["expression"]:
+            return updated_number(match)
+        expression = NUMBER.sub(updated_number, match["expression"])
+        if expression == match["expression"]:
+            return match[0]
+        result = _evaluate(expression, exact=False) or match["result"]
+        changed[match["result"]] = result
+        return f"{expression}{match['equals']}{result}"
+
+    return _EQUATION_OR_NUMBER.sub(updated, text)
 
 
-def _result(expression: str, exact: bool = True) -> str | None:
-    """Its value, to two decimals. None if that is not all of it, or it divides by zero."""
+def _evaluate(expression: str, exact: bool = True) -> str | None:
+    """The value to two decimals. None if it divides by zero, or if it must be `exact` and has more decimals."""
     total = Fraction(0)
     for sign, term in re.findall(r"([+-]?)([^+-]+)", expression.translate(_PLAIN_SIGNS)):
-        product = Fraction(f"{sign}1")
+        product = Fraction(-1 if sign == "-" else 1)
         for operator, number in re.findall(r"([*/]?)([\d.]+)", term):
-            if operator == "/" and not Fraction(number):
+            factor = Fraction(number)
+            if operator != "/":
+                product *= factor
+            elif factor == 0:
                 return None
-            product *= Fraction(number) ** (-1 if operator == "/" else 1)
+            else:
+                product /= factor
         total += product
     if exact and (total * 100).denominator > 1:
         return None
-    return str(total) if total.denominator == 1 else f"{float(total):.2f}".rstrip("0").rstrip(".")
+    if total.denominator == 1:
+        return str(total)
+    return f"{float(total):.2f}".rstrip("0").rstrip(".")
 
 
-def _checks(right: Sequence[str], shown: Sequence[str]) -> str:
-    """Worded alike for right and wrong steps, so that a verifier works each one out before it commits itself."""
-    pairs = zip(map(_EQUATION.search, right), map(_EQUATION.search, shown), strict=False)
-    return " ".join(
-        f"Step {n} needs {needed[0]}, and has {given[0]}: {'same' if needed[0] == given[0] else 'different'}."
-        for n, (needed, given) in enumerate(pairs, 1)
-        if needed and given
+def _diagnosis(error_type: int, step: int, right_steps: Sequence[str], wrong_steps: Sequence[str]) -> Diagnosis:
+    return Diagnosis(
+        correct=False,
+        step=step,
+        classes=frozenset({error_type, position(step, len(right_steps))}),
+        reason=f"In step {step}, {TYPES[error_type]}.",
+        checks=_checks(right_steps[:step], wrong_steps),
     )
+
+
+def _checks(right_steps: Sequence[str], shown_steps: Sequence[str]) -> str:
+    """A check of each step, worded alike for right and wrong ones, so that a verifier works it out before deciding."""
+    checks = []
+    for number, (right, shown) in enumerate(zip(right_steps, shown_steps, strict=False), start=1):
+        needed = _EQUATION.search(right)
+        given = _EQUATION.search(shown)
+        if needed and given:
+            comparison = "same" if needed[0] == given[0] else "different"
+            checks.append(f"Step {number} needs {needed[0]}, and has {given[0]}: {comparison}.")
+    return " ".join(checks)

@@ -5,6 +5,7 @@ An expression that is too long, too large or too slow has no value and equals no
 
 import contextlib
 import functools
+import itertools
 import re
 import signal
 import threading
@@ -16,17 +17,20 @@ from typing import Any
 MAX_LENGTH = 600  # characters
 MAX_OPERAND = 100_000  # an exponent, or the argument of a factorial or another function
 CPU_SECONDS = 3.0  # for one reply. Unlike time on the clock, this does not run out sooner on a busy machine.
-DIGITS = 60  # that are computed; the last 15 are not compared
-_SIGNS = ((1, 1), (1, 1), (-1, 1), (1, -1), (-1, -1))  # of alternate variables, at each point that is tried
+DIGITS = 60  # that are computed
+_GUARD_DIGITS = 15  # the last of those, which are not compared
+# Two expressions are compared at five points. At each, the variables take these two signs in turn.
+_SIGNS = ((1, 1), (1, 1), (-1, 1), (1, -1), (-1, -1))
+_MAX_COORDINATE = 3  # no point lies further out
 
 
 class TooSlow(BaseException):
-    """Not an Exception, which SymPy and the parser would catch."""
+    """The time limit ran out. This is no Exception, since SymPy and the parser would catch that."""
 
 
 @contextlib.contextmanager
 def time_limit() -> Iterator[None]:
-    """Raises TooSlow. Only a main thread, which is where workers grade, can be interrupted."""
+    """Raises TooSlow after CPU_SECONDS. Only a main thread, which is where workers grade, can be interrupted."""
     import math_verify  # noqa: F401  # the first reply's time should not pay for importing SymPy
 
     if threading.current_thread() is not threading.main_thread():
@@ -47,14 +51,14 @@ def time_limit() -> Iterator[None]:
 
 @functools.lru_cache(maxsize=4096)
 def value(latex: str) -> Fraction | None:
-    """Of a real constant. An irrational one has DIGITS digits."""
+    """The value of a real constant, or None. An irrational one has DIGITS digits."""
     import sympy
 
     expression = _parse(latex)
     if not isinstance(expression, sympy.Expr) or expression.is_Matrix or expression.free_symbols:
         return None
     with contextlib.suppress(Exception):  # SymPy has no one error for what it cannot do
-        number = _at(expression, {})
+        number = _evaluate(expression, {})
         if number.is_Rational or number.is_Float:
             exact = sympy.Rational(number)
             return Fraction(exact.p, exact.q)
@@ -64,17 +68,19 @@ def value(latex: str) -> Fraction | None:
 def equal(gold: str, given: str) -> bool:
     if "".join(gold.split()) == "".join(given.split()):
         return True
-    expressions = _parse(gold), _parse(given)
-    if any(expression is None for expression in expressions):
+    gold_expression = _parse(gold)
+    given_expression = _parse(given)
+    if gold_expression is None or given_expression is None:
         return False
     try:
-        return _equal(*expressions)
+        return _equal(gold_expression, given_expression)
     except Exception:  # SymPy has no one error for what it cannot do
         return False
 
 
 @functools.lru_cache(maxsize=4096)
 def _parse(latex: str) -> Any:
+    """A SymPy expression, or None. Its decimals are exact, and its `i` is the imaginary unit."""
     import sympy
     from latex2sympy2_extended import NormalizationConfig, latex2sympy
     from latex2sympy2_extended.latex2sympy2 import ConversionConfig
@@ -96,18 +102,28 @@ def _parse(latex: str) -> Any:
 
 
 def _check_size(expression: Any) -> None:
-    """From the inside out, so that a tower of powers is refused before it is computed."""
+    """Raises OverflowError. It works from the inside out, so a tower of powers is refused before it is computed."""
     import sympy
 
-    point = dict.fromkeys(expression.free_symbols, 3)  # no point that is tried lies further out
-    for part in expression if getattr(expression, "is_Matrix", False) else [expression]:
-        for node in sympy.postorder_traversal(part):
-            operands = node.args[1:] if node.is_Pow else node.args
-            if not (node.is_Pow or node.is_Function) or isinstance(node, sympy.log | sympy.Abs | sympy.floor):
-                continue
+    point = dict.fromkeys(expression.free_symbols, _MAX_COORDINATE)
+    entries = expression if getattr(expression, "is_Matrix", False) else [expression]
+    for entry in entries:
+        for node in sympy.postorder_traversal(entry):
+            operands = _costly_operands(node)
             sizes = [abs(operand.evalf(5, subs=point)) for operand in operands if isinstance(operand, sympy.Expr)]
             if any(size.is_Float and size > MAX_OPERAND for size in sizes):
                 raise OverflowError
+
+
+def _costly_operands(node: Any) -> tuple[Any, ...]:
+    """The operands whose size decides how long a node takes to compute."""
+    import sympy
+
+    if node.is_Pow:
+        return node.args[1:]  # the exponent
+    if node.is_Function and not isinstance(node, sympy.log | sympy.Abs | sympy.floor):
+        return node.args
+    return ()
 
 
 def _equal(gold: Any, given: Any) -> bool:
@@ -122,18 +138,23 @@ def _equal(gold: Any, given: Any) -> bool:
     # Functions that agree at arbitrary points are the same. This is quicker than simplifying, and ignores scale.
     variables = sorted(gold.free_symbols | given.free_symbols, key=str)
     rng = Random(0)
-    for signs in _SIGNS if variables else _SIGNS[:1]:
-        point = {name: signs[n % 2] * sympy.Rational(rng.randint(50, 300), 101) for n, name in enumerate(variables)}
-        one, other = _at(gold, point), _at(given, point)
-        if -1 in signs and not (one.is_real and other.is_real):  # outside the domain of a root or a logarithm
-            continue
-        if one != other and not _close(one, other):
+    sign_pairs = _SIGNS if variables else _SIGNS[:1]
+    for signs in sign_pairs:
+        point = {
+            variable: sign * sympy.Rational(rng.randint(50, 300), 101)
+            for variable, sign in zip(variables, itertools.cycle(signs))
+        }
+        gold_value = _evaluate(gold, point)
+        given_value = _evaluate(given, point)
+        if -1 in signs and not (gold_value.is_real and given_value.is_real):
+            continue  # outside the domain of a root or a logarithm
+        if gold_value != given_value and not _close(gold_value, given_value):
             return False
     return True
 
 
-def _at(expression: Any, point: dict[Any, Any]) -> Any:
-    """An exact rational if it is one, or else DIGITS digits."""
+def _evaluate(expression: Any, point: dict[Any, Any]) -> Any:
+    """The value at a point: an exact rational if it is one, or else DIGITS digits."""
     import sympy
 
     number = expression.doit().xreplace(point)
@@ -148,6 +169,7 @@ def _at(expression: Any, point: dict[Any, Any]) -> Any:
 
 
 def _close(one: Any, other: Any) -> bool:
+    """Whether two values differ only by the error of computing them. Rationals have no such error."""
     if (one.is_Rational and other.is_Rational) or not (one.is_finite and other.is_finite):
         return False
-    return bool(abs(one - other) * 10 ** (DIGITS - 15) <= abs(one))
+    return bool(abs(one - other) * 10 ** (DIGITS - _GUARD_DIGITS) <= abs(one))

@@ -1,22 +1,25 @@
-"""What every kind of gold answer can do."""
+"""The base class of the kinds of gold answer."""
 
 from abc import ABC, abstractmethod
 
 from reasonray.envs.answers.commitment import Answer, Reader
-from reasonray.envs.math.notation import formulas, respell, whole_box
+from reasonray.envs.math.notation import extend_box, formula_spans
+from reasonray.envs.math.spelling import respell
 
-FORMULAS = Reader(formulas, respell, whole_box)
+FORMULA_READER = Reader(formula_spans, respell, extend_box)
 
 
 class Gold(ABC):
-    """Knows what to look for in a reply, and when that is the same answer."""
+    """A task's right answer. It knows what to look for in a reply, and when that is the same answer."""
 
-    reader = FORMULAS
+    reader = FORMULA_READER
 
     def find(self, reply: str) -> Answer | None:
+        """The reply's final answer, if it has one of this kind."""
         return self.reader.read(reply)
 
     def accepts(self, answer: Answer) -> bool:
+        """Whether all that a reply offers, taken together, is this answer."""
         return all(map(self.matches, answer.parts))
 
     @abstractmethod

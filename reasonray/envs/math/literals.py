@@ -1,4 +1,7 @@
-"""Gold answers that look like arithmetic or algebra, and are not: `10-12` is no difference, nor `no` a product."""
+"""The kinds of gold answer that only look like arithmetic or algebra: `10-12` is no difference, nor `no` a product.
+
+A kind's `read` gives None for a text that is not of that kind.
+"""
 
 import contextlib
 import re
@@ -7,57 +10,68 @@ from datetime import datetime
 from fractions import Fraction
 from typing import Self
 
-from reasonray.envs.answers.commitment import Answer, Reader, spans_of
+from reasonray.envs.answers.commitment import Answer, Reader
+from reasonray.envs.answers.mentions import spans_of
 from reasonray.envs.math.gold import Gold
-from reasonray.envs.math.notation import respell, sides
-from reasonray.envs.math.quantity import read_number, read_quantity
-
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DAY = r"\d\d?(?:st|nd|rd|th)?"
-_DATE = re.compile(
-    rf"\b(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([/.])\d\d?\2\d{{4}}"
-    rf"|(?:{_MONTH}\s{_DAY}|{_DAY}\s(?:of\s)?{_MONTH})(?:,?\s\d{{4}})?)\b",
-    re.IGNORECASE,
-)
-_ENDS_CLAUSE = r"(?![^\S\n](?!(?:or|and|because|since)\b)\w)"  # as "no divisors" and "true that" do not
-_LEAP_YEAR = "2000"  # stands in for a missing year, so that February 29 is a date
+from reasonray.envs.math.notation import sides
+from reasonray.envs.math.numerals import read_number
+from reasonray.envs.math.quantity import read_quantity
+from reasonray.envs.math.spelling import respell
 
 
 class Digits(Gold):
-    """Whole numbers whose order is the answer: `2 3 1`, the range `10-12`, `3 R 2` or `1.2.3`."""
+    """Whole numbers whose order is the answer."""
+
+    _FORMS = re.compile(
+        r"\d+(?:\s\d+)+"  # 2 3 1
+        r"|\d+(?:\.\d+)?(?:-\d+(?:\.\d+)?)+"  # the range 10-12
+        r"|\d+ R \d+"  # a quotient and its remainder
+        r"|\d+(?:[./]\d+){2,}"  # 1.2.3 or 03/05/2024
+    )
 
     def __init__(self, text: str) -> None:
         self._tokens = self._tokenize(text)
 
-    @staticmethod
-    def fits(text: str) -> bool:
-        pattern = r"\d+(?:\s\d+)+|\d+(?:\.\d+)?(?:-\d+(?:\.\d+)?)+|\d+ R \d+|\d+(?:[./]\d+){2,}"
-        return read_number(text) is None and re.fullmatch(pattern, text) is not None
+    @classmethod
+    def fits(cls, text: str) -> bool:
+        return read_number(text) is None and cls._FORMS.fullmatch(text) is not None
 
     def accepts(self, answer: Answer) -> bool:
-        joiner = "-" if "-" in self._tokens else " "  # as in "10 to 12" and "2, 3, 1"
+        joiner = "-" if "-" in self._tokens else " "  # "10 to 12" and "2, 3, 1" are read as several parts
         return super().accepts(answer) or (not answer.hedged and self.matches(joiner.join(answer.parts)))
 
     def matches(self, given: str) -> bool:
-        return self._tokenize(read_quantity(sides(given)[-1]).formula) == self._tokens
+        without_unit = read_quantity(sides(given)[-1]).formula
+        return self._tokenize(without_unit) == self._tokens
 
     @staticmethod
     def _tokenize(text: str) -> list[str]:
-        tokens = re.findall(r"\d+|[^\s,;()\[\]]", re.sub(r"\bto\b|--", "-", text))
-        return [token.lstrip("0") or "0" for token in tokens] if "/" in tokens else tokens
+        """The numbers and the signs between them, without commas and brackets."""
+        text = re.sub(r"\bto\b|--", "-", text)
+        tokens = re.findall(r"\d+|[^\s,;()\[\]]", text)
+        if "/" in tokens:  # 03/05/2024 is 3/5/2024
+            return [token.lstrip("0") or "0" for token in tokens]
+        return tokens
 
 
 @dataclass
-class Numeral(Gold):
-    """A number in a base. A reply may leave the base out, as it may a unit."""
+class NumberInBase(Gold):
+    """A number such as `1011_{2}` or `(FF)_{16}`. A reply may leave the base out, as it may a unit."""
 
     digits: str
     base: str
 
+    _FORM = re.compile(
+        r"[({]?\s?(?P<digits>-?(?=[A-F]*\d|[A-F]{2})[\dA-Fa-f.]+)\s?[)}]?"  # the A of `A_{2}` is a variable
+        r"_\{\s?(?P<base>\d+)\s?\}"
+    )
+
     @classmethod
     def read(cls, text: str) -> Self | None:
-        found = re.fullmatch(r"[({]?\s?(-?(?=[A-F]*\d|[A-F]{2})[\dA-Fa-f.]+)\s?[)}]?_\{\s?(\d+)\s?\}", text)
-        return cls(found[1].upper().lstrip("0"), found[2]) if found else None
+        number = cls._FORM.fullmatch(text)
+        if not number:
+            return None
+        return cls(number["digits"].upper().lstrip("0"), number["base"])
 
     def matches(self, given: str) -> bool:
         last = sides(given)[-1]
@@ -66,18 +80,25 @@ class Numeral(Gold):
 
 @dataclass
 class Ratio(Gold):
+    """Such as `2:3`, which a reply may give as `4:6`, `2 to 3` or `2/3`."""
+
     terms: list[Fraction]
+
+    _AS_FRACTION = re.compile(r"^\\frac\{(\d+)\}\{(\d+)\}$|^(\d+)/(\d+)$")
 
     @classmethod
     def read(cls, text: str) -> Self | None:
         numbers = [read_number(term.strip()) for term in re.split(r":|\bto\b", text)]
-        return cls([number.value for number in numbers if number]) if len(numbers) > 1 and all(numbers) else None
+        if len(numbers) < 2 or None in numbers:
+            return None
+        return cls([number.value for number in numbers if number])
 
     def accepts(self, answer: Answer) -> bool:
         return super().accepts(answer) or (not answer.hedged and self.matches(":".join(answer.parts)))
 
     def matches(self, given: str) -> bool:
-        other = self.read(re.sub(r"^\\frac\{(\d+)\}\{(\d+)\}$|^(\d+)/(\d+)$", r"\1\3:\2\4", sides(given)[-1]))
+        with_colon = self._AS_FRACTION.sub(r"\1\3:\2\4", sides(given)[-1])
+        other = self.read(with_colon)
         return other is not None and other._shares() == self._shares()
 
     def _shares(self) -> list[Fraction]:
@@ -87,33 +108,56 @@ class Ratio(Gold):
 
 @dataclass
 class Clock(Gold):
-    """A time of day or a duration. A reply may leave "p.m." out, as it may a unit."""
+    """A time of day or a duration: `3:30`, `1:05:20` or `3 pm`. A reply may leave "pm" out, as it may a unit."""
 
     hour: int
     seconds: int  # past the hour
-    half: str | None  # "a" or "p"
+    meridiem: str | None  # "am" or "pm"
+
+    _FORM = re.compile(
+        r"(?P<hour>\d\d?)(?=[:\s])(?::(?P<minute>[0-5]\d))?(?::(?P<second>[0-5]\d))?(?:\s(?P<meridiem>[ap]m))?"
+    )
 
     @classmethod
     def read(cls, text: str, question: str = "") -> Self | None:
-        found = re.fullmatch(r"(\d\d?)(?=[:\s])(?::([0-5]\d))?(?::([0-5]\d))?(?:\s([ap])m)?", text.lower())
-        if not found or re.search(r"\bratios?\b", question.lower()):
+        time = cls._FORM.fullmatch(text.lower())
+        if not time or re.search(r"\bratios?\b", question.lower()):
             return None
-        return cls(int(found[1]), 60 * int(found[2] or 0) + int(found[3] or 0), found[4])
+        seconds = 60 * int(time["minute"] or 0) + int(time["second"] or 0)
+        return cls(int(time["hour"]), seconds, time["meridiem"])
 
     def matches(self, given: str) -> bool:
         other = self.read(sides(given)[-1])
         if other is None or other.seconds != self.seconds:
             return False
-        if other.half and self.half:
+        if other.meridiem and self.meridiem:
             return other == self
         return other.hour == self.hour or other._hour_of_day() == self._hour_of_day()
 
     def _hour_of_day(self) -> int:
-        return self.hour % 12 + 12 * (self.half == "p") if self.half else self.hour
+        """The hour on a 24-hour clock."""
+        if self.meridiem is None:
+            return self.hour
+        return self.hour % 12 + (12 if self.meridiem == "pm" else 0)
+
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_DATE = re.compile(
+    r"\b(?:\d{4}([-/.])\d\d?\1\d\d?"  # 2024-03-25
+    r"|\d\d?([/.])\d\d?\2\d{4}"  # 25/03/2024
+    rf"|(?:{_MONTH}\s{_DAY}|{_DAY}\s(?:of\s)?{_MONTH})(?:,?\s\d{{4}})?)\b",  # March 25, or 25th of March 2024
+    re.IGNORECASE,
+)
+_WEEKDAY_OR_SPACED_DASH = re.compile(r"(?i)^\w+day,?\s|(?<=\d)\s?(-)\s?")
+_FIELD_ORDERS = ("%Y %m %d", "%b %d %Y", "%d %b %Y", "%m %d %Y", "%d %m %Y")
+_LEAP_YEAR = "2000"  # stands in for a missing year, so that February 29 is a date
 
 
 @dataclass
 class Date(Gold):
+    """A day of the year. A reply must give the year only if the gold answer has one."""
+
     month: int
     day: int
     year: int | None
@@ -122,16 +166,19 @@ class Date(Gold):
 
     @classmethod
     def read(cls, text: str) -> Self | None:
-        """The order of 03/05/2024 is unknown, so that is no date."""
-        text = re.sub(r"(?i)^\w+day,?\s|(?<=\d)\s?(-)\s?", r"\1", text)
+        """A text with two readings, such as 03/05/2024, is no date."""
+        text = _WEEKDAY_OR_SPACED_DASH.sub(r"\1", text)
         if not _DATE.fullmatch(text):
             return None
-        fields = [field[:3] if field.isalpha() else field for field in re.findall(r"\d+|\b[a-zA-Z]{3,}", text)]
+        fields = re.findall(r"\d+|\b[a-zA-Z]{3,}", text)
+        fields = [field[:3] if field.isalpha() else field for field in fields]  # "Sept" becomes "Sep"
         has_year = len(fields) == 3
+        if not has_year:
+            fields.append(_LEAP_YEAR)
         readings = set()
-        for form in ("%Y %m %d", "%b %d %Y", "%d %b %Y", "%m %d %Y", "%d %m %Y"):
+        for order in _FIELD_ORDERS:
             with contextlib.suppress(ValueError):
-                readings.add(datetime.strptime(" ".join(fields if has_year else [*fields, _LEAP_YEAR]), form))
+                readings.add(datetime.strptime(" ".join(fields), order))
         if len(readings) != 1:
             return None
         date = readings.pop()
@@ -144,37 +191,53 @@ class Date(Gold):
         return (other.month, other.day) == (self.month, self.day) and self.year in (None, other.year)
 
 
+# These words frame an answer in a sentence, and so are no part of one, unless the gold answer has them.
+_FRAMING_WORD = (
+    r"(?:the|an?|it|it's|is|are|was|be|or|and|but|not|so|because|since|than|maybe|perhaps|possibly|probably|could"
+    r"|might|may|also|either|answer|final|i|think|therefore|thus|isn't|don't|wait|actually)(?![\w'])"
+)
+_CONTENT_WORD = rf"(?!{_FRAMING_WORD})\w[\w'+#-]*"
+_ENDS_CLAUSE = r"(?![^\S\n](?!(?:or|and|because|since)\b)\w)"  # as "no divisors" and "true that" do not
+# Where the gold answer is in one of these sets, no other word of a sentence is an answer.
+_CLOSED_SETS = (
+    rf"(?<!wait, )(?:yes|no){_ENDS_CLAUSE}",
+    rf"(?:true|false){_ENDS_CLAUSE}",
+    r"(?<!after )(?<!before )(?<!from )(?:mon|tues|wednes|thurs|fri|satur|sun)day",
+)
+
+
 class Words(Gold):
     """A name or a phrase: the same words in the same order, whatever their case and punctuation."""
 
-    # These frame an answer in a sentence, and so are no part of one, unless the gold answer has them.
-    _FRAME = (
-        r"(?:the|an?|it|it's|is|are|was|be|or|and|but|not|so|because|since|than|maybe|perhaps|possibly|probably|could"
-        r"|might|may|also|either|answer|final|i|think|therefore|thus|isn't|don't|wait|actually)(?![\w'])"
-    )
-    _WORD = rf"(?!{_FRAME})\w[\w'+#-]*"
-    # Where the answer is one of a few words, no other word of a sentence is an answer.
-    _CLOSED_SETS = (
-        rf"(?<!wait, )(?:yes|no){_ENDS_CLAUSE}",
-        rf"(?:true|false){_ENDS_CLAUSE}",
-        r"(?<!after )(?<!before )(?<!from )(?:mon|tues|wednes|thurs|fri|satur|sun)day",
-    )
+    # A number, a word, or a sign that matters, as those of "C++" do.
+    _TOKEN = re.compile(r"-?\d+(?:\.\d+)?|[^\W\d_]+|[^\s{}()'.,!_-]")
 
     def __init__(self, text: str) -> None:
         self._words = self._tokenize(text)
-        own = r"[\s.,'-]*".join(map(re.escape, re.findall(r"\w+|[^\w\s.,'-]", text)))
-        mention = rf"(?<![\w'])(?:{own}(?![\w'+#-]|[^\S\n]{self._WORD})|{self._WORD}(?:[^\S\n]{self._WORD})*)"
-        for members in self._CLOSED_SETS:
-            if re.fullmatch(members, text, re.IGNORECASE):
-                mention = rf"\b(?:{members})(?![\w'-])"
-        self.reader = Reader(spans_of(re.compile(mention, re.IGNORECASE)), respell)
+        mention = re.compile(self._mention_pattern(text), re.IGNORECASE)
+        self.reader = Reader(spans_of(mention), respell)
 
     def matches(self, given: str) -> bool:
         return self._tokenize(given) == self._words
 
     @staticmethod
-    def _tokenize(text: str) -> list[str]:
-        words = re.findall(r"-?\d+(?:\.\d+)?|[^\W\d_]+|[^\s{}()'.,!_-]", re.sub(r"(?<=\w)-", " ", text.casefold()))
+    def _mention_pattern(gold: str) -> str:
+        """Matches a member of the gold answer's closed set, or else that answer itself or any run of content words."""
+        for members in _CLOSED_SETS:
+            if re.fullmatch(members, gold, re.IGNORECASE):
+                return rf"\b(?:{members})(?![\w'-])"
+        pieces = re.findall(r"\w+|[^\w\s.,'-]", gold)
+        punctuated_anyhow = r"[\s.,'-]*".join(map(re.escape, pieces))
+        gold_alone = rf"{punctuated_anyhow}(?![\w'+#-]|[^\S\n]{_CONTENT_WORD})"
+        any_phrase = rf"{_CONTENT_WORD}(?:[^\S\n]{_CONTENT_WORD})*"
+        return rf"(?<![\w'])(?:{gold_alone}|{any_phrase})"
+
+    @classmethod
+    def _tokenize(cls, text: str) -> list[str]:
+        unhyphenated = re.sub(r"(?<=\w)-", " ", text.casefold())
+        words = cls._TOKEN.findall(unhyphenated)
         if words[:1] == ["no"]:  # "no solutions" is "no solution"
             words[-1] = words[-1].removesuffix("s")
-        return words[1:] if len(words) > 1 and words[0] in ("the", "a", "an") else words
+        if len(words) > 1 and words[0] in ("the", "a", "an"):
+            return words[1:]
+        return words

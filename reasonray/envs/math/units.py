@@ -1,10 +1,10 @@
-"""The words after a number: a scale such as "million", a unit of measure, or the name of what is counted."""
+"""Reads the words after a number: a scale such as "million", a unit of measure, or the name of what is counted."""
 
 import re
 from fractions import Fraction
 from typing import NamedTuple
 
-# Each dimension's units, by their size in the first. Plurals need no entry.
+# For each dimension, the names of its units by their size, as a multiple of the first. Plurals need no entry.
 _SIZES = {
     "length": {
         "1": "m meter metre",
@@ -92,21 +92,33 @@ SCALES = {
 }
 CURRENCY = "[$€£¥₹]"
 
-# Patterns. "in" is a unit only where no word follows, and "third" is a scale only in the plural.
-_WORDS = "|".join(sorted((name for name in [*_UNITS, *_ABBREVIATED] if len(name) > 1 and name != "in"), key=len)[::-1])
-UNIT_WORD = rf"(?:(?i:{_WORDS})s?|in(?!\s\w))(?![^\W\d])"
-UNIT_LETTER = f"[{''.join(name for name in _UNITS if len(name) == 1 and name.isalpha())}](?![\\w'-])"
+_UNIT_NAMES = [name for name in [*_UNITS, *_ABBREVIATED] if len(name) > 1 and name != "in"]
+_LONGEST_FIRST = "|".join(sorted(_UNIT_NAMES, key=len, reverse=True))
+UNIT_WORD = rf"(?:(?i:{_LONGEST_FIRST})s?|in(?!\s\w))(?![^\W\d])"  # "in" is a unit only where no word follows
+_UNIT_LETTERS = "".join(name for name in _UNITS if len(name) == 1 and name.isalpha())
+UNIT_LETTER = rf"[{_UNIT_LETTERS}](?![\w'-])"
+
+# A fraction, such as "third", is a scale only in the plural.
 _SCALE = "|".join(name + ("s" if size < 1 else "s?") for name, size in SCALES.items())
-_POWER = r"(?P<before>square|sq\.?|cubic)?\s?(?P<name>[^\W\d]+|[%°¢$€£¥₹])\.?(?:\s?\^\{?(?P<after>-?\d)\}?)?"
+# One unit with its power: "km", "square feet" or "s^{-1}".
 _TERM = rf"(?:(?:square|sq\.?|cubic)\s)?(?:{UNIT_WORD}|{UNIT_LETTER}|[%°¢]|{CURRENCY}(?!\d))(?:\^\{{?-?\d\}}?)?"
-_MEASURE = rf"{_TERM}(?:(?:\s?/\s?|\sper\s|\san\s(?=hour)|\s?\\cdot\s|\s(?=\w+\^)){_TERM}){{0,3}}"
+_TERM_PARTS = re.compile(
+    r"(?P<adjective>square|sq\.?|cubic)?\s?(?P<name>[^\W\d]+|[%°¢$€£¥₹])\.?(?:\s?\^\{?(?P<exponent>-?\d)\}?)?"
+)
+# What joins the terms of "km/h", "miles per hour", "miles an hour", "N \cdot m" and "m s^{-1}".
+_JOINER = r"\s?/\s?|\sper\s|\san\s(?=hour)|\s?\\cdot\s|\s(?=\w+\^)"
+_MEASURE = rf"{_TERM}(?:(?:{_JOINER}){_TERM}){{0,3}}"
+# The scales and the unit that follow a number. Each is optional, so this matches anywhere.
 SUFFIX = re.compile(
     rf"(?P<scale>(?:\s?(?i:{_SCALE})\b){{0,3}})"
-    rf"(?:\s?(?P<degrees>°|degrees?\b)\s?(?P<of>(?i:c|f|celsius|fahrenheit)\b)|\s?(?P<measure>{_MEASURE}))?"
+    r"(?:\s?(?P<degrees>°|degrees?\b)\s?(?P<temperature>(?i:c|f|celsius|fahrenheit)\b)"
+    rf"|\s?(?P<measure>{_MEASURE}))?"
 )
 _TWO_MEASURES = re.compile(
-    rf"(?P<count>\d{{1,9}})\s?(?P<large>{UNIT_WORD}|[hm])\s(?:and\s)?(?P<rest>\d{{1,9}})\s?(?P<small>{UNIT_WORD}|[gs])"
+    rf"(?P<count>\d{{1,9}})\s?(?P<large>{UNIT_WORD}|[hm])"  # "2 hours"
+    rf"\s(?:and\s)?(?P<rest>\d{{1,9}})\s?(?P<small>{UNIT_WORD}|[gs])"  # " and 30 minutes"
 )
+_NOT_NOUNS = ("of", "per", "each", "total")
 
 
 class Unit(NamedTuple):
@@ -118,45 +130,62 @@ PERCENT = Unit(frozenset({("share", 1)}), Fraction(1))
 
 
 class Suffix(NamedTuple):
-    scales: list[str]
+    """The words after a number."""
+
+    scales: list[str]  # keys of SCALES
     unit: Unit | None
     nouns: list[str]  # the other words
 
 
 def read_suffix(text: str) -> Suffix:
-    found = SUFFIX.match(text)
-    assert found is not None
-    scales = [word.removesuffix("s") for word in found["scale"].lower().split()]
-    measure = found["degrees"] or found["measure"]
-    rest = f"{found['of'] or ''} {text[found.end() :]}"
-    nouns = [word for word in re.findall(r"[^\W\d]+", rest.casefold()) if word not in ("of", "per", "each", "total")]
-    return Suffix(scales, _unit(measure) if measure else None, nouns)
+    suffix = SUFFIX.match(text)
+    assert suffix is not None
+    scales = [word.removesuffix("s") for word in suffix["scale"].lower().split()]
+    measure = suffix["degrees"] or suffix["measure"]
+    rest = f"{suffix['temperature'] or ''} {text[suffix.end() :]}"  # as nouns, Celsius and Fahrenheit never convert
+    nouns = [word for word in re.findall(r"[^\W\d]+", rest.casefold()) if word not in _NOT_NOUNS]
+    return Suffix(scales, _read_unit(measure) if measure else None, nouns)
 
 
-def totals(text: str) -> list[str]:
-    """`2 hours and 30 minutes` in each of its units, the smaller first. Any other text has none."""
-    found = _TWO_MEASURES.fullmatch(text)
-    if not found:
+def in_single_units(text: str) -> list[str]:
+    """`2 hours and 30 minutes` gives `150 minutes` and `5/2 hours`. A text of any other form gives nothing."""
+    measures = _TWO_MEASURES.fullmatch(text)
+    if not measures:
         return []
-    large, small = _unit(found["large"]), _unit(found["small"])
-    if large.dimensions != small.dimensions or int(found["rest"]) * small.size >= large.size:
+    large = _read_unit(measures["large"])
+    small = _read_unit(measures["small"])
+    rest = int(measures["rest"]) * small.size
+    if large.dimensions != small.dimensions or rest >= large.size:
         return []
-    total = int(found["count"]) * large.size + int(found["rest"]) * small.size
-    return [f"{total / small.size} {found['small']}", f"{total / large.size} {found['large']}"]
+    total = int(measures["count"]) * large.size + rest
+    return [f"{total / small.size} {measures['small']}", f"{total / large.size} {measures['large']}"]
 
 
-def _unit(measure: str) -> Unit:
+def _read_unit(measure: str) -> Unit:
     measure = _ABBREVIATED.get(measure.lower(), measure).replace(r"\cdot", "")
     powers: dict[str, int] = {}
     size = Fraction(1)
-    for place, part in enumerate(re.split(r"/|\sper\s|\san\s", measure)):
+    for index, part in enumerate(re.split(r"/|\sper\s|\san\s", measure)):
         if "money" in powers:  # a wage of "5 dollars an hour" is an answer of $5
             break
-        for term in re.finditer(_POWER, part):
-            name = term["name"]
-            known = _UNITS.get(name) or _UNITS.get(name.lower()) or _UNITS.get(name.lower().removesuffix("s"))
-            dimension, own_size = known or (name, Fraction(1))
-            power = {None: int(term["after"] or 1), "cubic": 3}.get(term["before"], 2) * (-1 if place else 1)
+        is_denominator = index > 0
+        for term in _TERM_PARTS.finditer(part):
+            dimension, term_size = _dimension_and_size(term["name"])
+            power = -_power(term) if is_denominator else _power(term)
             powers[dimension] = powers.get(dimension, 0) + power
-            size *= own_size**power
+            size *= term_size**power
     return Unit(frozenset(powers.items()), size)
+
+
+def _dimension_and_size(name: str) -> tuple[str, Fraction]:
+    """A name that is not known is a dimension of its own."""
+    for spelling in (name, name.lower(), name.lower().removesuffix("s")):
+        if spelling in _UNITS:
+            return _UNITS[spelling]
+    return name, Fraction(1)
+
+
+def _power(term: re.Match[str]) -> int:
+    if term["adjective"] is None:
+        return int(term["exponent"] or 1)
+    return 3 if term["adjective"] == "cubic" else 2
