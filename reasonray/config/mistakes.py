@@ -81,11 +81,12 @@ def explain(problem: ErrorDetails) -> str:
 def explain_option(key: str, error: ValidationError, shown_value: Any) -> str:
     """One line about a wrong option of a plug-in. `shown_value` is its value, or what stands in for a secret."""
     problem = best_clue(error)
-    if problem["type"] == "extra_forbidden":
-        return f"{key}: unknown key '{problem['loc'][-1]}'"
+    is_unknown_key = problem["type"] == "extra_forbidden"
     if problem["loc"] and isinstance(problem["loc"][0], int):  # an item of a list
-        place = ".".join(map(str, problem["loc"]))
-        return f"{key}.{place}: {_expectation(problem)}"
+        dotted = ".".join([key, *map(str, problem["loc"])])
+        return f"unknown key '{dotted}'" if is_unknown_key else f"{dotted}: {_expectation(problem)}"
+    if is_unknown_key:
+        return f"{key}: unknown key '{problem['loc'][-1]}'"
     # For a union, Pydantic gives one problem for each alternative. One may have fitted but for a key inside it.
     for inner in error.errors():
         if inner["loc"][-2:-1] == (Source.__name__,):
