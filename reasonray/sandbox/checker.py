@@ -16,22 +16,23 @@ from reasonray.sandbox.frameworks import run_test
 from reasonray.sandbox.remote import Program, Raised, blame_tests
 
 
-def check(names: list[str], setup: str, tests: list[str], public: int, classes: list[str], by_value: bool) -> None:
-    """Print a line for each test: null if it passed, or else the actual value and the error. Then `done`.
+def check(names: list[str], setup: str, tests: list[str], num_public: int, classes: list[str], by_value: bool) -> None:
+    """Print a line of JSON for each test: null if it passed, or else the actual value and the error. Then `done`.
 
-    `names` are what the tests take from the program. Every one of the first `public` tests is run; the others, only
-    until something has failed. `classes` and `by_value` are as the program's `serve` has them.
+    `names` are what the tests take from the program. Every one of the first `num_public` tests is run; the others,
+    only until something has failed. `classes` and `by_value` are as `service.serve` has them.
     """
     sys.stdout = sys.stderr  # a test may print
     module = script.new_module("tests")
+    # The test code that the `code` environment writes calls these.
     vars(module).update(same_json=same_json, _run_test=run_test, _agrees=agrees, _load=load)
     program = Program(module, classes, by_value)
 
     def set_up() -> None:
-        taken = {name: getattr(program.module, name) for name in names}
-        vars(module).update(taken)
+        from_program = {name: getattr(program.module, name) for name in names}
+        vars(module).update(from_program)
         script.execute(setup, module)
-        vars(module).update(taken)  # `from math import *` must not replace what is tested
+        vars(module).update(from_program)  # `from math import *` must not replace what is tested
 
     failure = _attempt(set_up, program)
     if failure:
@@ -39,7 +40,7 @@ def check(names: list[str], setup: str, tests: list[str], public: int, classes: 
     else:
         failed = False
         for number, test in enumerate(tests):
-            if failed and number >= public:
+            if failed and number >= num_public:
                 break
             failure = _attempt(partial(script.execute, test, module), program)
             _report(failure)
@@ -48,7 +49,7 @@ def check(names: list[str], setup: str, tests: list[str], public: int, classes: 
 
 
 def _attempt(work: Callable[[], None], program: Program) -> list[str] | None:
-    """None if it passes, or else the program's latest value and the error."""
+    """Run a test or the set-up. Returns None if it passes, or else the program's latest value and the error."""
     program.returned = []
     try:
         work()
@@ -67,7 +68,8 @@ def _attempt(work: Callable[[], None], program: Program) -> list[str] | None:
 
 
 def _report(failure: list[str] | None) -> None:
-    os.write(1, json.dumps(failure and [shorten(text) for text in failure]).encode() + b"\n")
+    report = [shorten(text) for text in failure] if failure else None
+    os.write(1, json.dumps(report).encode() + b"\n")
 
 
 def load(source: str) -> ModuleType:
@@ -84,7 +86,8 @@ def agrees(function: Callable[..., Any], reference: Callable[..., Any], argument
     except Exception:
         return True
     actual = function(*arguments)
-    return same_json(actual, list(expected) if isinstance(expected, tuple) else expected) or actual == expected
+    as_json = list(expected) if isinstance(expected, tuple) else expected
+    return same_json(actual, as_json) or actual == expected
 
 
 def same_json(actual: Any, expected: Any) -> bool:
@@ -99,5 +102,8 @@ def same_json(actual: Any, expected: Any) -> bool:
     return actual == expected
 
 
-def shorten(text: str, most: int = 300) -> str:
-    return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"
+def shorten(text: str, max_length: int = 300) -> str:
+    """Cut the middle out of a text that is too long for feedback."""
+    if len(text) <= max_length:
+        return text
+    return f"{text[: max_length // 2]} ... {text[-max_length // 2 :]}"

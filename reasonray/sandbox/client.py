@@ -1,4 +1,4 @@
-"""The sandbox as its callers see it."""
+"""The sandbox as its callers see it: it starts a fork server, hands it programs, and reads their results."""
 
 import contextlib
 import os
@@ -16,11 +16,12 @@ from reasonray.sandbox.server import MAX_FILE
 LAUNCH_SECONDS = 30.0
 PATIENCE = 4.0  # for graders, so that a busy machine does not make a right program late
 
-# Told the most seconds that a sandbox is about to take. An environment worker listens, because the time of a model's
-# program must not count against the grader that runs it.
+# Each is called with the longest time that a sandbox is about to take. An environment worker listens, because the time
+# of a model's program must not count against the grader that runs it.
 wait_listeners: list[Callable[[float], None]] = []
 
-_PROBE = """import os, socket
+# Prints only "confined" if it may write in its own folder and everything else that it tries is denied.
+_ISOLATION_PROBE = """import os, socket
 open("allowed", "w").close()
 for name, attempt in dict(
     read=lambda: open({canary!r}), write=lambda: open({canary!r}, "a"), connect=socket.socket,
@@ -37,10 +38,12 @@ print("confined")
 
 @dataclass(frozen=True)
 class Result:
+    """How a program ended, and what it wrote."""
+
     stdout: str
     stderr: str
     exit_code: int  # negative for a signal
-    limit: str  # the one that it broke: "time", "output", "disk", "thread", or none
+    limit: str  # the one that it broke: "time", "output", "disk", "thread", or "" for none
 
 
 class Sandbox:
@@ -50,9 +53,10 @@ class Sandbox:
     """
 
     def __init__(self, memory_mb: int = 1024, *, isolated: bool = True, patience: float = 1.0) -> None:
-        self._arguments = f"{memory_mb}, {isolated}, {patience}"
+        self._memory_mb = memory_mb
+        self._isolated = isolated
         self._patience = patience
-        self._outputs: list[IO[bytes]] = []  # of the program that is running
+        self._outputs: list[IO[bytes]] = []  # standard output and error of the program that is running
         self._launch()
         if isolated:
             self._test_isolation()
@@ -62,27 +66,39 @@ class Sandbox:
         return self.wait()
 
     def start(self, program: str, seconds: float, stdin: str = "", channel: socket.socket | None = None) -> None:
-        """`channel`, one of a socket pair, becomes the program's descriptor 3 and is closed here."""
-        if self._outputs or self._server.poll() is not None:
+        """Start a program, whose result `wait` returns.
+
+        `channel`, one of a socket pair, becomes the program's descriptor 3 and is closed here.
+        """
+        still_running = bool(self._outputs)  # nobody waited for the last program
+        if still_running or self._server.poll() is not None:
             self.close()
             self._launch()
         _announce_wait(seconds * self._patience)
-        self._outputs = [_file(), _file()]
-        with _file(program) as text, _file(stdin) as given, channel or contextlib.nullcontext():
-            files = [file.fileno() for file in (text, given, *self._outputs, channel) if file]
-            socket.send_fds(self._link, [str(seconds).encode()], files)
+        self._outputs = [_temporary_file(), _temporary_file()]
+        with (
+            _temporary_file(program) as program_file,
+            _temporary_file(stdin) as stdin_file,
+            channel or contextlib.nullcontext(),
+        ):
+            descriptors = [file.fileno() for file in (program_file, stdin_file, *self._outputs)]
+            if channel:
+                descriptors.append(channel.fileno())
+            socket.send_fds(self._connection, [str(seconds).encode()], descriptors)
 
     def wait(self) -> Result:
-        if not (reply := self._link.recv(64).decode()):
+        reply = self._connection.recv(64).decode()
+        if not reply:
             raise ConnectionError("the sandbox's server ended")
-        code, limit = reply.split(" ")
-        stdout, stderr = (os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0) for file in self._outputs)
+        exit_code, limit = reply.split(" ")
+        stdout, stderr = map(_contents, self._outputs)
         self._drop_outputs()
-        limit = "output" if max(len(stdout), len(stderr)) >= MAX_FILE else limit
-        return Result(stdout.decode(errors="replace"), stderr.decode(errors="replace"), int(code), limit)
+        if max(len(stdout), len(stderr)) >= MAX_FILE:
+            limit = "output"
+        return Result(stdout.decode(errors="replace"), stderr.decode(errors="replace"), int(exit_code), limit)
 
     def close(self) -> None:
-        self._link.close()
+        self._connection.close()
         self._server.wait()
         self._drop_outputs()
 
@@ -91,25 +107,33 @@ class Sandbox:
             self._outputs.pop().close()
 
     def _launch(self) -> None:
+        """Start the fork server, and wait until it is ready."""
         _announce_wait(LAUNCH_SECONDS)
-        self._link, theirs = socket.socketpair()
-        # The caller's path finds this package, and programs get the plain interpreter's.
-        code = f"import sys; plain, sys.path = sys.path, {sys.path!r}; from reasonray.sandbox.server import serve"
-        needed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "TMPDIR") if name in os.environ}
-        with theirs:
+        self._connection, server_end = socket.socketpair()
+        # The server needs the caller's import path to find this package. Programs get the plain interpreter's.
+        bootstrap = [
+            "import sys",
+            "program_path = sys.path",
+            f"sys.path = {sys.path!r}",
+            "from reasonray.sandbox.server import serve",
+            f"serve({self._memory_mb}, {self._isolated}, {self._patience}, program_path)",
+        ]
+        inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "TMPDIR") if name in os.environ}
+        with server_end:
             self._server = subprocess.Popen(
-                [sys.executable, "-P", "-B", "-c", f"{code}; serve({self._arguments}, plain)"],
-                stdin=theirs.fileno(),
+                [sys.executable, "-P", "-B", "-c", "; ".join(bootstrap)],
+                stdin=server_end.fileno(),
                 stdout=subprocess.DEVNULL,
-                env={"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "MALLOC_ARENA_MAX": "1", **needed},
+                env={"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "MALLOC_ARENA_MAX": "1", **inherited},
                 start_new_session=True,  # it must outlast a signal to the caller's group, to clear up
             )
-        if (reply := self._link.recv(4096).decode()) != "ready":
+        reply = self._connection.recv(4096).decode()
+        if reply != "ready":
             self._refuse(reply or "its server did not start")
 
     def _test_isolation(self) -> None:
         with tempfile.NamedTemporaryFile() as canary:
-            result = self.run(_PROBE.format(canary=canary.name), LAUNCH_SECONDS)
+            result = self.run(_ISOLATION_PROBE.format(canary=canary.name), LAUNCH_SECONDS)
         if result.stdout != "confined\n":
             self._refuse(result.stderr or result.stdout.partition("\n")[0] or "its self-test did not finish")
 
@@ -126,8 +150,13 @@ def _announce_wait(seconds: float) -> None:
         listener(seconds)
 
 
-def _file(text: str = "") -> IO[bytes]:
-    """Files, unlike pipes, need no pumping, and the limit on a file's size bounds the output."""
+def _temporary_file(text: str = "") -> IO[bytes]:
+    """A nameless file that holds `text`. Unlike a pipe it never fills and blocks, and the limit on files bounds it."""
     file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
     os.pwrite(file.fileno(), text.encode(errors="replace"), 0)
     return file
+
+
+def _contents(file: IO[bytes]) -> bytes:
+    size = os.fstat(file.fileno()).st_size
+    return os.pread(file.fileno(), size, 0)

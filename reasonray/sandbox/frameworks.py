@@ -10,8 +10,8 @@ from reasonray.sandbox.remote import blame_tests
 
 
 def run_test(owner: Any, method: str | None = None) -> None:
-    """`owner` is a test function, or the class of a test method. Raises what the test raises."""
-    if hasattr(owner, "skipTest"):
+    """Run a test function, or a `method` of a test class, once for each set of parameters. Raises what it raises."""
+    if hasattr(owner, "skipTest"):  # a unittest.TestCase
         import unittest
 
         with contextlib.suppress(unittest.SkipTest):
@@ -27,9 +27,10 @@ def run_test(owner: Any, method: str | None = None) -> None:
 
 
 def _parameters(argnames: Any, argvalues: Any, *_: Any, **__: Any) -> Iterator[dict[str, Any]]:
+    """The arguments of each case of one `pytest.mark.parametrize`, whose signature this has."""
     names = argnames.replace(",", " ").split() if isinstance(argnames, str) else list(argnames)
     for values in argvalues:
-        if type(values).__name__ == "ParameterSet":
+        if type(values).__name__ == "ParameterSet":  # from `pytest.param`
             if any(mark.name in ("skip", "xfail") for mark in values.marks):
                 continue
             values = values.values
@@ -39,20 +40,29 @@ def _parameters(argnames: Any, argvalues: Any, *_: Any, **__: Any) -> Iterator[d
 
 
 def _run_case(owner: Any, method: str | None, values: dict[str, Any]) -> None:
+    """Call pytest's set-up hooks, and then the test with these parameters and its fixtures."""
     instance = owner() if method else None
     test = getattr(instance, method) if method else owner
     module = inspect.unwrap(test).__globals__
+    hooks = [module.get("setup_module")]
     if method:
-        hooks = [getattr(instance, name, None) for name in ("setup_class", "setup_method")]
+        hooks += [getattr(instance, name, None) for name in ("setup_class", "setup_method")]
     else:
-        hooks = [module.get("setup_function")]
-    for hook in filter(None, [module.get("setup_module"), *hooks]):
-        hook(*[test][: len(inspect.signature(hook).parameters)])
+        hooks.append(module.get("setup_function"))
+    for hook in hooks:
+        if not hook:
+            continue
+        if inspect.signature(hook).parameters:
+            hook(test)
+        else:
+            hook()
     with contextlib.ExitStack() as teardown:
         _Fixtures(module, instance, values, teardown).call(test)
 
 
 class _Fixtures:
+    """Supplies a test's arguments by name: from its parameters, or else from fixtures of its class or module."""
+
     def __init__(
         self, module: dict[str, Any], instance: Any, values: dict[str, Any], teardown: contextlib.ExitStack
     ) -> None:
@@ -63,19 +73,24 @@ class _Fixtures:
 
     def call(self, function: Callable[..., Any]) -> Any:
         parameters = inspect.signature(function).parameters.values()
-        return function(**{each.name: self._value(each.name) for each in parameters if each.default is each.empty})
+        required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+        return function(**{name: self._value(name) for name in required})
 
     def _value(self, name: str) -> Any:
         if name not in self._values:
-            if hasattr(type(self._instance), name):
-                fixture = inspect.unwrap(getattr(type(self._instance), name)).__get__(self._instance)
-            elif name in self._module:
-                fixture = inspect.unwrap(self._module[name])
-            else:
-                blame_tests(f"a test needs the fixture `{name}`, which the tests do not define")
+            fixture = self._find(name)
             value = self.call(fixture)
             if inspect.isgeneratorfunction(fixture):
-                self._teardown.callback(next, value, None)
+                self._teardown.callback(next, value, None)  # runs what follows its `yield`
                 value = next(value)
             self._values[name] = value
         return self._values[name]
+
+    def _find(self, name: str) -> Callable[..., Any]:
+        """A fixture's function without pytest's wrapper, which refuses to be called."""
+        test_class = type(self._instance)
+        if hasattr(test_class, name):
+            return inspect.unwrap(getattr(test_class, name)).__get__(self._instance)
+        if name not in self._module:
+            blame_tests(f"a test needs the fixture `{name}`, which the tests do not define")
+        return inspect.unwrap(self._module[name])

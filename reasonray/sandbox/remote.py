@@ -1,4 +1,4 @@
-"""The tests' end of a channel: stand-ins for the program's functions, objects and exceptions."""
+"""The tests' end of a channel: proxies of the program's functions, objects and exceptions."""
 
 import os
 import sys
@@ -29,22 +29,26 @@ class Raised(Exception):
 
 
 class Program:
-    """Ends its own process if the program stops answering, so that no test can catch that."""
+    """The program as the tests reach it, and their `values.End`.
+
+    It ends the tests' process if the program stops answering, so that no test can catch that.
+    """
 
     def __init__(self, tests: ModuleType, classes: list[str], by_value: bool) -> None:
         self._tests = tests
         self._classes = classes
         self._by_value = by_value
-        self._stand_ins: dict[int, Any] = {}
+        self._proxies: dict[int, Any] = {}
         self._channel = Channel(self)
-        self._holding = False  # an object of the program may have kept an earlier argument
+        self._holding = False  # whether the channel's table is kept from one call to the next
         self.module = Remote(self, 0)
-        self.returned: list[Any] = []  # the value of the latest call
+        self.returned: list[Any] = []  # the value of the latest call, or nothing before a test's first
 
     def ask(self, operation: str, *args: Any) -> Any:
+        """Have the program's process do one of `service`'s operations. Returns its result, or raises what it raised."""
         try:
-            raised, value = self._exchange((operation, *args))
-            error = raised and _raised(value, *raised)
+            summary, value = self._exchange((operation, *args))
+            error = _rebuild_exception(value, *summary) if summary else None
         except Exception:
             os._exit(0)
         if error:
@@ -58,28 +62,30 @@ class Program:
         channel.send(request)
         if self._by_value:
             channel.forget()
-        size = channel.table_size()
-        raised, value = channel.receive()
-        self._holding = (self._holding or isinstance(value, Remote)) and 0 < size < MAX_HELD
+        table_size = channel.table_size()
+        summary, value = channel.receive()
+        # An object of the program may keep an argument and change it later, so a small table outlasts the call.
+        may_keep_arguments = self._holding or isinstance(value, Remote)
+        self._holding = may_keep_arguments and 0 < table_size < MAX_HELD
         if self._holding:
             channel.note_states()
         else:
             channel.forget()
-        return raised, value
+        return summary, value
 
     def refer(self, value: Any) -> int:
         if isinstance(value, Remote):
             return value._number
-        error_classes = [number for number, stand_in in self._stand_ins.items() if stand_in is value]
+        error_classes = [number for number, proxy in self._proxies.items() if proxy is value]
         if not error_classes:
             blame_tests(f"a test can pass only plain data to the program, not a {type(value).__name__}")
         return error_classes[0]
 
     def resolve(self, reference: list[Any]) -> Any:
         number, *error_class = reference
-        if number not in self._stand_ins:
-            self._stand_ins[number] = self._error_class(*error_class) if error_class else Remote(self, number)
-        return self._stand_ins[number]
+        if number not in self._proxies:
+            self._proxies[number] = self._error_class(*error_class) if error_class else Remote(self, number)
+        return self._proxies[number]
 
     def shares(self, kind: type) -> bool:
         return kind.__name__ in self._classes and kind.__module__ == self._tests.__name__
@@ -98,19 +104,21 @@ class Program:
             known = getattr(sys.modules.get(module), name, None)
         # A StopIteration would end a test's loop early, as if all had gone well.
         if not (isinstance(known, type) and issubclass(known, Exception)) or issubclass(known, StopIteration):
-            return type(name, (self.resolve(base) if base else Exception,), {})
+            base_class = self.resolve(base) if base else Exception
+            return type(name, (base_class,), {})
         if issubclass(AssertionError, known):  # or `except TheProgramsError` could swallow a failed assert
             return type(name, (known,), {})
         return known
 
 
-def _raised(original: Any, kind: type, text: str, description: str) -> Raised:
+def _rebuild_exception(original: Any, kind: type, text: str, description: str) -> Raised:
     if not issubclass(kind, Exception):
         raise TypeError(kind)
-    return type(kind.__name__, (Raised, kind), {})(str(text), str(description), original)
+    error_class = type(kind.__name__, (Raised, kind), {})
+    return error_class(str(text), str(description), original)
 
 
-def _among_objects(name: str) -> Callable[["Remote", Any], Any]:
+def _operator_between_proxies(name: str) -> Callable[["Remote", Any], Any]:
     """An operator that needs an object of the program on both sides. Plain data may be an expected value."""
 
     def apply(left: "Remote", right: Any) -> Any:
@@ -119,22 +127,22 @@ def _among_objects(name: str) -> Callable[["Remote", Any], Any]:
     return apply
 
 
-def _scaling(name: str, reflected: bool = False) -> Callable[["Remote", Any], Any]:
+def _scaling_operator(name: str, reflected: bool = False) -> Callable[["Remote", Any], Any]:
     """An operator that also takes plain data, but then must give an object, which no expected value equals."""
 
-    def apply(own: "Remote", other: Any) -> Any:
-        operands = (other, own) if reflected else (own, other)
-        result = own._ask("operator", name, *operands)
+    def apply(proxy: "Remote", other: Any) -> Any:
+        operands = (other, proxy) if reflected else (proxy, other)
+        result = proxy._ask("operator", name, *operands)
         return result if isinstance(other, Remote) or isinstance(result, Remote) else NotImplemented
 
     return apply
 
 
 class Remote:
-    """An object in the program. Comparing it with the tests' own values is never left to the program."""
+    """A proxy of an object in the program. Comparing it with the tests' own values is never left to the program."""
 
     def __init__(self, program: Program, number: int) -> None:
-        vars(self).update(_ask=program.ask, _number=number)
+        vars(self).update(_ask=program.ask, _number=number)  # plain assignment would go to the program
 
     def __eq__(self, other: object) -> bool:
         """The program's word is not enough: two of its objects are equal only if their attributes are too."""
@@ -200,20 +208,21 @@ class Remote:
     def __neg__(self) -> Any:
         return self._ask("operator", "neg", self)
 
-    __add__ = _among_objects("add")
-    __sub__ = _among_objects("sub")
-    __and__ = _among_objects("and_")
-    __or__ = _among_objects("or_")
-    __matmul__ = _among_objects("matmul")
-    __lt__ = _among_objects("lt")
-    __le__ = _among_objects("le")
-    __gt__ = _among_objects("gt")
-    __ge__ = _among_objects("ge")
-    __mul__ = _scaling("mul")
-    __rmul__ = _scaling("mul", reflected=True)
-    __truediv__ = _scaling("truediv")
+    __add__ = _operator_between_proxies("add")
+    __sub__ = _operator_between_proxies("sub")
+    __and__ = _operator_between_proxies("and_")
+    __or__ = _operator_between_proxies("or_")
+    __matmul__ = _operator_between_proxies("matmul")
+    __lt__ = _operator_between_proxies("lt")
+    __le__ = _operator_between_proxies("le")
+    __gt__ = _operator_between_proxies("gt")
+    __ge__ = _operator_between_proxies("ge")
+    __mul__ = _scaling_operator("mul")
+    __rmul__ = _scaling_operator("mul", reflected=True)
+    __truediv__ = _scaling_operator("truediv")
 
 
 def blame_tests(reason: str) -> NoReturn:
+    """End the tests' process in a way that tells the caller that the program is not at fault."""
     os.write(2, reason.encode())
     os._exit(BAD_TESTS)

@@ -13,18 +13,22 @@ def new_module(name: str) -> ModuleType:
 
 
 def execute(source: str, module: ModuleType) -> None:
-    _sources[file := f"<program {len(_sources)}>"] = source
-    exec(compile(source, file, "exec"), vars(module))
+    """Run source text in a module, and remember it so that `describe` can quote its lines."""
+    filename = f"<program {len(_sources)}>"
+    _sources[filename] = source
+    exec(compile(source, filename, "exec"), vars(module))
 
 
 def describe(error: BaseException) -> str:
     """The exception, and the last line of the program that it passed through."""
     if isinstance(error, SyntaxError) and error.text:
         return f"{type(error).__name__}: {error.msg} (at `{error.text.strip()}`)"
-    text, where = traceback.format_exception_only(error)[-1].strip(), ""
-    for frame, line in traceback.walk_tb(error.__traceback__):
+    message = traceback.format_exception_only(error)[-1].strip()
+    last_line = ""
+    for frame, line_number in traceback.walk_tb(error.__traceback__):
         if source := _sources.get(frame.f_code.co_filename):
-            where = "".join(source.split("\n")[line - 1 : line]).strip()
+            lines = source.split("\n")
+            last_line = "".join(lines[line_number - 1 : line_number]).strip()  # empty if there is no such line
         elif frame.f_code is execute.__code__:
-            where = ""  # the lines so far only led to the program
-    return f"{text} (at `{where}`)" if where else text
+            last_line = ""  # the lines so far only led to the program
+    return f"{message} (at `{last_line}`)" if last_line else message

@@ -12,31 +12,41 @@ from reasonray.sandbox import script
 from reasonray.sandbox.values import Channel
 
 
-def _repr(value: Any) -> str:
+def _stable_repr(value: Any) -> str:
+    """A `repr` without memory addresses, since a replay must give the same feedback."""
     text = repr(value)
-    return f"<{type(value).__name__} object>" if " at 0x" in text else text  # a replay must give the same feedback
+    return f"<{type(value).__name__} object>" if " at 0x" in text else text
 
 
 def _fields(value: Any) -> tuple[Any, ...]:
+    """An object's attributes, as pairs of name and value."""
     slots = [name for name in getattr(value, "__slots__", ()) if hasattr(value, name)]
     attributes = getattr(value, "__dict__", {}) | {name: getattr(value, name) for name in slots}
     return tuple(sorted(attributes.items()))
 
 
+# What the tests may ask for, by the name that `remote.Program.ask` sends.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "call": lambda function, args, keywords: function(*args, **dict(keywords)),
-    "next": lambda iterator: tuple(itertools.islice(iterator, 1)),
+    "next": lambda iterator: tuple(itertools.islice(iterator, 1)),  # empty at the end, in place of StopIteration
     "operator": lambda name, *operands: getattr(operator, name)(*operands),
-    "repr": _repr,
+    "repr": _stable_repr,
     "fields": _fields,
-    **{function.__name__: function for function in (getattr, setattr, isinstance, bool, len, iter, str)},
+    "getattr": getattr,
+    "setattr": setattr,
+    "isinstance": isinstance,
+    "bool": bool,
+    "len": len,
+    "iter": iter,
+    "str": str,
 }
 
 
 def serve(parts: list[str], classes: list[str], by_value: bool) -> None:
-    """Run a program, which is object 0, and answer requests until the tests hang up.
+    """Run the parts of a program in one module, and answer requests until the tests hang up.
 
-    The instances of `classes` cross as data. With `by_value`, changes to arguments are not sent back.
+    A reply is `(None, result)`, or `(summary, exception)` if the operation raised. The instances of `classes` cross as
+    data. With `by_value`, changes to arguments are not sent back.
     """
     module = script.new_module("program")
     channel = Channel(_Objects(module, classes), arrays=True)
@@ -51,9 +61,11 @@ def serve(parts: list[str], classes: list[str], by_value: bool) -> None:
             channel.forget()
         channel.note_states()
         try:
-            channel.send((None, _OPERATIONS[operation](*args)))
+            result = _OPERATIONS[operation](*args)
+            channel.send((None, result))
         except Exception as error:
-            channel.send(((type(error), str(error), script.describe(error)), error))
+            summary = (type(error), str(error), script.describe(error))
+            channel.send((summary, error))
 
 
 def show(parts: list[str], call: str) -> None:
@@ -62,10 +74,13 @@ def show(parts: list[str], call: str) -> None:
     sys.stdout = sys.stderr
     for part in parts:
         script.execute(part, module)
-    print(_repr(eval(call, vars(module))), file=sys.__stdout__)
+    value = eval(call, vars(module))
+    print(_stable_repr(value), file=sys.__stdout__)
 
 
 class _Objects:
+    """The program's `values.End`. It numbers the objects that the tests hold proxies of; the module is number 0."""
+
     def __init__(self, module: ModuleType, classes: list[str]) -> None:
         self._module = module
         self._classes = classes
@@ -76,7 +91,8 @@ class _Objects:
         self._objects[id(value)] = value
         if isinstance(value, type) and issubclass(value, Exception):
             base = next((base for base in value.__bases__ if issubclass(base, Exception)), None)
-            return [id(value), value.__module__, value.__name__, base and self.refer(base)]
+            base_reference = base and self.refer(base)
+            return [id(value), value.__module__, value.__name__, base_reference]
         return [id(value)]
 
     def resolve(self, reference: int) -> Any:

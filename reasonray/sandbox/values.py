@@ -2,6 +2,9 @@
 
 A message holds a value and a table. Each mutable object is a row of the table, and is referred to by its number. Both
 ends keep the table from a request to its reply, so that a change to an argument, and an object's identity, cross too.
+
+A row's state is `[kind, detail, items]`, where `detail` is what else it takes to make an empty one, such as an array's
+shape. A scalar is sent as itself, and any other value as `[tag, content]`.
 """
 
 import json
@@ -16,15 +19,21 @@ from fractions import Fraction
 from importlib import import_module
 from typing import Any, Protocol
 
+
+def _by_name(*kinds: type) -> dict[str, Any]:
+    return {kind.__name__: kind for kind in kinds}
+
+
 _SCALARS = frozenset({type(None), bool, int, float, str})
 # In each group, a subclass stands before its base.
-_MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (Counter, OrderedDict, defaultdict, dict)}
-_MUTABLE: dict[str, Any] = {kind.__name__: kind for kind in (list, set, deque, bytearray)} | _MAPPINGS
-_FROZEN: dict[str, Any] = {kind.__name__: kind for kind in (tuple, frozenset, bytes)}
-_NUMBERS: dict[str, Any] = {kind.__name__: kind for kind in (complex, Decimal, Fraction)}
-_DATES: dict[str, Any] = {kind.__name__: kind for kind in (datetime, date, time)}
-_TYPES = {kind.__name__: kind for kind in (bool, int, float, str)} | _MUTABLE | _FROZEN | _NUMBERS
+_MAPPINGS = _by_name(Counter, OrderedDict, defaultdict, dict)
+_MUTABLE = _by_name(list, set, deque, bytearray) | _MAPPINGS
+_FROZEN = _by_name(tuple, frozenset, bytes)
+_NUMBERS = _by_name(complex, Decimal, Fraction)
+_DATES = _by_name(datetime, date, time)
+_TYPES = _by_name(bool, int, float, str) | _MUTABLE | _FROZEN | _NUMBERS  # classes that may themselves be sent
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+# How the other immutable values are rebuilt from a list.
 _FROM_PARTS: dict[str, Callable[[Any], Any]] = _FROZEN | {
     "range": lambda parts: range(*parts),
     "timedelta": lambda parts: timedelta(*parts),
@@ -40,16 +49,21 @@ class End(Protocol):
     def refer(self, value: Any) -> Any:
         """A name for an object that is not data."""
 
-    def resolve(self, reference: Any) -> Any: ...
+    def resolve(self, reference: Any) -> Any:
+        """The object, or a proxy of it, that the other end's `refer` named."""
 
     def shares(self, kind: type) -> bool:
         """Whether the task defines this class, so that its instances cross as their attributes."""
 
-    def shared_class(self, name: str) -> Any: ...
+    def shared_class(self, name: str) -> Any:
+        """This end's copy of a class that the task defines."""
 
 
 class Channel:
-    """Values over descriptor 3. Without `arrays`, a numpy array arrives as a list unless numpy is imported."""
+    """Sends and receives values over descriptor 3, a line of JSON at a time.
+
+    Without `arrays`, a numpy array arrives as a list unless numpy is imported.
+    """
 
     def __init__(self, end: End, arrays: bool = False) -> None:
         self._reader = os.fdopen(3, "rb")
@@ -61,39 +75,43 @@ class Channel:
     def forget(self) -> None:
         """Empty the table. The other end does the same when it gets the next message."""
         self._table: list[Any] = []
-        self._numbers: dict[int, int] = {}  # by id
-        self._agreed: list[Any] = []  # each row's state when both ends last had the same
+        self._numbers: dict[int, int] = {}  # each row's number, by its object's id
+        self._synced: list[Any] = []  # each row's state when both ends last had the same
 
     def table_size(self) -> int:
         """The items in all of the table's rows, as they were last sent or noted."""
-        return sum(1 + len(state[2]) for state in self._agreed)
+        return sum(1 + len(items) for _, _, items in self._synced)
 
     def note_states(self) -> None:
-        """After `receive`, so that the next `send` leaves out what has not changed."""
-        self._agreed = self._states()
+        """Record the table's state after `receive`, so that the next `send` leaves out what has not changed."""
+        self._synced = self._states()
 
     def send(self, value: Any) -> None:
-        known = len(self._table)
+        num_known_rows = len(self._table)
         encoded = self._encode(value)
         states = self._states()
-        changes = [None if state == agreed else state for state, agreed in zip(states, self._agreed, strict=False)]
+        # None stands for a row that has not changed. New rows follow the known ones.
+        changes = [None if state == synced else state for state, synced in zip(states, self._synced, strict=False)]
         changes += states[len(changes) :]
-        self._writer.write(json.dumps([known, encoded, changes]).encode() + b"\n")
+        self._writer.write(json.dumps([num_known_rows, encoded, changes]).encode() + b"\n")
         self._writer.flush()
-        self._agreed = states
+        self._synced = states
 
     def receive(self) -> Any:
         line = self._reader.readline()
         if not line:
             raise EOFError
-        known, encoded, states = json.loads(line)
-        if not known:
+        num_known_rows, encoded, states = json.loads(line)
+        if not num_known_rows:
             self.forget()
+        # Rows may refer to each other, so all are made before any is filled.
         for kind, detail, _ in states[len(self._table) :]:
-            self._number(self._empty(kind, detail))
-        changed = [(target, state) for target, state in zip(self._table, states, strict=True) if state]
+            self._number(self._new_empty(kind, detail))
+        changed = [(target, *state) for target, state in zip(self._table, states, strict=True) if state]
         # Instances go first, since a set or a dict may hash them by their attributes.
-        for target, (_, detail, items) in sorted(changed, key=lambda change: change[1][0] != "instance"):
+        instances = [(target, detail, items) for target, kind, detail, items in changed if kind == "instance"]
+        containers = [(target, detail, items) for target, kind, detail, items in changed if kind != "instance"]
+        for target, detail, items in instances + containers:
             _fill(target, detail, self._decode_all(items))
         return self._decode(encoded)
 
@@ -103,7 +121,8 @@ class Channel:
     def _encode(self, value: Any) -> Any:
         kind = type(value)
         if kind.__module__ == "numpy" and hasattr(value, "tolist"):
-            return ["row", self._number(value)] if getattr(value, "ndim", 0) else self._encode(value.tolist())
+            is_array = getattr(value, "ndim", 0)  # and not one of numpy's scalars
+            return ["row", self._number(value)] if is_array else self._encode(value.tolist())
         if isinstance(value, Enum) and self._end.shares(kind):
             return ["member", [kind.__name__, value.name]]
         if value is None or isinstance(value, int | float | str):
@@ -154,25 +173,27 @@ class Channel:
         return data
 
     def _number(self, value: Any) -> int:
+        """The number of an object's row, which is added if the table lacks it."""
         if id(value) not in self._numbers:
             self._numbers[id(value)] = len(self._table)
             self._table.append(value)
         return self._numbers[id(value)]
 
     def _states(self) -> list[Any]:
-        """Of every row. Encoding one may add others, so a long linked list needs no recursion."""
+        """The state of every row. Encoding one may add others, so a long linked list needs no recursion."""
         states: list[Any] = []
         while len(states) < len(self._table):
             kind, detail, items = _take_apart(self._table[len(states)])
             states.append([kind, detail, self._encode_all(items)])
         return states
 
-    def _empty(self, kind: str, detail: Any) -> Any:
+    def _new_empty(self, kind: str, detail: Any) -> Any:
         if kind == "instance":
             return object.__new__(self._end.shared_class(detail))
         if kind == "array":
             if self._arrays or "numpy" in sys.modules:
-                return import_module("numpy").zeros(*detail)
+                shape, dtype = detail
+                return import_module("numpy").zeros(shape, dtype)
             return _ArrayAsList()
         if kind == "defaultdict":
             return defaultdict(_TYPES.get(detail))
@@ -191,6 +212,7 @@ class _ArrayAsList(list[Any]):
 
 
 def _kind_in(kinds: dict[str, Any], value: Any) -> str | None:
+    """The name of the first of `kinds` of which the value is an instance."""
     for name, kind in kinds.items():
         if isinstance(value, kind):
             return name
@@ -207,7 +229,8 @@ def _take_apart(value: Any) -> tuple[str, Any, Any]:
     if kind in _MAPPINGS:
         factory = getattr(value.default_factory, "__name__", None) if kind == "defaultdict" else None
         return kind, factory, [part for pair in value.items() for part in pair]
-    return kind, value.maxlen if kind == "deque" else None, value
+    maxlen = value.maxlen if kind == "deque" else None
+    return kind, maxlen, value
 
 
 def _fill(target: Any, detail: Any, items: list[Any]) -> None:
@@ -235,6 +258,7 @@ def _fill(target: Any, detail: Any, items: list[Any]) -> None:
 
 
 def _nested(items: list[Any], shape: list[int]) -> list[Any]:
+    """An array's flat items as nested lists of this shape."""
     if len(shape) == 1:
         return items
     width = len(items) // max(shape[0], 1)
