@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from reasonray.core.records import Task
-from reasonray.envs.code.columns import Case, lines
+from reasonray.envs.code.columns import Case, as_lines
 from reasonray.envs.code.records import Problem, Test
 from reasonray.envs.code.syntax import parse_or_none, shows
 
@@ -17,24 +17,30 @@ JUDGE_IMPORTS = """import bisect, collections, functools, heapq, itertools, math
 from collections import *
 from typing import *
 """
+# As in "returns a sorted list", "as a list" or "-> List".
 _RETURNS_LIST = re.compile(r"\breturns? (an?|the) (\w+ )?(list|array)\b|\b(as an? |-> *)list\b", re.IGNORECASE)
 
 
 def program_problem(cases: list[Case], question: str) -> Problem:
-    """The tests are standard input and output."""
-    question = _by_line(question)
-    pairs = [(lines(case.input), lines(case.output)) for case in cases]
-    return Problem([Test(*pair, shown=all(_by_line(text) in question for text in pair)) for pair in pairs])
+    """A problem whose tests are standard input and output."""
+    question_lines = _by_line(question)
+    tests = []
+    for case in cases:
+        stdin = as_lines(case.input)
+        stdout = as_lines(case.output)
+        shown = _by_line(stdin) in question_lines and _by_line(stdout) in question_lines
+        tests.append(Test(stdin, stdout, shown=shown))
+    return Problem(tests)
 
 
 def function_problem(cases: list[Case], name: str, task: Task) -> Problem:
-    """The tests are arguments and results. The function may also be a method of a class `Solution`."""
+    """A problem whose tests are arguments and results. The function may also be a method of a class `Solution`."""
     calls = [f"{name}({_arguments(case.input)})" for case in cases]
     outputs = [_result(case) for case in cases]
 
     def tests(results: list[Any]) -> list[Test]:
         return [
-            Test(call, repr(result), f"assert same_json({call}, {result!r})", shows(task.question, call))
+            Test(call, repr(result), f"assert same_json({call}, {result!r})", shown=shows(task.question, call))
             for call, result in zip(calls, results, strict=True)
         ]
 
@@ -43,6 +49,8 @@ def function_problem(cases: list[Case], name: str, task: Task) -> Problem:
     as_stored = Problem(tests(outputs), [name], setup, before=[JUDGE_IMPORTS], after=after, by_value=True)
     if not _may_be_wrapped(cases, task):
         return as_stored
+
+    # Each result is a list of one item. Unless the row says which is meant, the item and the list both pass.
     unwrapped = replace(as_stored, tests=tests([output for (output,) in outputs]))
     if "codewars" in f"{task.row.get('url')} {task.row.get('source')}".lower():
         return unwrapped
@@ -60,7 +68,10 @@ def _may_be_wrapped(cases: list[Case], task: Task) -> bool:
 
 
 def _arguments(given: Any) -> str:
-    """From a list, a mapping by name, JSON with one argument to a line, or Python such as `n = 2, s = "a"`."""
+    """The source text of a call's arguments.
+
+    `given` is a list, a mapping by name, JSON with one argument to a line, or Python such as `n = 2, s = "a"`.
+    """
     if isinstance(given, list | tuple):
         return ", ".join(map(repr, given))
     if isinstance(given, dict) and all(str(name).isidentifier() for name in given):
@@ -71,13 +82,14 @@ def _arguments(given: Any) -> str:
         match parse_or_none(f"f({given})"):
             case ast.Module([ast.Expr(ast.Call(ast.Name(), args, keywords))]):
                 with contextlib.suppress(ValueError):
-                    parts = [repr(_literal(arg)) for arg in args]
-                    return ", ".join(parts + [f"{each.arg}={_literal(each.value)!r}" for each in keywords])
+                    positional = [repr(_literal(arg)) for arg in args]
+                    named = [f"{keyword.arg}={_literal(keyword.value)!r}" for keyword in keywords]
+                    return ", ".join(positional + named)
     raise ValueError(f"with a function's name, each input is a list of its arguments, not {str(given)[:40]!r}")
 
 
 def _result(case: Case) -> Any:
-    """Where the arguments are text, so is the result."""
+    """A case's expected value. Where the arguments are written as text, so is the result, and it is parsed."""
     if not (isinstance(case.input, str) and isinstance(case.output, str)):
         return case.output
     match parse_or_none(case.output.strip()):
@@ -88,7 +100,7 @@ def _result(case: Case) -> Any:
 
 
 def _literal(node: ast.expr) -> Any:
-    """Of Python or of JSON."""
+    """The value of a literal in Python's spelling or in JSON's."""
     constants = {"true": True, "false": False, "null": None}
 
     class FromJson(ast.NodeTransformer):
@@ -99,5 +111,6 @@ def _literal(node: ast.expr) -> Any:
 
 
 def _by_line(text: str) -> str:
-    """Whole lines only: the input `1` is somewhere in nearly every question."""
-    return "\n" + "".join(" ".join(line.split()) + "\n" for line in text.splitlines() if line.strip())
+    """The text in a form in which only whole lines match: the input `1` is somewhere in nearly every question."""
+    lines = [" ".join(line.split()) for line in text.splitlines() if line.strip()]
+    return "\n" + "".join(f"{line}\n" for line in lines)

@@ -1,4 +1,4 @@
-"""Small questions about Python source."""
+"""Helpers over `ast`: parsing the source in data sets, and finding the names that it uses, defines and imports."""
 
 import ast
 import warnings
@@ -28,11 +28,12 @@ def walk(roots: Iterable[ast.AST]) -> list[ast.AST]:
 
 
 def mention(node: ast.AST) -> str:
-    """The name of a variable or of an attribute."""
+    """The name of a variable or of an attribute. Empty for any other node."""
     return getattr(node, "id", "") or getattr(node, "attr", "")
 
 
 def loaded(nodes: Iterable[ast.AST]) -> set[str]:
+    """The variables that these nodes read."""
     return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
 
 
@@ -55,13 +56,19 @@ def bound(nodes: Iterable[ast.AST]) -> set[str]:
 
 def imports(nodes: Iterable[ast.AST]) -> dict[str, str]:
     """Each imported name, with the statement that imports it."""
-    statements = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
-    return {
-        alias.asname or alias.name.partition(".")[0]: ast.unparse(node) for node in statements for alias in node.names
-    }
+    statements = {}
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                name = alias.asname or alias.name.partition(".")[0]
+                statements[name] = ast.unparse(node)
+    return statements
 
 
 def shows(question: str, code: str) -> bool:
     """Whether a question holds this code, whatever its spacing and quotes."""
-    question, code = ("".join(text.replace('"', "'").split()) for text in (question, code))
-    return code in question
+    return _squeezed(code) in _squeezed(question)
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.replace('"', "'").split())
