@@ -12,7 +12,8 @@ from reasonray.core.errors import UserError
 from reasonray.envs.base import Box
 from reasonray.envs.layout import Layout
 from reasonray.envs.layout.generate import MAX_PROMPTS, NOUNS, SPLITS, generate
-from reasonray.envs.layout.grader import SCALE, SPATIAL, grade
+from reasonray.envs.layout.grader import grade
+from reasonray.envs.layout.relations import SCALE, SPATIAL
 from reasonray.envs.runtime.read import read_for
 from tests.support.command import reasonray
 from tests.support.local import LocalRun, trained_text, write_jsonl

@@ -9,7 +9,8 @@ from reasonray.config.schema import Source
 from reasonray.core.errors import UserError
 from reasonray.core.records import Task
 from reasonray.envs.runtime.read import read_for
-from reasonray.envs.visual import GUESS, SYSTEM, Visual
+from reasonray.envs.visual import SYSTEM, Visual
+from reasonray.envs.visual.grading import GUESS
 from reasonray.envs.visual.graphs import Graph
 from tests.envs.scenes import program, questions
 from tests.support.command import reasonray

@@ -13,26 +13,16 @@ from pydantic import PositiveInt
 
 from reasonray.config.locations import DATA_FILE
 from reasonray.config.schema import Source
-from reasonray.core.errors import suggest
-from reasonray.core.records import Outcome, Task, Verdict, digest
-from reasonray.envs import local_folder
+from reasonray.core.records import Outcome, Task, Verdict
+from reasonray.envs.alfworld.files import GAME_FILE, describe_game, folder_rows
 from reasonray.envs.alfworld.game import Game, engine
 from reasonray.envs.base import Extended, Session
 from reasonray.envs.common import react
 from reasonray.store.files import Store
 
-GAME_FILE = "game.tw-pddl"
 MAX_GAMES = 400  # held in one process, at a few MB each; an episode whose game was dropped replays it
-SPLITS = {"train": "train", "validation": "valid_seen", "test": "valid_unseen"}
-# Each type by a mark in the game's own goal, so that a file needs nothing beside it.
-TASK_TYPES = {
-    "istoggled": "look_at_obj_in_light",
-    "isclean": "pick_clean_then_place_in_recep",
-    "ishot": "pick_heat_then_place_in_recep",
-    "iscool": "pick_cool_then_place_in_recep",
-    "?o2": "pick_two_obj_and_place",
-    "": "pick_and_place_simple",
-}
+_BANNER = re.compile(r"^-=.*=-\s*")  # "-= Welcome to TextWorld, ALFRED! =-"
+_PLACING = re.compile(r"(?:put|move) (?P<thing>\w+ \d+) (?:in/on|in|on|to) (?P<place>\w+ \d+)")
 
 SYSTEM = """You do a household task in a text game. Each turn, write an optional 'Thought:' line, then one 'Action:' \
 line with a command:
@@ -67,19 +57,24 @@ class Alfworld(Extended):
         if not importlib.util.find_spec("alfworld"):
             raise ValueError("its engine is not installed: pip install 'reasonray[alfworld]'")
         self._max_steps = max_steps
-        self._games: WeakKeyDictionary[_Play, Game] = WeakKeyDictionary()  # the longest idle first
+        self._games: WeakKeyDictionary[_GameSession, Game] = WeakKeyDictionary()  # the longest idle first
 
     def rows(self, source: Source, split: str) -> Iterator[dict[str, Any]] | None:
-        remote = "://" in source.path and not DATA_FILE.fullmatch(source.path.partition("?")[0])
-        return _folder_rows(source, split) if remote or Path(source.path).is_dir() else None
+        is_remote_folder = "://" in source.path and not DATA_FILE.fullmatch(source.path.partition("?")[0])
+        if is_remote_folder or Path(source.path).is_dir():
+            return folder_rows(source, split)
+        return None
 
     def read_row(self, row: dict[str, Any]) -> dict[str, Any]:
-        if not (game := str(row.get("game") or "").strip()):
+        game = str(row.get("game") or "").strip()
+        if not game:
             raise ValueError(f"no `game`, the path of a {GAME_FILE} file")
         game = self._locate(game)
         # A folder's rows are complete, which spares a request for each remote game.
-        described = {} if "://" in game and {"question", "task_type"} <= row.keys() else _describe(game)
-        return react.with_turns(row | described | {"game": game})
+        is_complete = "://" in game and {"question", "task_type"} <= row.keys()
+        if not is_complete:
+            row = row | describe_game(game)
+        return react.with_turns(row | {"game": game})
 
     def identity(self, task: Task) -> tuple[str, str]:
         """The game, wherever a copy of it lies. A remote game whose row has its own question is known by its URI."""
@@ -90,16 +85,19 @@ class Alfworld(Extended):
         engine()
 
     def open(self, task: Task) -> Session:
-        return _Play(self, task.row["game"], self._max_steps)
+        return _GameSession(self, task.row["game"], self._max_steps)
 
-    def game(self, play: "_Play") -> Game:
-        if (game := self._games.pop(play, None)) is None:
-            game = Game(json.loads(Store(play.location).read("")))
-            for command in play.done:
+    def game(self, session: "_GameSession") -> Game:
+        """A session's game. If it is not held, it is loaded, and brought to where the session is."""
+        game = self._games.pop(session, None)
+        if game is None:
+            game = Game(json.loads(Store(session.location).read("")))
+            for command in session.commands_played:
                 game.play(command)
-        self._games[play] = game
+        self._games[session] = game
         if len(self._games) > MAX_GAMES:  # nobody says when an episode is abandoned
-            del self._games[next(iter(self._games))]
+            longest_idle = next(iter(self._games))
+            del self._games[longest_idle]
         return game
 
     def _locate(self, game: str) -> str:
@@ -110,27 +108,32 @@ class Alfworld(Extended):
         if "://" in self.origin and not game.startswith(("/", "~")):
             file, mark, query = self.origin.partition("?")
             return posixpath.join(posixpath.dirname(file), game) + mark + query
-        options = [folder / Path(game).expanduser() for folder in (Path(self.origin).parent, Path.cwd())]
-        path = next((path for path in options if path.exists()), options[0]).resolve()
+        candidates = [folder / Path(game).expanduser() for folder in (Path(self.origin).parent, Path.cwd())]
+        path = next((path for path in candidates if path.exists()), candidates[0]).resolve()
         return str(path / GAME_FILE if path.is_dir() else path)
 
 
-class _Play(react.ReactSession):
+class _GameSession(react.ReactSession):
+    """One episode. It keeps only the commands, and the environment holds the game, so that memory stays bounded."""
+
     def __init__(self, env: Alfworld, location: str, max_steps: int) -> None:
-        self._env, self.location = env, location
-        self.done: list[str] = []  # the commands that the game took
-        self._refused = 0
-        super().__init__(SYSTEM, re.sub(r"^-=.*=-\s*", "", env.game(self).opening), max_steps)
+        self._env = env
+        self.location = location
+        self.commands_played: list[str] = []
+        self._num_refused = 0
+        opening = _BANNER.sub("", env.game(self).opening)
+        super().__init__(SYSTEM, opening, max_steps)
 
     def act(self, action: str) -> str | Verdict:
         if not action:
             return "OK."
         game = self._env.game(self)
-        if (command := next((c for c in _spellings(action) if c in game.commands), None)) is None:
-            self._refused += 1
+        command = next((spelling for spelling in _spellings(action) if spelling in game.commands), None)
+        if command is None:
+            self._num_refused += 1
             return "Nothing happens."
         observation = game.play(command)
-        self.done.append(command)
+        self.commands_played.append(command)
         if game.won:
             return Verdict(1.0, Outcome.CORRECT, f"The task was done in {self._tally()}")
         return observation.strip()
@@ -139,56 +142,17 @@ class _Play(react.ReactSession):
         return f"The task was not done in {self._tally()}"
 
     def _tally(self) -> str:
-        return f"{self.steps} steps. Commands that were not possible: {self._refused}."
+        return f"{self.steps} steps. Commands that were not possible: {self._num_refused}."
 
 
 def _spellings(action: str) -> list[str]:
-    """Games made before December 2024, and many prompts, say `put X in/on Y` where newer ones say `move X to Y`."""
-    command = " ".join(action.partition("\n")[0].lower().split()).rstrip(".")
-    if placed := re.fullmatch(r"(?:put|move) (\w+ \d+) (?:in/on|in|on|to) (\w+ \d+)", command):
-        return [placed.expand(r"move \1 to \2"), placed.expand(r"put \1 in/on \2")]
+    """The commands that an action may mean.
+
+    Games made before December 2024, and many prompts, say `put X in/on Y` where newer ones say `move X to Y`.
+    """
+    first_line = action.partition("\n")[0]
+    command = " ".join(first_line.lower().split()).rstrip(".")
+    if placing := _PLACING.fullmatch(command):
+        thing, place = placing.groups()
+        return [f"move {thing} to {place}", f"put {thing} in/on {place}"]
     return [command]
-
-
-def _folder_rows(source: Source, split: str) -> Iterator[dict[str, Any]]:
-    root = local_folder(source.path)
-    games = [path.relative_to(root) for path in root.rglob(GAME_FILE)]
-    if not games:
-        raise ValueError(f"holds no {GAME_FILE} files; `alfworld-download` fetches them")
-    # Shuffled, so that a `limit` takes every type of task.
-    for game in sorted(_in_split(root, games, source, split), key=lambda game: digest((root / game).parts[-3:])):
-        row = _describe(str(root / game))
-        if row["solvable"] and not re.search("movable|Sliced", str(game)):  # as ALFWorld's own loader
-            name = "/".join((root / game).parts[-4:-1])
-            yield row | {"id": name, "game": Store(source.path).location(str(game))}
-
-
-def _in_split(root: Path, games: list[Path], source: Source, split: str) -> list[Path]:
-    splits = {game: (root / game).parts[-4:][0] for game in games}  # SPLIT/TASK/TRIAL/game.tw-pddl
-    chosen = [game for game in games if splits[game] in (split, SPLITS.get(split))]
-    if chosen:
-        return chosen
-    holds_splits = any(len(game.parts) >= 4 for game in games)
-    if not holds_splits and not source.split:  # the path itself names one split, or a part of one
-        return games
-    known = sorted(set(splits.values()))
-    if source.split:
-        raise ValueError(f"no split '{split}'; {suggest(split, known)}")
-    raise ValueError(f"no split '{SPLITS.get(split, split)}'; set `split` to one of {', '.join(known)}")
-
-
-def _describe(location: str) -> dict[str, Any]:
-    try:
-        data = json.loads(Store(location).read(""))
-        goal, problem = re.findall(r'Your task is to: ([^"]*)', data["grammar"])[0], data["pddl_problem"]
-        wanted = problem.lower().split("(:goal")[1]
-    except FileNotFoundError:
-        raise ValueError(f"the game {location} does not exist") from None
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise ValueError(f"{location} is not an ALFWorld {GAME_FILE} file") from None
-    return {
-        # Many games share a goal, and tasks with one question would count as one task.
-        "question": f"{goal} (game {digest(problem)[:8]})",
-        "task_type": next(name for mark, name in TASK_TYPES.items() if mark in wanted),
-        "solvable": data.get("solvable", True),
-    }

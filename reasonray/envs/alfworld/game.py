@@ -11,12 +11,14 @@ from typing import Any
 
 
 class Game:
+    """One game in progress, made from the contents of its file."""
+
     _loaded: object = None  # the `_operators` of the game whose state the library holds
 
     def __init__(self, data: dict[str, Any]) -> None:
-        blank, demangler = engine()
+        blank_env, demangler = engine()
         Game._loaded = None
-        self._env = copy.copy(blank)
+        self._env = copy.copy(blank_env)
         demangler(self._env).load(data)  # turns raw ids into names such as `apple 1`
         self.opening: str = self._env.reset().feedback
         self._operators: list[int] = []
@@ -24,7 +26,7 @@ class Game:
 
     @property
     def commands(self) -> list[str]:
-        """Those that are possible now."""
+        """The commands that are possible at this point."""
         return self._env.state["admissible_commands"]
 
     @property
@@ -33,7 +35,7 @@ class Game:
 
     def play(self, command: str) -> str:
         """The game's answer to one of its `commands`."""
-        if Game._loaded is not self._operators:
+        if Game._loaded is not self._operators:  # another game has used the library since
             library = self._env.downward_lib
             library.load_sas(self._env._pddl_state.sas.encode())
             for operator in self._operators:
@@ -47,25 +49,36 @@ class Game:
 @functools.cache
 def engine() -> tuple[Any, Any]:
     """An engine with no game in it, and ALFWorld's wrapper for names."""
-    import fast_downward
     from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
     from textworld.envs import PddlEnv
-    from textworld.envs.pddl import textgen
-    from textworld.logic import Rule
 
-    pddl2sas, parse = fast_downward.pddl2sas, functools.lru_cache(maxsize=1024)(textgen._parse_and_convert)
+    _cache_translation()
+    _cache_parsing()
+    return PddlEnv(), AlfredDemangler
+
+
+def _cache_translation() -> None:
+    """TextWorld translates a game on `load` and again on `reset`, each time once more for a planner that never runs."""
+    import fast_downward
+
+    pddl2sas = fast_downward.pddl2sas
 
     @functools.lru_cache(maxsize=4)
     def translate(domain: str, problem: str) -> Any:
-        arguments = sys.argv  # which it overwrites
+        arguments = sys.argv  # which `pddl2sas` overwrites
         try:
             return pddl2sas(domain, problem)
         finally:
             sys.argv = arguments
 
-    # TextWorld translates a game on `load` and again on `reset`, each time once more for a planner that never runs.
     fast_downward.pddl2sas = lambda domain, problem, **_: translate(domain, problem)
-    # At each step it parses the same few templates again, for every possible command.
+
+
+def _cache_parsing() -> None:
+    """At each step, TextWorld parses the same few templates again for every possible command."""
+    from textworld.envs.pddl import textgen
+    from textworld.logic import Rule
+
+    parse = functools.lru_cache(maxsize=1024)(textgen._parse_and_convert)
     textgen._parse_and_convert = lambda *text, **options: copy.deepcopy(parse(*text, **options))
     Rule.parse_conjunctive_query = functools.cache(Rule.parse_conjunctive_query)
-    return PddlEnv(), AlfredDemangler

@@ -1,4 +1,4 @@
-"""Files that an environment reads for itself."""
+"""Helpers for environments that read files themselves: options that name files, and JSON that is not rows."""
 
 import json
 from typing import Any
@@ -9,8 +9,10 @@ from reasonray.tasks import limits
 
 
 def as_sources(files: Files) -> list[Source]:
-    given = files if isinstance(files, list) else [files] if files else []
-    return [Source(path=source) if isinstance(source, str) else source for source in given]
+    if not files:
+        return []
+    listed = files if isinstance(files, list) else [files]
+    return [Source(path=source) if isinstance(source, str) else source for source in listed]
 
 
 def whole_json(path: str) -> Any:
@@ -18,8 +20,8 @@ def whole_json(path: str) -> Any:
     if not path.partition("?")[0].lower().endswith((".json", ".json.gz")):
         return None
     try:
-        filesystem, inner = filesystem_of(path)
-        with filesystem.open_input_stream(inner) as stream:
+        filesystem, inner_path = filesystem_of(path)
+        with filesystem.open_input_stream(inner_path) as stream:
             return json.loads(b"".join(limits.chunks(stream)))
     except (OSError, ValueError, RecursionError, limits.PastLimit):
         return None

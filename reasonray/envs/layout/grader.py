@@ -6,67 +6,74 @@ from itertools import combinations, permutations
 
 from reasonray.core.records import Outcome, Verdict
 from reasonray.envs.common.objects import Rect, plain, same_noun
+from reasonray.envs.layout.relations import RELATION, SPATIAL, holds, worded
 
-CANVAS, MIN_SIDE, MIN_OFFSET = 100, 5, 5
-SAME_SIZE = 0.05  # VPEval's tolerance on the ratio of two areas
-MAX_BOXES, MAX_SHOWN = 32, 5
-SPATIAL, SCALE = ("left of", "right of", "above", "below"), ("bigger than", "smaller than", "same size as")
-RELATION = re.compile(f" ({'|'.join(SPATIAL + SCALE)}) ")
+CANVAS = 100  # its width and height
+MIN_SIDE = 5
+MAX_BOXES = 32
+MAX_SHOWN = 5  # faults in one piece of feedback
+MAX_NAME = 60  # characters before a box that are read as its name
+
+NamedBox = tuple[str, Rect]
 
 _NUMBER = r"-?(?:\d++(?:\.\d++)?+|\.\d++)"
-_CORNERS = re.compile(rf"(?<![\d.])({_NUMBER}(?: ?, {{0,9}}{_NUMBER}){{3,}}+)")
+# Four or more numbers with commas between, such as "35, 5, 65, 40".
+_EDGES = re.compile(rf"(?<![\d.])({_NUMBER}(?: ?, {{0,9}}{_NUMBER}){{3,}}+)")
 
 
-def read_boxes(reply: str) -> list[tuple[str, Rect]]:
+def read_boxes(reply: str) -> list[NamedBox]:
     """Each run of four numbers, named by the words before it on its line, or else as the last one was."""
-    boxes: list[tuple[str, Rect]] = []
-    parts, name = _CORNERS.split(reply, MAX_BOXES + 1), ""
-    for before, numbers in zip(parts[::2], parts[1::2], strict=False):
-        name = _unnumbered(before.rpartition("\n")[2][-60:]) or name
-        if name and numbers.count(",") == 3:
-            boxes.append((name, Rect(*map(float, numbers.split(",")))))
-        else:
+    boxes = []
+    name = ""
+    parts = _EDGES.split(reply, maxsplit=MAX_BOXES + 1)  # text and numbers in turn
+    for text_before, numbers in zip(parts[::2], parts[1::2], strict=False):
+        same_line = text_before.rpartition("\n")[2]
+        name = _unnumbered(same_line[-MAX_NAME:]) or name
+        edges = numbers.split(",")
+        if not name or len(edges) != 4:
             return []  # or a box that cannot be read would escape the checks
+        boxes.append((name, Rect(*map(float, edges))))
     return boxes
 
 
 def grade(objects: list[str], relations: list[str], reply: str) -> Verdict:
-    if not (boxes := read_boxes(reply)):
+    """`objects` has a name for each box that is asked for, and `relations` are such as "dog left of cat"."""
+    boxes = read_boxes(reply)
+    if not boxes:
         return Verdict(0.0, Outcome.UNPARSED, "Write one line for each object, as name: left, top, right, bottom.")
     if len(boxes) > MAX_BOXES:
         return Verdict(0.0, Outcome.WRONG, f"Count: there are more than {MAX_BOXES} boxes.")
-    asked = {_unnumbered(name): name for name in objects}
-    boxes = [(next((asked[n] for n in asked if same_noun(n, name)), name), box) for name, box in boxes]
+    boxes = [(_as_asked(name, objects), box) for name, box in boxes]
     faults = _box_faults(boxes) + _count_faults(Counter(objects), Counter(name for name, _ in boxes))
-    faults = faults or [fault for relation in relations if (fault := _relation_fault(relation, boxes))]
+    if not faults:
+        faults = _relation_faults(relations, boxes)
     if faults:
-        return Verdict(0.0, Outcome.WRONG, "\n".join(list(dict.fromkeys(faults))[:MAX_SHOWN]))
+        distinct = list(dict.fromkeys(faults))
+        return Verdict(0.0, Outcome.WRONG, "\n".join(distinct[:MAX_SHOWN]))
     return Verdict(1.0, Outcome.CORRECT, "The layout fits the prompt.")
 
 
-def holds(one: Rect, relation: str, other: Rect) -> bool:
-    if relation in SCALE:
-        ratio = one.area / other.area
-        return relation == SCALE[0 if ratio > 1 + SAME_SIZE else 1 if ratio < 1 - SAME_SIZE else 2]
-    x, y = ((one[axis] + one[axis + 2] - other[axis] - other[axis + 2]) / 2 for axis in (0, 1))
-    along, across = ((-x, y), (x, y), (-y, x), (y, x))[SPATIAL.index(relation)]
-    return along >= MIN_OFFSET and along > abs(across)  # or one diagonal layout would do for two relations
+def _as_asked(name: str, objects: list[str]) -> str:
+    """A box's name as the task spells it, if it is one of the task's objects."""
+    spellings = {_unnumbered(asked): asked for asked in objects}
+    return next((asked for noun, asked in spellings.items() if same_noun(noun, name)), name)
 
 
 def _unnumbered(name: str) -> str:
     return plain(re.sub(r"\d", "", name))  # as in "2. dog" or "dog 2"
 
 
-def _box_faults(boxes: list[tuple[str, Rect]]) -> list[str]:
+def _box_faults(boxes: list[NamedBox]) -> list[str]:
     faults = []
     for name, box in boxes:
         if min(box) < 0 or max(box) > CANVAS:
             faults.append(f"Box: the {name} leaves the canvas, which runs from 0 to {CANVAS}.")
-        elif min(box.right - box.left, box.bottom - box.top) < MIN_SIDE:
+        elif min(box.width, box.height) < MIN_SIDE:
             faults.append(f"Box: the {name} needs a right and a bottom at least {MIN_SIDE} past its left and top.")
     for (name, box), (other_name, other) in combinations(boxes, 2):
         # A cup may stand before a table, but one dog inside another does not make two.
-        if box.coincides(other) or (name == other_name and (box.mostly_in(other) or other.mostly_in(box))):
+        is_nested = box.mostly_in(other) or other.mostly_in(box)
+        if box.coincides(other) or (name == other_name and is_nested):
             faults.append(f"Stacked: the boxes of a {name} and a {other_name} lie on one another.")
     return faults
 
@@ -78,14 +85,18 @@ def _count_faults(asked: Counter[str], given: Counter[str]) -> list[str]:
     return faults + [f"Count: {given[name]} of {name}, where the prompt has {asked[name]}." for name in miscounted]
 
 
-def _relation_fault(text: str, boxes: list[tuple[str, Rect]]) -> str | None:
-    first, relation, second = RELATION.split(text)
-    met = [holds(a, relation, b) for (m, a), (n, b) in permutations(boxes, 2) if (m, n) == (first, second)]
-    if any(met) if first == second else all(met):
-        return None
-    skill = "Spatial" if relation in SPATIAL else "Scale"
-    return f"{skill}: the {first} is not {worded(relation)} the {second}."
-
-
-def worded(relation: str) -> str:
-    return re.sub("^same", "the same", re.sub("^(left|right)", r"to the \1", relation))
+def _relation_faults(relations: list[str], boxes: list[NamedBox]) -> list[str]:
+    faults = []
+    for text in relations:
+        first, relation, second = RELATION.split(text)
+        held = [
+            holds(box, relation, other)
+            for (name, box), (other_name, other) in permutations(boxes, 2)
+            if name == first and other_name == second
+        ]
+        # "dog left of dog" can hold in only one of a pair's two orders.
+        is_met = any(held) if first == second else all(held)
+        if not is_met:
+            skill = "Spatial" if relation in SPATIAL else "Scale"
+            faults.append(f"{skill}: the {first} is not {worded(relation)} the {second}.")
+    return faults

@@ -1,13 +1,15 @@
-"""Visual programming: the model answers a question about an image that it never sees, by a program that looks."""
+"""Visual programming: the model answers a question about an image that it never sees, by a program that looks.
+
+The program calls the API of `patch` in the sandbox. `running` passes each call to a `Picture`, which is a scene graph
+(`graphs`), an image under vision models (`vision`), or a made-up one that exposes guesses (`imagined`).
+"""
 
 import functools
 import importlib.util
-import time
 from collections.abc import Iterable
-from pathlib import PurePosixPath
 from typing import Annotated, Any
 
-from pydantic import Field, PositiveFloat, ValidationError
+from pydantic import Field, PositiveFloat
 
 from reasonray.config.schema import Files, Source
 from reasonray.core.errors import UserError
@@ -15,20 +17,17 @@ from reasonray.core.records import Outcome, Task, Verdict, digest
 from reasonray.envs.base import Extended, OneAnswer, Session
 from reasonray.envs.code import extract_program
 from reasonray.envs.common.files import as_sources, keyed_rows, whole_json
+from reasonray.envs.visual.files import ImageFolders, read_scenes, validated_scene
+from reasonray.envs.visual.grading import grade_program
 from reasonray.envs.visual.graphs import Graph, Scene
-from reasonray.envs.visual.imagined import reads_image
-from reasonray.envs.visual.running import Picture, Run, normal, run_program
-from reasonray.sandbox.checker import shorten
+from reasonray.envs.visual.running import Picture, normalize
 from reasonray.sandbox.client import Sandbox
-from reasonray.store.files import Store
 from reasonray.tasks.read import replies
-from reasonray.tasks.rows import read_rows
 
 MAX_PROGRAM = 20_000  # characters
 IMAGE_STEP_SECONDS = 120.0  # for fetching an image, or for one call of the vision models on a busy CPU
-IMAGE_TYPES = (".jpg", ".jpeg", ".png", ".webp")
+MAX_PHOTOS = 64  # that a worker keeps open, with the models' replies about them
 NO_BACK_END = "nothing answers a program's calls; set the option `scene_graphs` or `images`"
-GUESS = "The function's answer does not follow from the image. Return what its calls on the image find."
 
 SYSTEM = """You cannot see the image. Write a Python function answer(image) that looks at it and returns the answer \
 to the question: a word or two, or True or False. Reply with one fenced code block. The image is a patch, which has:
@@ -67,34 +66,44 @@ class Visual(OneAnswer, Extended):
             raise ValueError("set `scene_graphs` or `images`, not both")
         if images and not importlib.util.find_spec("PIL"):
             raise ValueError("`images` needs an extra: pip install 'reasonray[vision]'")
-        self._graph_files, self._folders = as_sources(scene_graphs), as_sources(images)
-        self._detector, self._vqa, self._threshold, self._seconds = detector, vqa, threshold, seconds
+        self._graph_files = as_sources(scene_graphs)
+        self._images = ImageFolders(as_sources(images)) if images else None
+        self._detector = detector
+        self._vqa = vqa
+        self._threshold = threshold
+        self._seconds = seconds
         self._isolated = not run_without_isolation
-        if self._folders:
+        if self._images:
             self.step_seconds = IMAGE_STEP_SECONDS
 
     def rows(self, source: Source, split: str) -> Iterable[dict[str, Any]] | None:
         content = whole_json(source.path)
-        if isinstance(content, list) and content and all(isinstance(row, list) and len(row) > 4 for row in content):
-            return [{"id": r[3], "question": r[1], "answer": r[4], "image_id": r[0]} for r in content]  # GraphVQA's
+        if _is_graphvqa(content):
+            return [
+                {"id": question_id, "question": question, "answer": answer, "image_id": image_id}
+                for image_id, question, _, question_id, answer, *_ in content
+            ]
         return keyed_rows(content)
 
     def read_row(self, row: dict[str, Any]) -> dict[str, Any]:
         """A task carries its scene graph, so that no worker has to load them all."""
-        image = str(row.pop("imageid", None) or row.get("image_id") or row.get("image") or "").strip()
-        if not image and (self._folders or not row.get("scene")):
+        image_id = str(row.pop("imageid", None) or row.get("image_id") or row.get("image") or "").strip()
+        if not image_id and (self._images or not row.get("scene")):
             raise ValueError("no `image_id`, which names the image or its scene graph")
-        scene = row.pop("scene", None) or self._graphs.get(image)
-        if self._folders:
-            self._check_image(image)
+        scene = row.pop("scene", None) or self._scenes.get(image_id)
         if self._graph_files and not scene:
-            raise ValueError(f"env.scene_graphs has no image '{image}'")
-        return row | {"image_id": image} | ({"scene": _checked(scene, image)} if scene and not self._folders else {})
+            raise ValueError(f"env.scene_graphs has no image '{image_id}'")
+        row = row | {"image_id": image_id}
+        if self._images:
+            self._images.check(image_id)
+        elif scene:
+            row["scene"] = validated_scene(scene, image_id)
+        return row
 
     def prepare(self, task: Task) -> Task:
-        if not normal(task.answer or ""):
+        if not normalize(task.answer or ""):
             raise ValueError("no answer; fill it in, or name its column in `columns` or --column")
-        if replies(task) and not (self._folders or "scene" in task.row):
+        if replies(task) and not self._has_picture(task):
             raise ValueError(NO_BACK_END)
         return task
 
@@ -102,90 +111,53 @@ class Visual(OneAnswer, Extended):
         """The same question about another image is another task."""
         if "scene" in task.row:
             return task.question, digest(task.row["scene"])
-        image = task.row["image_id"]
-        return task.question, self._images[image][0][1] if self._folders else image
+        if self._images:
+            return task.question, self._images.file(task.row["image_id"]).name
+        return task.question, task.row["image_id"]
 
     def open(self, task: Task) -> Session:
-        if not (self._folders or "scene" in task.row):
+        if not self._has_picture(task):
             raise UserError(f"env: {NO_BACK_END}")
         return super().open(task)
 
     def start(self) -> None:
         self._sandbox = Sandbox(isolated=self._isolated)
-        if self._folders:
-            from reasonray.envs.visual import vision
+        if self._images:
+            self._start_vision(self._images)
 
-            photo = functools.partial(vision.Photo, vision.load(self._detector, self._vqa), self._threshold)
-            images = self._images
-            self._photo = functools.lru_cache(64)(lambda image: photo(Store.read(*images[image][0])))
+    def _start_vision(self, images: ImageFolders) -> None:
+        from reasonray.envs.visual import vision
+
+        models = vision.load(self._detector, self._vqa)
+        images.list_files()  # here, since a large folder would take longer than a step may
+
+        @functools.lru_cache(MAX_PHOTOS)
+        def open_photo(image_id: str) -> Picture:
+            return vision.Photo(models, self._threshold, images.file(image_id).read())
+
+        self._open_photo = open_photo
 
     def grade(self, task: Task, response: str) -> Verdict:
         program = extract_program(response, ["answer"]) or ""
         if "answer" not in program or len(program) > MAX_PROGRAM:
             return Verdict(0.0, Outcome.UNPARSED, "Define a short function answer(image), in a fenced code block.")
-        real: Picture = self._photo(task.row["image_id"]) if self._folders else Graph(Scene(**task.row["scene"]))
-        run = run_program(self._sandbox, program, real, self._seconds)
-        deadline = time.monotonic() + self._seconds  # for all the made-up pictures together
+        return grade_program(self._sandbox, program, self._picture(task), task, self._seconds)
 
-        def run_on(picture: Picture) -> Run:
-            seconds = deadline - time.monotonic()
-            if seconds <= 0:
-                raise TimeoutError
-            return run_program(self._sandbox, program, picture, seconds)
+    def _has_picture(self, task: Task) -> bool:
+        return self._images is not None or "scene" in task.row
 
-        too_slow = Verdict(0.0, Outcome.TIMEOUT, f"The program took more than {self._seconds:g} s.")
-        if run.result.limit == "time":
-            return too_slow
-        try:
-            # Before the gold answer is looked at, or the feedback would tell a lucky guess from another.
-            reads = bool(run.answer) and reads_image(run, task.question, program, real.frame, run_on)
-        except TimeoutError:
-            return too_slow
-        if run.result.limit:
-            return Verdict(0.0, Outcome.WRONG, f"The program broke the {run.result.limit} limit.")
-        if run.result.exit_code:
-            return Verdict(0.0, Outcome.WRONG, f"The program failed. {shorten(run.result.stderr)}")
-        if not reads:
-            return Verdict(0.0, Outcome.WRONG, GUESS)
-        if run.answer == normal(str(task.answer)):
-            return Verdict(1.0, Outcome.CORRECT, "The answer is correct.", run.answer)
-        return Verdict(0.0, Outcome.WRONG, f"The function returned {run.answer!r}, which is wrong.", run.answer)
+    def _picture(self, task: Task) -> Picture:
+        if self._images:
+            return self._open_photo(task.row["image_id"])
+        return Graph(Scene(**task.row["scene"]))
 
     @functools.cached_property
-    def _graphs(self) -> dict[str, Any]:
-        graphs: dict[str, Any] = {}
-        for source in self._graph_files:
-            for _, row in read_rows(source, "train", ()):
-                for image, scene in row.items():
-                    if graphs.setdefault(image, scene) != scene:
-                        raise ValueError(f"env.scene_graphs has two different graphs of image '{image}'")
-        return graphs
-
-    @functools.cached_property
-    def _images(self) -> dict[str, list[tuple[Store, str]]]:
-        """The folder and file of the images that a name, with or without its suffix, may mean."""
-        images: dict[str, list[tuple[Store, str]]] = {}
-        for store in map(Store, dict.fromkeys(folder.path for folder in self._folders)):
-            for file in map(PurePosixPath, store.names()):
-                if file.suffix.lower() in IMAGE_TYPES:
-                    images.setdefault(file.stem, []).append((store, file.name))
-                    images.setdefault(file.name, []).append((store, file.name))
-        if not images:
-            raise ValueError(f"env.images: {self._folders[0].path} is not a folder of {', '.join(IMAGE_TYPES)} files")
-        return images
-
-    def _check_image(self, image: str) -> None:
-        files = self._images.get(image)
-        if not files:
-            raise ValueError(f"env.images has no image '{image}'")
-        if len(files) > 1 and len({store.read(name) for store, name in files}) > 1:
-            places = " and ".join(store.location(name) for store, name in files)
-            raise ValueError(f"the image '{image}' may be either of {places}; give them different names")
+    def _scenes(self) -> dict[str, Any]:
+        return read_scenes(self._graph_files)
 
 
-def _checked(scene: Any, image: str) -> dict[str, Any]:
-    try:
-        return (Scene.model_validate_json if isinstance(scene, str) else Scene.model_validate)(scene).model_dump()
-    except ValidationError as error:
-        where, problem = "".join(f".{key}" for key in error.errors()[0]["loc"]), error.errors()[0]["msg"]
-        raise ValueError(f"the graph of image '{image}' is not in GQA's layout: scene{where}: {problem}") from None
+def _is_graphvqa(content: Any) -> bool:
+    """GraphVQA keeps GQA's questions as a list of lists, whose first five items are known by position."""
+    if not isinstance(content, list) or not content:
+        return False
+    return all(isinstance(row, list) and len(row) >= 5 for row in content)

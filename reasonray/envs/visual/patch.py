@@ -8,10 +8,17 @@ from reasonray.sandbox import script
 
 
 class Patch:
+    """A rectangle of the image. The system prompt describes its members to the model."""
+
     def __init__(self, left: float, top: float, right: float, bottom: float) -> None:
-        self.left, self.top, self.right, self.bottom = left, top, right, bottom
-        self.width, self.height = right - left, bottom - top
-        self.center_x, self.center_y = (left + right) / 2, (top + bottom) / 2
+        self.left = left
+        self.top = top
+        self.right = right
+        self.bottom = bottom
+        self.width = right - left
+        self.height = bottom - top
+        self.center_x = (left + right) / 2
+        self.center_y = (top + bottom) / 2
 
     def find(self, name: str) -> list["Patch"]:
         return [Patch(*box) for box in self._ask("find", name)]
@@ -31,11 +38,16 @@ class Patch:
         return self._ask("choose", *labels)
 
     def crop(self, left: float, top: float, right: float, bottom: float) -> "Patch":
-        left, top = max(left, self.left), max(top, self.top)
-        return Patch(left, top, max(left, min(right, self.right)), max(top, min(bottom, self.bottom)))
+        """The part of this patch within these edges, which is empty if there is none."""
+        left = max(left, self.left)
+        top = max(top, self.top)
+        right = max(left, min(right, self.right))
+        bottom = max(top, min(bottom, self.bottom))
+        return Patch(left, top, right, bottom)
 
     def _ask(self, call: str, *texts: str) -> Any:
-        os.write(3, json.dumps([call, [self.left, self.top, self.right, self.bottom], texts]).encode() + b"\n")
+        request = [call, [self.left, self.top, self.right, self.bottom], texts]
+        os.write(3, json.dumps(request).encode() + b"\n")
         with os.fdopen(3, "rb", closefd=False) as replies:
             refusal, value = json.loads(replies.readline())
         if refusal:
@@ -45,9 +57,11 @@ class Patch:
 
 def run(program: str, box: list[float]) -> None:
     """Print what the program's function returns, as the last line."""
-    script.execute(program, module := script.new_module("program"))
+    module = script.new_module("program")
+    script.execute(program, module)
     vars(module)["image"] = Patch(*box)
     script.execute("returned = answer(image)", module)
-    if not isinstance(value := module.returned, str | int):
+    value = module.returned
+    if not isinstance(value, str | int):
         raise SystemExit(f"answer(image) should return text, and returned a {type(value).__name__}")
     print("\n" + " ".join(str(value).split()))
