@@ -4,7 +4,7 @@ import math
 
 import psutil
 
-from reasonray.backends.ray import gpus
+from reasonray.backends import gpus
 from reasonray.config.schema import Job
 from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR
@@ -14,29 +14,26 @@ from reasonray.driver.resources import GIB, Resources, check_requirements, plan_
 from reasonray.store.files import Store
 from reasonray.store.identity import check_folder
 
-USUAL_GPUS = 8  # of one node
-
 
 def describe(job: Job) -> str:
     requirements(job)
     prepared = prepare(job)
-    plan, asked = _plan(prepared)
+    plan, gpus_remark = _plan(prepared)
     preflight.try_adapters(prepared)
-    turns = "; engines and trainer take turns on them" if plan.take_turns else ""
-    turns += ", and the engines sleep in between" if plan.sleeps else ""
-    then = f", then {job.ppo.steps} steps of PPO by {job.ppo.segment}" if job.ppo else ""
-    models = {_model(prepared, role): None for role in prepared.models}
+    models = dict.fromkeys(_model(prepared, role) for role in prepared.models)
     rows = {
         "Model": "; ".join(models),
-        "Method": f"{job.method.name} on {job.env.name}, {job.rounds} rounds{then}",
+        "Method": _method(job),
         "Tasks": ", ".join(f"{len(tasks):,} in {key}" for key, tasks in prepared.tasks.by_key().items()),
-        **(_round_rows(prepared) if job.rounds else {}),
-        "Resources": f"{plan.cpus:g} logical CPUs, {plan.gpus} GPUs{asked}{turns}",
-        "Workers": f"{plan.engine} {', '.join(map(str, plan.needs))}",
-        "Memory": _memory(prepared, plan),
-        "Output": job.output + _folder(prepared),
-        "Grader": _grader(prepared),
     }
+    if job.rounds:
+        rows["Sampling"] = _sampling(prepared)
+        rows["Training"] = _training(prepared)
+    rows["Resources"] = f"{plan.cpus:g} logical CPUs, {plan.gpus} GPUs{gpus_remark}{_turns(plan)}"
+    rows["Workers"] = f"{plan.engine} {', '.join(map(str, plan.all_pools))}"
+    rows["Memory"] = _memory(prepared, plan)
+    rows["Output"] = _output(prepared)
+    rows["Grader"] = _grader(prepared)
     lines = [f"{name:<10}{text}" for name, text in rows.items()]
     lines += [f"{'Note':<10}{note}" for note in prepared.tasks.notes]
     tokens = len(prepared.models[GENERATOR].renderer.encode(prepared.prompt))
@@ -45,16 +42,37 @@ def describe(job: Job) -> str:
 
 def _plan(prepared: Prepared) -> tuple[Resources, str]:
     """For this machine, unless the job says that it is for other GPUs. Also returns how their number was chosen."""
-    job, count = prepared.job, len(gpus.local_ids())
-    asked = "" if job.gpus is not None else " (as on this machine; a run takes all of a fixed cluster's)"
+    job = prepared.job
+    gpu_ids = gpus.visible_ids()
+    available = len(gpu_ids)
     names_gpus = job.engine.accelerator or job.train.accelerator or job.gpu_memory or job.engine.gpus > 1
-    available = count
-    if job.gpus is None and not count and names_gpus:
-        available = max(USUAL_GPUS, math.ceil(job.engine.gpus), job.train.workers or 1)
-        asked = " (assumed; a run takes all of a fixed cluster's)"
-    plan = plan_resources(job, prepared.models, available, gpus.local_card())
-    runs_here = "://" not in job.output and plan.gpus <= count
-    return preflight.checked_plan(prepared, plan, psutil.virtual_memory().total if runs_here else None), asked
+    if job.gpus is not None:
+        remark = ""
+    elif names_gpus and not gpu_ids:
+        available = max(preflight.GPUS_PER_NODE, math.ceil(job.engine.gpus), job.train.workers or 1)
+        remark = " (assumed; a run takes all of a fixed cluster's)"
+    else:
+        remark = " (as on this machine; a run takes all of a fixed cluster's)"
+    plan = plan_resources(job, prepared.models, available, gpus.card(gpu_ids))
+    runs_here = "://" not in job.output and plan.gpus <= len(gpu_ids)
+    host_bytes = psutil.virtual_memory().total if runs_here else None
+    return preflight.checked_plan(prepared, plan, host_bytes), remark
+
+
+def _method(job: Job) -> str:
+    text = f"{job.method.name} on {job.env.name}, {job.rounds} rounds"
+    if job.ppo:
+        text += f", then {job.ppo.steps} steps of PPO by {job.ppo.segment}"
+    return text
+
+
+def _turns(plan: Resources) -> str:
+    if not plan.take_turns:
+        return ""
+    text = "; engines and trainer take turns on them"
+    if plan.sleeps:
+        text += ", and the engines sleep in between"
+    return text
 
 
 def _grader(prepared: Prepared) -> str:
@@ -76,32 +94,36 @@ def _model(prepared: Prepared, role: str) -> str:
     return f"{name}{revision}, context {model.context}"
 
 
-def _folder(prepared: Prepared) -> str:
-    if "://" in prepared.job.output:  # the cluster may have credentials that this machine lacks
-        return ""
-    resumes = check_folder(Store(prepared.job.output), prepared.job, prepared.fingerprints())
-    return " (resumes)" if resumes else " (new)"
+def _output(prepared: Prepared) -> str:
+    output = prepared.job.output
+    if "://" in output:  # the cluster may have credentials that this machine lacks
+        return output
+    resumes = check_folder(Store(output), prepared.job, prepared.fingerprints())
+    return f"{output} (resumes)" if resumes else f"{output} (new)"
 
 
-def _round_rows(prepared: Prepared) -> dict[str, str]:
-    job, tasks = prepared.job, len(prepared.round_tasks(1))
-    sampling, train = job.sampling, job.train
+def _sampling(prepared: Prepared) -> str:
+    sampling = prepared.job.sampling
+    tasks = len(prepared.round_tasks(1))
+    tokens = tasks * sampling.samples * sampling.max_tokens
+    return f"{tasks:,} tasks x {sampling.samples} samples a round, at most {tokens:,} new tokens a turn"
+
+
+def _training(prepared: Prepared) -> str:
+    train = prepared.job.train
     what = "all weights" if train.full else f"a LoRA adapter of rank {train.lora.rank}"
     start = "round 0's weights" if train.start == "fresh" else "the last round's weights"
     data = "all rounds" if train.data == "all" else "the round"
     roles = " and ".join(dict.fromkeys(prepared.trained))
     examples = "DPO pairs" if train.objective == "dpo" else "examples"
-    return {
-        "Sampling": f"{tasks:,} tasks x {sampling.samples} samples a round, "
-        f"at most {tasks * sampling.samples * sampling.max_tokens:,} new tokens a turn",
-        "Training": f"{what} for the {roles}, from {start}, on the {examples} of {data}",
-    }
+    return f"{what} for the {roles}, from {start}, on the {examples} of {data}"
 
 
 def _memory(prepared: Prepared, plan: Resources) -> str:
     if all(model.endpoint for model in prepared.models.values()):
         return "no model is loaded"
-    if not (estimate := preflight.estimate_memory(prepared, plan)):
+    estimate = preflight.estimate_memory(prepared, plan)
+    if estimate is None:
         return "unknown for this architecture"
     each = f"an engine at least {estimate.engine / GIB:.1f} GiB"
     if estimate.trainer:

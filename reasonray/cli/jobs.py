@@ -15,6 +15,9 @@ from reasonray.core.errors import RunError
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Job keys to override.")]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster to join. Default: start one on this machine.")]
+Local = Annotated[
+    bool, typer.Option("--local", help="Use this process and no Ray: for a debugger, a notebook or one GPU.")
+]
 
 
 def check(job: JobFile, overrides: Overrides = None) -> None:
@@ -32,6 +35,7 @@ def pilot(
     job: JobFile,
     overrides: Overrides = None,
     address: Address = None,
+    local: Local = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
 ) -> None:
     """Try a job's real parts on a few tasks, and forecast its cost. Exits 1 if a check fails."""
@@ -42,7 +46,7 @@ def pilot(
     from reasonray.pilot.run import pilot
 
     try:
-        report = pilot(loaded, address)
+        report = pilot(loaded, address, local)
     except KeyboardInterrupt as interrupt:
         print("\nInterrupted.", file=sys.stderr)
         raise _exit_after(interrupt) from None
@@ -51,7 +55,7 @@ def pilot(
         raise typer.Exit(1)
 
 
-def run(job: JobFile, overrides: Overrides = None, address: Address = None) -> None:
+def run(job: JobFile, overrides: Overrides = None, address: Address = None, local: Local = False) -> None:
     """Run a job, or resume it if its output folder holds it already."""
     import reasonray
 
@@ -59,7 +63,7 @@ def run(job: JobFile, overrides: Overrides = None, address: Address = None) -> N
     if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
         again = "submit the job again"
     try:
-        reasonray.run(job, *overrides or [], address=address)
+        reasonray.run(job, *overrides or [], address=address, local=local)
     except KeyboardInterrupt as interrupt:
         print(f"\nInterrupted. Finished work is saved. To resume: {again}", file=sys.stderr)
         raise _exit_after(interrupt) from None
@@ -114,9 +118,15 @@ def status(run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder,
 
 def _exit_after(interrupt: KeyboardInterrupt) -> typer.Exit:
     """With the status that a shell gives to a command that the signal ended."""
+    from reasonray.backends import threads
     from reasonray.driver.session import Terminated
 
-    return typer.Exit(128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT))
+    status = 128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT)
+    if threads.any_running():  # a local run's model is still loading, and Python would wait for it or crash in it
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    return typer.Exit(status)
 
 
 COMMANDS = check, pilot, run, submit, status

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO
 
 from rich import box
 from rich.console import Console
@@ -55,6 +56,34 @@ class Display:
         self.scores = scores  # they mean nothing for a task whose answer is not known
         self.position = Position()  # for `status`
         self._waited = -float(LOG_EVERY)
+        self._draws = progress.is_terminal
+        self._drawn: list[Progress] = []  # the bars on the terminal
+        self._held_notes: list[str] | None = None  # a list while the display is paused
+
+    @property
+    def stream(self) -> IO[str]:
+        """The real standard error."""
+        return self._console.file
+
+    def pause(self) -> None:
+        """Leave the terminal to a debugger: take the bars off it, and hold notes back until `resume`."""
+        self._held_notes = []
+        for progress in list(self._drawn):
+            progress.stop()
+
+    def resume(self) -> None:
+        notes = self._held_notes or []
+        self._held_notes = None
+        for text in notes:
+            self.note(text)
+        for progress in list(self._drawn):
+            progress.start()
+
+    def stop_drawing(self) -> None:
+        """From here on, progress is told in lines, as where there is no terminal."""
+        self._draws = False
+        while self._drawn:
+            self._drawn.pop().stop()
 
     def waiting(self, text: str) -> None:
         self.position = self.position.model_copy(update={"waiting": text})
@@ -63,6 +92,9 @@ class Display:
             self.note(text)
 
     def note(self, text: str) -> None:
+        if self._held_notes is not None:
+            self._held_notes.append(text)
+            return
         self._console.print(inert(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     @contextmanager
@@ -78,17 +110,20 @@ class Display:
             refresh_per_second=2,
             redirect_stdout=False,
             redirect_stderr=False,
-            disable=not self._console.is_terminal,
+            disable=not self._draws,
         )
         started = time.monotonic()
         if progress.disable:
             self.note(f"{label}: started")
         else:
-            progress.start()
+            self._drawn.append(progress)
+            if self._held_notes is None:
+                progress.start()
         try:
             yield (bar := Bar(self, progress, label, total, done, unit))
         finally:
-            if not progress.disable:
+            if progress in self._drawn:
+                self._drawn.remove(progress)
                 progress.stop()
         self.note(f"{label}: {bar.status or 'done'}, {duration(time.monotonic() - started)}")
 

@@ -15,50 +15,56 @@ from reasonray.models.memory import GIB, Shape
 from reasonray.training.plan import default_micro_batch
 
 # vLLM refuses every request beyond these.
-MOST_STOP_STRINGS = 4
-HIGHEST_TEMPERATURE = 2.0
+MAX_STOP_STRINGS = 4
+MAX_TEMPERATURE = 2.0
 
 WITHOUT_BFLOAT16 = ("K80", "P4", "P100", "T4", "V100")
+GPUS_PER_NODE = 8  # as is usual
 
 
 @dataclass(frozen=True)
 class MemoryEstimate:
     """Bytes on each GPU, or without GPUs in host memory."""
 
-    engine: float  # the least: a cache takes what is left
+    engine: float  # at least, since its cache takes what is left
     trainer: float  # 0 if nothing is trained
     micro_batch_tokens: int
     host: float  # for each GPU
 
 
 def checked_plan(prepared: Prepared, plan: Resources, host_bytes: float | None) -> Resources:
-    """`host_bytes` is this machine's memory, if the job would run here."""
+    """Refuse a plan that cannot work. In the plan that is returned, engines sleep only if there is memory for that.
+
+    `host_bytes` is this machine's memory, if the job would run here.
+    """
+    job = prepared.job
     if plan.engine == "vllm":
-        _check_requests(prepared.job)
-        _check_bfloat16(prepared.job, plan)
+        _check_requests(job)
+        _check_bfloat16(job, plan)
     for role, model in prepared.models.items():
         if not model.endpoint:
-            _check_heads(prepared.job, role, model, plan.pools[role])
+            _check_heads(job, role, model)
     for role, shape in _shapes(prepared).items():
-        room = plan.memory_of(plan.pools[role]) if plan.gpus else host_bytes
-        _check_engine_fits(prepared, role, shape, plan.pools[role], room)
+        pool = plan.pools[role]
+        _check_engine_fits(prepared, role, shape, pool, pool.gpu_bytes if plan.gpus else host_bytes)
 
     trained = _largest_trained(prepared)
-    room = plan.memory_of(plan.trainer) if plan.gpus else host_bytes
-    if trained is None or room is None:
+    available = plan.trainer.gpu_bytes if plan.gpus else host_bytes
+    if trained is None or available is None:
         return plan
-    _check_trainer_fits(prepared.job, trained, plan, room)
-    least = _least_trainer_bytes(prepared.job, prepared.job.train, trained, plan.trainer)
-    on_host = plan.gpus * memory.host_bytes(trained, prepared.job.train, sleeps=True)
-    has_room = least + memory.SLEEPING_ENGINE_BYTES <= room and (host_bytes is None or on_host <= host_bytes)
-    return replace(plan, sleeps=plan.sleeps and has_room)
+    _check_trainer_fits(job, trained, plan.trainer, available)
+    fits_on_gpu = _min_trainer_bytes(job, job.train, trained, plan.trainer) + memory.SLEEPING_ENGINE_BYTES <= available
+    needed_on_host = plan.gpus * memory.host_bytes(trained, job.train, sleeps=True)
+    fits_on_host = host_bytes is None or needed_on_host <= host_bytes
+    return replace(plan, sleeps=plan.sleeps and fits_on_gpu and fits_on_host)
 
 
 def estimate_memory(prepared: Prepared, plan: Resources) -> MemoryEstimate | None:
     """None where no model is loaded, or no model's config uses the usual names."""
-    shapes, train = _shapes(prepared), prepared.job.train
+    shapes = _shapes(prepared)
     if not shapes:
         return None
+    train = prepared.job.train
     engine = max(
         memory.engine_bytes(shape, prepared.models[role].context, plan.pools[role].gpus)
         for role, shape in shapes.items()
@@ -68,11 +74,13 @@ def estimate_memory(prepared: Prepared, plan: Resources) -> MemoryEstimate | Non
     tokens = train.micro_batch_tokens or default_micro_batch(bool(plan.gpus))
     if trained is None:
         return MemoryEstimate(engine, 0, tokens, memory.host_bytes(largest, train, sleeps=False))
-    if (room := plan.memory_of(plan.trainer)) and not train.micro_batch_tokens:
+    workers = plan.trainer.max_replicas
+    available = plan.trainer.gpu_bytes
+    if available and not train.micro_batch_tokens:
         if plan.sleeps:
-            room -= memory.SLEEPING_ENGINE_BYTES
-        tokens = memory.largest_micro_batch(trained, train, plan.trainer.most, room)
-    trainer = memory.trainer_bytes(trained, train, plan.trainer.most, bool(plan.gpus), tokens)
+            available -= memory.SLEEPING_ENGINE_BYTES
+        tokens = memory.largest_micro_batch(trained, train, workers, available)
+    trainer = memory.trainer_bytes(trained, train, workers, bool(plan.gpus), tokens)
     return MemoryEstimate(engine, trainer, tokens, memory.host_bytes(largest, train, plan.sleeps))
 
 
@@ -96,17 +104,19 @@ def try_grading(prepared: Prepared) -> str:
     """Start the environment as a worker would, and have it answer one reply. Returns what came of that, in words."""
     task = next(iter(prepared.tasks.by_key().values()))[0]
     reply = task.solution or task.answer or "I do not know."
+    limits = prepared.job.limits.model_copy(update={"retries": 0})
     try:
-        with closing(EnvWorker(prepared.job.env, prepared.job.limits.model_copy(update={"retries": 0}))) as worker:
+        with closing(EnvWorker(prepared.job.env, limits)) as worker:
             (result,) = worker.play([Move("check", task, (reply,))])
     except RunError as error:
         raise UserError(f"env: {error}") from None
-    said = f"task '{task.id}' answered with {reply if len(reply) <= 40 else reply[:37] + '...'!r}"
+    excerpt = reply if len(reply) <= 40 else f"{reply[:37]}..."
+    trial = f"task '{task.id}' answered with {excerpt!r}"
     if not isinstance(result, Verdict):
-        return f"{said} goes on to another turn"
+        return f"{trial} goes on to another turn"
     if result.outcome == Outcome.ERROR:
-        raise UserError(f"env: grading {said} ended in an error:\n{result.feedback}")
-    return f"{said} is {result.outcome}, with reward {result.reward:g}"
+        raise UserError(f"env: grading {trial} ended in an error:\n{result.feedback}")
+    return f"{trial} is {result.outcome}, with reward {result.reward:g}"
 
 
 def _shapes(prepared: Prepared) -> dict[str, Shape]:
@@ -122,103 +132,117 @@ def _largest_trained(prepared: Prepared) -> Shape | None:
 
 def _check_requests(job: Job) -> None:
     for key, sampling in (("sampling", job.sampling), ("evaluation", job.eval_sampling)):
-        if len(set(sampling.stop)) > MOST_STOP_STRINGS:
-            raise UserError(f"{key}.stop: vLLM takes at most {MOST_STOP_STRINGS} strings, not {len(sampling.stop)}")
-        if sampling.temperature > HIGHEST_TEMPERATURE:
-            raise UserError(
-                f"{key}.temperature: vLLM takes at most {HIGHEST_TEMPERATURE:g}, not {sampling.temperature:g}"
-            )
+        if len(set(sampling.stop)) > MAX_STOP_STRINGS:
+            raise UserError(f"{key}.stop: vLLM takes at most {MAX_STOP_STRINGS} strings, not {len(sampling.stop)}")
+        if sampling.temperature > MAX_TEMPERATURE:
+            raise UserError(f"{key}.temperature: vLLM takes at most {MAX_TEMPERATURE:g}, not {sampling.temperature:g}")
 
 
 def _check_bfloat16(job: Job, plan: Resources) -> None:
-    for need in plan.engines:
-        if need.accelerator in WITHOUT_BFLOAT16 and "dtype" not in job.engine.vllm_args:
+    for pool in plan.engines:
+        if pool.accelerator in WITHOUT_BFLOAT16 and "dtype" not in job.engine.vllm_args:
             raise UserError(
-                f"engine.accelerator: vLLM cannot compute in bfloat16 on a {need.accelerator}; "
+                f"engine.accelerator: vLLM cannot compute in bfloat16 on a {pool.accelerator}; "
                 "choose a newer GPU, or set engine.vllm_args.dtype=float16"
             )
 
 
 def _pool_key(job: Job, role: str) -> str:
-    return f"roles.{role}.engine" if job.role(role).model or job.role(role).engine else "engine"
+    """The job key that sets up the role's engines."""
+    settings = job.role(role)
+    return f"roles.{role}.engine" if settings.model or settings.engine else "engine"
 
 
-def _splits(model: Model, most: int) -> list[int]:
+def _tensor_parallel_sizes(model: Model, max_gpus: int) -> list[int]:
     """The numbers of GPUs over which vLLM can spread a model."""
+    sizes = list(range(1, max_gpus + 1))
     heads = model.config.get("num_attention_heads") or model.config.get("n_head")
     if not isinstance(heads, int):
-        return list(range(1, most + 1))
+        return sizes
     key_heads = model.config.get("num_key_value_heads") or heads
     # With more GPUs than key heads, each head is copied to as many of them.
-    return [n for n in range(1, most + 1) if heads % n == 0 and (key_heads % n == 0 or n % key_heads == 0)]
+    return [size for size in sizes if heads % size == 0 and (key_heads % size == 0 or size % key_heads == 0)]
 
 
-def _check_heads(job: Job, role: str, model: Model, need: PoolPlan) -> None:
+def _check_heads(job: Job, role: str, model: Model) -> None:
+    # By the setting and not by the plan, since the job may be checked on a machine with no GPU.
     key = _pool_key(job, role)
     settings = job.engine if key == "engine" else job.role(role).engine
-    # By the setting, since the job may be checked on a machine with no GPU.
-    gpus = int(settings.gpus) if settings and job.gpus != 0 else 1
-    if gpus > 1 and gpus not in (splits := _splits(model, max(gpus, 8))):
+    if settings is None or settings.gpus <= 1 or job.gpus == 0:
+        return
+    gpus = int(settings.gpus)
+    sizes = _tensor_parallel_sizes(model, max(gpus, GPUS_PER_NODE))
+    if gpus not in sizes:
         raise UserError(
             f"{key}.gpus: the attention heads of '{model.weights.name}' cannot be divided among {gpus} GPUs; "
-            f"choose from: {', '.join(map(str, splits))}"
+            f"choose from: {', '.join(map(str, sizes))}"
         )
 
 
-def _check_engine_fits(prepared: Prepared, role: str, shape: Shape, need: PoolPlan, room: float | None) -> None:
-    job, model = prepared.job, prepared.models[role]
-    needed = memory.engine_bytes(shape, model.context, need.gpus)
+def _check_engine_fits(prepared: Prepared, role: str, shape: Shape, pool: PoolPlan, available: float | None) -> None:
+    job = prepared.job
+    model = prepared.models[role]
+    needed = memory.engine_bytes(shape, model.context, pool.gpus)
     quantized = "quantization" in job.engine.vllm_args or "quantization_config" in model.config
-    if room is None or needed <= room or quantized:
+    if available is None or needed <= available or quantized:
         return
-    key = _pool_key(job, role)
     remedies = []
-    contexts = (2**power for power in range(model.context.bit_length(), 8, -1))
-    fitting = (n for n in contexts if memory.engine_bytes(shape, n, need.gpus) <= room)
-    if (context := next(fitting, 0)) > job.sampling.max_tokens:
-        remedies.append(f"engine.context={context}")
-    if need.gpus:
-        card = room / min(1, need.gpus)
-        fitting = (n for n in _splits(model, 8) if memory.engine_bytes(shape, model.context, n) <= card)
-        remedies += [f"{key}.gpus={gpus}" for gpus in fitting][:1]
+    contexts = [2**power for power in range(9, model.context.bit_length() + 1)]
+    fitting = [context for context in contexts if memory.engine_bytes(shape, context, pool.gpus) <= available]
+    if fitting and max(fitting) > job.sampling.max_tokens:
+        remedies.append(f"engine.context={max(fitting)}")
+    if pool.gpus:
+        card_bytes = available / min(1, pool.gpus)
+        for gpus in _tensor_parallel_sizes(model, GPUS_PER_NODE):
+            if memory.engine_bytes(shape, model.context, gpus) <= card_bytes:
+                remedies.append(f"{_pool_key(job, role)}.gpus={gpus}")
+                break
     whose = "an engine" if role == GENERATOR else f"the {role}'s engine"
-    raise _too_large(f"{whose} needs at least", needed, room, need, remedies)
+    raise _too_large(f"{whose} needs at least", needed, available, pool, remedies)
 
 
-def _least_trainer_bytes(job: Job, train: Train, shape: Shape, need: PoolPlan) -> float:
+def _min_trainer_bytes(job: Job, train: Train, shape: Shape, pool: PoolPlan) -> float:
     """With the passes that the job sets, or else with passes of one reply: a default shrinks as it must."""
-    tokens = train.micro_batch_tokens or min(job.sampling.max_tokens, train.max_length or job.sampling.max_tokens)
-    return memory.trainer_bytes(shape, train, need.most, bool(need.gpus), tokens)
+    one_reply = min(job.sampling.max_tokens, train.max_length or job.sampling.max_tokens)
+    tokens = train.micro_batch_tokens or one_reply
+    return memory.trainer_bytes(shape, train, pool.max_replicas, bool(pool.gpus), tokens)
 
 
-def _check_trainer_fits(job: Job, shape: Shape, plan: Resources, room: float) -> None:
-    need, train = plan.trainer, job.train
-    needed = _least_trainer_bytes(job, train, shape, need)
-    if needed <= room:
+def _check_trainer_fits(job: Job, shape: Shape, pool: PoolPlan, available: float) -> None:
+    train = job.train
+    needed = _min_trainer_bytes(job, train, shape, pool)
+    if needed <= available:
         return
 
-    def fits(workers: int = need.most, **changes: object) -> bool:
-        return _least_trainer_bytes(job, train.model_copy(update=changes), shape, replace(need, most=workers)) <= room
+    def fits(workers: int = pool.max_replicas, **changes: object) -> bool:
+        changed = train.model_copy(update=changes)
+        return _min_trainer_bytes(job, changed, shape, replace(pool, max_replicas=workers)) <= available
 
     remedies = []
     if train.micro_batch_tokens and fits(micro_batch_tokens=None):
         remedies.append("train.micro_batch_tokens=null")
     if train.full and fits(full=False):
         remedies.append("train.full=false")
-    counts = [need.most, *(2**power for power in range(1, 9) if 2**power > need.most)] if need.gpus else []
-    for workers in [workers for workers in counts if fits(workers, fsdp=True)][:1]:
-        remedies.append("train.fsdp=true" if workers == need.most else f"train.fsdp=true gpus={workers}")
-    raise _too_large("a training worker needs about", needed, room, need, remedies)
+    if pool.gpus and fits(fsdp=True):
+        remedies.append("train.fsdp=true")
+    elif pool.gpus:
+        for workers in (2**power for power in range(1, 9)):
+            if workers > pool.max_replicas and fits(workers, fsdp=True):
+                remedies.append(f"train.fsdp=true gpus={workers}")
+                break
+    raise _too_large("a training worker needs about", needed, available, pool, remedies)
 
 
-def _too_large(who_needs: str, needed: float, room: float, need: PoolPlan, remedies: list[str]) -> UserError:
-    if need.gpus:
-        where = f"{'its share of ' * (need.gpus < 1)}{'one ' + need.accelerator if need.accelerator else 'a GPU'}"
+def _too_large(who_needs: str, needed: float, available: float, pool: PoolPlan, remedies: list[str]) -> UserError:
+    if pool.gpus:
+        where = f"one {pool.accelerator}" if pool.accelerator else "a GPU"
+        if pool.gpus < 1:
+            where = f"its share of {where}"
         remedies.append("engine.accelerator to a larger GPU")
     else:
         where = "this machine"
         remedies.append("gpus and engine.accelerator, for a cluster")
     return UserError(
-        f"the job cannot fit: {who_needs} {needed / GIB:.1f} GiB, and {where} has {room / GIB:.1f}. "
+        f"the job cannot fit: {who_needs} {needed / GIB:.1f} GiB, and {where} has {available / GIB:.1f}. "
         f"Set {'; or '.join(remedies)}; or choose a smaller model"
     )

@@ -1,9 +1,9 @@
-"""How a job uses a number of GPUs. `check` prints this, and the cluster asks for it."""
+"""How a job uses a number of GPUs. `check` prints this plan, and a back end carries it out."""
 
 import importlib.metadata
 import importlib.util
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -15,7 +15,11 @@ from reasonray.models.memory import GIB
 
 # Logical CPUs. They only place processes: each uses the cores that it finds. A process that holds a GPU
 # takes none, so that CPU workers can never keep it from its GPU.
-MODEL_CPUS, WORKER_CPUS, DATA_CPUS = 1.0, 0.5, 0.5
+MODEL_CPUS = 1.0
+WORKER_CPUS = 0.5
+DATA_CPUS = 0.5
+
+ROUNDING = 1e-9  # of sums of GPU fractions
 
 # By Ray's names. Where cards of several sizes share a name, this is the largest, so that no job is wrongly refused.
 CARD_GIB = {
@@ -35,6 +39,8 @@ CARD_GIB = {
 }
 LARGE_CARD = 70 * GIB  # from here, vLLM's own default batch is 1,024
 
+EngineKind = Literal["vllm", "transformers"]
+
 
 @dataclass(frozen=True)
 class Card:
@@ -50,26 +56,41 @@ class Card:
 
 @dataclass(frozen=True)
 class PoolPlan:
-    """Like processes: the replicas of a pool, or the training workers."""
+    """A set of like processes: the replicas of a pool, or the training workers."""
 
     name: str
-    most: int
-    least: int
-    gpus: float = 0  # each
+    max_replicas: int
+    min_replicas: int
+    gpus: float = 0  # for each replica
     accelerator: str | None = None
     card_bytes: float | None = None  # the memory of a whole GPU, if that is known
 
+    @property
+    def total_gpus(self) -> float:
+        return self.max_replicas * self.gpus
+
+    @property
+    def gpu_bytes(self) -> float | None:
+        """The memory that one replica may use on each of its GPUs, if that is known."""
+        if self.card_bytes is None:
+            return None
+        return self.card_bytes * min(1, self.gpus)
+
     def __str__(self) -> str:
-        each = f" x {self.gpus:g} {self.accelerator + ' ' if self.accelerator else ''}GPU" if self.gpus else ""
-        return f"{self.name}: {self.most}{each}"
+        if not self.gpus:
+            return f"{self.name}: {self.max_replicas}"
+        unit = f"{self.accelerator} GPU" if self.accelerator else "GPU"
+        return f"{self.name}: {self.max_replicas} x {self.gpus:g} {unit}"
 
 
 @dataclass(frozen=True)
 class Resources:
+    """The plan for a whole job."""
+
     gpus: int
-    engine: Literal["vllm", "transformers"]
+    engine: EngineKind
     max_batch: int
-    pools: dict[str, PoolPlan]  # by role; roles that share a pool share its `Need`
+    pools: dict[str, PoolPlan]  # the engines, by role; roles that share a pool have the same plan
     trainer: PoolPlan
     environment: PoolPlan
     rollout: PoolPlan
@@ -77,110 +98,158 @@ class Resources:
 
     @property
     def engines(self) -> list[PoolPlan]:
+        """Each engine pool once."""
         return list(dict.fromkeys(self.pools.values()))
 
     @property
-    def needs(self) -> list[PoolPlan]:
+    def all_pools(self) -> list[PoolPlan]:
         return [*self.engines, self.trainer, self.environment, self.rollout]
 
     @property
     def take_turns(self) -> bool:
         """Whether engines and trainer need the same GPUs, so that one must make way for the other."""
-        models = sum(need.most * need.gpus for need in (*self.engines, self.trainer))
-        return models > self.gpus - _whole_gpus(self.environment) + 1e-9
-
-    def memory_of(self, need: PoolPlan) -> float | None:
-        """The bytes that one process may use on each of its GPUs."""
-        return need.card_bytes and need.card_bytes * min(1, need.gpus)
+        wanted = sum(pool.total_gpus for pool in (*self.engines, self.trainer))
+        return wanted > self.gpus - _whole_gpus(self.environment) + ROUNDING
 
     @property
     def cpus(self) -> float:
         """All pools at their largest, with some left for Ray Data, which would otherwise wait for ever."""
-        models = sum(need.most for need in (*self.engines, self.trainer) if not need.gpus)
-        return MODEL_CPUS * models + WORKER_CPUS * (self.environment.most + self.rollout.most) + DATA_CPUS
+        models = sum(pool.max_replicas for pool in (*self.engines, self.trainer) if not pool.gpus)
+        workers = self.environment.max_replicas + self.rollout.max_replicas
+        return MODEL_CPUS * models + WORKER_CPUS * workers + DATA_CPUS
 
 
-def plan_resources(job: Job, roles: Iterable[str], available_gpus: int, card: Card | None = None) -> Resources:
+def plan_resources(job: Job, roles: Collection[str], available_gpus: int, card: Card | None = None) -> Resources:
     """`card` is the kind of GPU that the machine or the cluster has been found to have."""
-    total = available_gpus if job.gpus is None else job.gpus
-    environment = _environment(job.env_workers, total)
-    gpus = total - _whole_gpus(environment)
-    if total and gpus < 1:
-        raise UserError(f"gpus: the job has {total}, and {environment} leaves none for the models")
-    engine = job.engine.kind if job.engine.kind != "auto" else "vllm" if gpus else "transformers"
+    total_gpus = available_gpus if job.gpus is None else job.gpus
+    environment = _environment_pool(job.env_workers, total_gpus)
+    model_gpus = total_gpus - _whole_gpus(environment)
+    if total_gpus and model_gpus < 1:
+        raise UserError(f"gpus: the job has {total_gpus}, and {environment} leaves none for the models")
 
-    def placed(need: PoolPlan, each: float, accelerator: str | None) -> PoolPlan:
-        if not gpus:
-            return need
-        return replace(need, gpus=each, accelerator=accelerator, card_bytes=_card_bytes(job, accelerator, card))
-
-    def pool(name: str, settings: EnginePool, default: int) -> PoolPlan:
-        if engine == "transformers" and settings.gpus > 1:
-            raise UserError(f"{name}: only vLLM can spread a model over several GPUs")
-        most = settings.replicas or max(1, default, settings.min_replicas)
-        return placed(PoolPlan(name, most, min(most, settings.min_replicas)), settings.gpus, settings.accelerator)
-
-    own = {
-        role: pool(f"engine-{role}", settings.engine or EnginePool(), 1)
-        for role in roles
-        if (settings := job.role(role)).model or settings.engine
-    }
-    own |= {role: PoolPlan(f"endpoint-{role}", 1, 0) for role in roles if job.role(role).endpoint}
-    # PPO's steps are too quick for taking turns, so its trainer and engines each keep their own part.
-    workers = job.train.workers or max(1, gpus // 2 if job.ppo else gpus)
-    worker_gpus = 1 - job.engine.gpus % 1 if job.ppo and gpus == 1 else min(1, gpus)
-    spare = gpus - sum(need.most * need.gpus for need in own.values()) - (workers * worker_gpus if job.ppo else 0)
-    each = job.engine.gpus  # a fraction cannot straddle two GPUs
-    fitting = spare // each if each >= 1 else int(spare) * int(1 / each + 1e-9) + int(spare % 1 / each + 1e-9)
-    shared = pool("engine", job.engine, int(fitting))
-    trainer = PoolPlan("training", workers, min(workers, job.train.min_workers or workers))
+    planner = _ModelPlanner(job, model_gpus, card)
+    dedicated = planner.dedicated_pools(roles)
+    trainer = planner.trainer()
+    spare_gpus = model_gpus - sum(pool.total_gpus for pool in dedicated.values())
+    if job.ppo:  # its steps are too quick for taking turns, so trainer and engines each keep their own part
+        spare_gpus -= trainer.total_gpus
+    shared = planner.engine_pool("engine", job.engine, _replicas_within(spare_gpus, job.engine.gpus))
     plan = Resources(
-        gpus=total,
-        engine=engine,
+        gpus=total_gpus,
+        engine=planner.engine_kind,
         max_batch=job.engine.max_batch or _default_batch(shared),
-        pools={role: own.get(role, shared) for role in roles},
-        trainer=placed(trainer, worker_gpus, job.train.accelerator or job.engine.accelerator),
+        pools={role: dedicated.get(role, shared) for role in roles},
+        trainer=trainer,
         environment=environment,
-        rollout=PoolPlan("rollout", max(1, gpus // 2), 0),
+        rollout=PoolPlan("rollout", max(1, model_gpus // 2), 0),
     )
-    for needs in (plan.engines, [plan.trainer]):
-        if sum(need.most * need.gpus for need in needs) > gpus + 1e-9:
-            raise UserError(f"gpus: the job has {gpus}, which is too few for {'; '.join(map(str, needs))}")
-    if job.ppo and plan.take_turns:
-        hint = "set engine.gpus=0.4 to share it" if gpus == 1 else "lower engine.replicas or train.workers"
-        raise UserError(f"gpus: the job has {gpus}, and PPO keeps engines and trainer loaded together; {hint}")
+    _check_gpus_suffice(job, plan, model_gpus)
     return replace(plan, sleeps=job.engine.sleep and _can_sleep(job, plan))
 
 
-def _card_bytes(job: Job, accelerator: str | None, found: Card | None) -> float | None:
-    if job.gpu_memory:
-        return job.gpu_memory * GIB
-    card = found if found and accelerator in (None, found.accelerator) else Card.named(accelerator)
-    return card.memory if card else None
+@dataclass(frozen=True)
+class _ModelPlanner:
+    """Plans the pools that hold a model, on the GPUs that the environment leaves them."""
+
+    job: Job
+    gpus: int
+    card: Card | None
+
+    @property
+    def engine_kind(self) -> EngineKind:
+        if self.job.engine.kind != "auto":
+            return self.job.engine.kind
+        return "vllm" if self.gpus else "transformers"
+
+    def engine_pool(self, name: str, settings: EnginePool, default_replicas: int) -> PoolPlan:
+        if self.engine_kind == "transformers" and settings.gpus > 1:
+            raise UserError(f"{name}: only vLLM can spread a model over several GPUs")
+        replicas = settings.replicas or max(1, default_replicas, settings.min_replicas)
+        pool = PoolPlan(name, replicas, min(replicas, settings.min_replicas))
+        return self._on_gpus(pool, settings.gpus, settings.accelerator)
+
+    def dedicated_pools(self, roles: Collection[str]) -> dict[str, PoolPlan]:
+        """For the roles that do not use the job's shared pool."""
+        pools = {}
+        for role in roles:
+            settings = self.job.role(role)
+            if settings.endpoint:
+                pools[role] = PoolPlan(f"endpoint-{role}", 1, 0)
+            elif settings.model or settings.engine:
+                pools[role] = self.engine_pool(f"engine-{role}", settings.engine or EnginePool(), 1)
+        return pools
+
+    def trainer(self) -> PoolPlan:
+        job = self.job
+        default_workers = self.gpus // 2 if job.ppo else self.gpus
+        workers = job.train.workers or max(1, default_workers)
+        pool = PoolPlan("training", workers, min(workers, job.train.min_workers or workers))
+        shares_one_gpu = job.ppo and self.gpus == 1
+        gpus_each = 1 - job.engine.gpus % 1 if shares_one_gpu else 1
+        return self._on_gpus(pool, gpus_each, job.train.accelerator or job.engine.accelerator)
+
+    def _on_gpus(self, pool: PoolPlan, gpus_each: float, accelerator: str | None) -> PoolPlan:
+        if not self.gpus:
+            return pool
+        return replace(pool, gpus=gpus_each, accelerator=accelerator, card_bytes=self._card_bytes(accelerator))
+
+    def _card_bytes(self, accelerator: str | None) -> float | None:
+        if self.job.gpu_memory:
+            return self.job.gpu_memory * GIB
+        if self.card and accelerator in (None, self.card.accelerator):
+            return self.card.memory
+        named = Card.named(accelerator)
+        return named.memory if named else None
+
+
+def _environment_pool(settings: EnvWorkers, job_gpus: int) -> PoolPlan:
+    gpus_each = settings.gpus if job_gpus else 0
+    default_replicas = _replicas_within(1, gpus_each) if gpus_each else 4 * job_gpus
+    replicas = settings.replicas or max(1, default_replicas, settings.min_replicas)
+    return PoolPlan("environment", replicas, min(replicas, settings.min_replicas), gpus_each)
+
+
+def _replicas_within(gpus: float, gpus_each: float) -> int:
+    if gpus_each >= 1:
+        return int(gpus // gpus_each)
+    # A fraction cannot straddle two GPUs.
+    on_whole_gpus = int(gpus) * int(1 / gpus_each + ROUNDING)
+    on_the_rest = int(gpus % 1 / gpus_each + ROUNDING)
+    return on_whole_gpus + on_the_rest
+
+
+def _whole_gpus(pool: PoolPlan) -> int:
+    """How many GPUs are touched by a pool whose replicas take one at most."""
+    if not pool.gpus:
+        return 0
+    return math.ceil(pool.max_replicas / _replicas_within(1, pool.gpus))
 
 
 def _default_batch(engine: PoolPlan) -> int:
     if not engine.gpus:
         return 64
-    return 1024 if (engine.card_bytes or 0) * min(1, engine.gpus) >= LARGE_CARD else 256
+    return 1024 if (engine.gpu_bytes or 0) >= LARGE_CARD else 256
+
+
+def _check_gpus_suffice(job: Job, plan: Resources, model_gpus: int) -> None:
+    for pools in (plan.engines, [plan.trainer]):
+        if sum(pool.total_gpus for pool in pools) > model_gpus + ROUNDING:
+            raise UserError(f"gpus: the job has {model_gpus}, which is too few for {'; '.join(map(str, pools))}")
+    if job.ppo and plan.take_turns:
+        hint = "set engine.gpus=0.4 to share it" if model_gpus == 1 else "lower engine.replicas or train.workers"
+        raise UserError(f"gpus: the job has {model_gpus}, and PPO keeps engines and trainer loaded together; {hint}")
 
 
 def _can_sleep(job: Job, plan: Resources) -> bool:
-    """Ray can put a trainer beside a sleeper only by shares of one GPU, and nothing else may take the share."""
-    on_gpus = [need for need in plan.engines if need.gpus]
-    one_each = all(need.gpus == 1 for need in on_gpus) and sum(need.most for need in on_gpus) == plan.trainer.most
-    # Full fine-tuning replaces the base, so the engines must start anew anyway.
-    return plan.engine == "vllm" and plan.take_turns and one_each and not plan.environment.gpus and not job.train.full
-
-
-def _whole_gpus(need: PoolPlan) -> int:
-    return math.ceil(need.most / int(1 / need.gpus + 1e-9)) if need.gpus else 0
-
-
-def _environment(settings: EnvWorkers, gpus: int) -> PoolPlan:
-    each = settings.gpus if gpus else 0
-    most = settings.replicas or max(1, int(1 / each + 1e-9) if each else 4 * gpus, settings.min_replicas)
-    return PoolPlan("environment", most, min(most, settings.min_replicas), each)
+    if plan.engine != "vllm" or not plan.take_turns:
+        return False
+    if job.train.full:  # it replaces the base, so the engines must start anew anyway
+        return False
+    # Ray can put a trainer beside a sleeping engine only by shares of one GPU, and nothing else may take the share.
+    on_gpus = [pool for pool in plan.engines if pool.gpus]
+    if plan.environment.gpus or any(pool.gpus != 1 for pool in on_gpus):
+        return False
+    return sum(pool.max_replicas for pool in on_gpus) == plan.trainer.max_replicas
 
 
 def check_engine(plan: Resources) -> None:
@@ -199,11 +268,13 @@ def requirements(job: Job) -> list[Requirement]:
 
 
 def check_requirements(job: Job) -> None:
+    """Refuse a job whose `pip` requirements are not installed here."""
     for requirement in requirements(job):
         try:
             found = importlib.metadata.version(requirement.name)
         except importlib.metadata.PackageNotFoundError:
             found = None
         applies = requirement.marker is None or requirement.marker.evaluate()
-        if applies and not (found and requirement.specifier.contains(found, prereleases=True)):
+        satisfied = found is not None and requirement.specifier.contains(found, prereleases=True)
+        if applies and not satisfied:
             raise UserError(f"pip: the job needs {requirement}, and here there is {found or 'none'}")

@@ -72,8 +72,9 @@ def open_run(
     store = Store(job.output, job.limits.wait_seconds)
     impatient_store = Store(job.output)  # fails at once in an outage, where `store` waits
     backend = make_backend(prepared, store)
-    check_folder(impatient_store, job, fingerprints)
-    preflight.try_adapters(prepared)
+    resumes = check_folder(impatient_store, job, fingerprints)
+    if not (resumes and impatient_store.exists("adapters")):  # a run that has trained one has passed this slow check
+        preflight.try_adapters(prepared)
 
     display: Display | None = None
 

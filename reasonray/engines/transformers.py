@@ -80,6 +80,8 @@ class TransformersEngine:
         return EngineStatus(self.model.device.type, dtype_name(self.model.dtype))
 
     def close(self) -> None:
+        if self._decode_task:  # or it would go on asking the thread for steps, and never let the event loop run
+            self._decode_task.cancel()
         self._model_thread.shutdown(cancel_futures=True)
 
     async def _in_model_thread(self, function: Callable[..., T], *args: Any) -> T:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from reasonray.backends.ray.gpus import UnusableGpu
+from reasonray.backends.gpus import UnusableGpu
 from reasonray.core.errors import RunError, StorageError
 from reasonray.core.records import Outcome
 from reasonray.driver.observations import WorkerReport

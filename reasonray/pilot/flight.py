@@ -150,7 +150,7 @@ class Flight:
         length = longest_example(self._whole, self._role, episodes)
         estimate = preflight.estimate_memory(self._whole, plan)
         pass_tokens = estimate.micro_batch_tokens if estimate else default_micro_batch(bool(plan.gpus))
-        step_tokens = max(pass_tokens, length) * plan.trainer.most
+        step_tokens = max(pass_tokens, length) * plan.trainer.max_replicas
         measured.stress = await stress(self._run, self._role, length, step_tokens, episodes, self._bursts.wake)
         self._run.display.note("Measuring the engines' pace with the trained weights.")
         measured.tuned_pace = await self._bursts.pace(measured.stress.result.policy, self._most_rows())
@@ -160,7 +160,7 @@ class Flight:
         plan, sets = self._backend.plan, self._whole.tasks
         attempts = len(self._whole.round_tasks(1)) * self._job.sampling.samples
         answers = max(map(len, [sets.validation, *sets.eval.values()])) * self._job.evaluation.samples
-        return min(max(attempts, answers), plan.pools[self._role].most * plan.max_batch)
+        return min(max(attempts, answers), plan.pools[self._role].max_replicas * plan.max_batch)
 
     async def _capacity(self) -> Capacity:
         """Of the replicas that are there now, which on a cluster that autoscales may be fewer than planned."""

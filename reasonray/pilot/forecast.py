@@ -42,7 +42,7 @@ class Forecaster:
         self._tuned_pace = measured.tuned_pace or measured.first_pace
         endpoint = whole.models[GENERATOR].endpoint
         max_batch = endpoint.concurrency if endpoint else measured.plan.max_batch
-        self._capacity = Capacity(measured.plan.pools[GENERATOR].most, max_batch)
+        self._capacity = Capacity(measured.plan.pools[GENERATOR].max_replicas, max_batch)
         self._first_weights = {policy.name for policy in (whole.start, *whole.others.values())} | {"base"}
         self._longest = max(played.timed.work.longest for played in measured.stages)
         self._correction = self._fit_correction()

@@ -23,9 +23,10 @@ from reasonray.store.files import Store, cache_folder
 from reasonray.store.identity import LOG_FILE
 
 
-def pilot(job: Job, address: str | None = None) -> Report:
+def pilot(job: Job, address: str | None = None, local: bool = False) -> Report:
     """Raises UserError for a mistake in the job. Any other fault is a failed check."""
     started = time.monotonic()
+    make_backend = choose_backend(address, local)
     whole = prepare(job)
     measured = Measurements()
     with _scratch_folder(job.output) as store:
@@ -34,7 +35,7 @@ def pilot(job: Job, address: str | None = None) -> Report:
             return Report([storage])
         try:
             sample = sample_of(whole, store.uri)
-            with open_run(sample, choose_backend(address), tables=False, announce=False) as session:
+            with open_run(sample, make_backend, tables=False, announce=False) as session:
                 measured.start_seconds = time.monotonic() - started
                 session.complete(Flight(whole, session.run, measured).fly())
         except RunError as error:

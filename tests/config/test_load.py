@@ -190,7 +190,7 @@ def test_plugin_mistakes(tmp_path, monkeypatch, env, message):
 )
 def test_resources_follow_the_gpus(file, gpus, overrides, expected):
     plan = plan_resources(load_job(file, overrides), ["generator"], gpus)
-    assert (plan.engine, plan.pools["generator"].most, plan.trainer.most, plan.take_turns) == expected
+    assert (plan.engine, plan.pools["generator"].max_replicas, plan.trainer.max_replicas, plan.take_turns) == expected
 
 
 def test_a_role_with_its_own_pool_leaves_the_rest_to_the_shared_one(file):

@@ -16,7 +16,7 @@ from reasonray.models import memory
 from reasonray.models.find import Weights
 from tests.support import models
 from tests.support.command import write_job
-from tests.support.in_process import fake_gpu
+from tests.support.gpus import fake_gpu
 
 SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
 SHAPES = {"1.5B": (1536, 8960, 28, 12, 2), "7B": (3584, 18944, 28, 28, 4), "8B": (4096, 12288, 36, 32, 8)}

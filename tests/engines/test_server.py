@@ -6,7 +6,8 @@ import shutil
 import pytest
 import torch
 
-from reasonray.backends.ray import actors, gpus
+from reasonray.backends import gpus
+from reasonray.backends.replica import EngineReplica
 from reasonray.core.requests import Request
 from reasonray.driver.resources import GIB
 from reasonray.engines import transformers
@@ -19,7 +20,7 @@ from reasonray.models.find import Weights
 from reasonray.store.files import Store
 from tests.support import models
 from tests.support.examples import random_examples, train
-from tests.support.in_process import fake_gpu
+from tests.support.gpus import fake_gpu
 
 ASK = Request((1, 2, 3), 1, adapter="a")
 
@@ -65,41 +66,36 @@ def test_an_adapter_of_another_base_is_refused(tiny, tmp_path, dtype):
 
 @pytest.fixture
 def sleeper(tiny, tmp_path, monkeypatch):
-    """An engine actor on a fake GPU. It holds 20 GiB awake, and 1 GiB asleep; `others` are what else is there."""
+    """An engine on a fake GPU. It holds 20 GiB awake, and 1 GiB asleep; `others` are what else is there."""
     train(tiny, tmp_path, "a", random_examples(2))
-    (tmp_path / "marker").touch()
-    actor = actors.Engine()
-    actor.own, actor.others, actor.on_wake = 0, [0], lambda: None
+    fake_gpu(monkeypatch)
+    monkeypatch.setattr(gpus, "check_driver", lambda: "")
+    spec = EngineSpec("transformers", Weights(str(tiny)), 64, gpus=1)
+    replica = EngineReplica(spec, Store(str(tmp_path)).fetch, ["0"])
+    replica.held, replica.others, replica.on_wake = 20 * GIB, [0], lambda: None
 
     def used():
-        return actor.own + (actor.others.pop(0) if len(actor.others) > 1 else actor.others[0])
+        return replica.held + (replica.others.pop(0) if len(replica.others) > 1 else replica.others[0])
 
     async def sleep():
-        actor.own = GIB
+        replica.held = GIB
 
     async def wake():
-        assert actor.others == [0], "out of memory"
-        actor.own = 20 * GIB
-        actor.on_wake()
-
-    async def start():
-        await actor.arrive(actors.Shared(Store(str(tmp_path)), "marker"))
-        await actor.start(EngineSpec("transformers", Weights(str(tiny)), 64, gpus=1), 1, 300)
-        actor._engine.sleep, actor._engine.wake, actor.own = sleep, wake, 20 * GIB
-        await actor.generate(ASK, [0])
-        await actor.sleep()
+        assert replica.others == [0], "out of memory"
+        replica.held = 20 * GIB
+        replica.on_wake()
 
     fake_gpu(monkeypatch, used)
-    monkeypatch.setattr(gpus, "check_driver", lambda: "")
-    monkeypatch.setattr(actors, "share_cores", id)
-    asyncio.run(start())
-    return actor
+    replica.engine.sleep, replica.engine.wake = sleep, wake
+    asyncio.run(replica.generate(ASK, [0]))
+    asyncio.run(replica.sleep())
+    return replica
 
 
 def test_waking_waits_for_the_trainers_memory(sleeper):
     sleeper.others = [9 * GIB, 0]
     asyncio.run(sleeper.wake())
-    assert asyncio.run(sleeper.generate(ASK, [0])) and asyncio.run(sleeper.check()).gpu.used == GIB
+    assert asyncio.run(sleeper.generate(ASK, [0])) and sleeper.check(300).gpu.used == GIB
 
 
 def test_an_engine_does_not_wake_into_memory_that_never_comes_back(sleeper):
@@ -109,7 +105,7 @@ def test_an_engine_does_not_wake_into_memory_that_never_comes_back(sleeper):
 
 
 def test_an_engine_that_wakes_to_garbage_says_so(sleeper):
-    sleeper.on_wake = torch.inference_mode()(lambda: sleeper._engine.model.model.embed_tokens.weight.normal_())
+    sleeper.on_wake = torch.inference_mode()(lambda: sleeper.engine.model.model.embed_tokens.weight.normal_())
     with pytest.raises(RuntimeError, match="sleeping changed"):
         asyncio.run(sleeper.wake())
 
@@ -117,9 +113,10 @@ def test_an_engine_that_wakes_to_garbage_says_so(sleeper):
 def test_an_adapter_that_fails_only_after_a_sleep_has_the_engine_replaced_and_not_the_run_stopped(sleeper, monkeypatch):
     asyncio.run(sleeper.wake())
     monkeypatch.setattr(Adapters, "use", lambda *_: None)
-    for call in (sleeper.generate(ASK, [0]), sleeper.check()):
-        with pytest.raises(SpoiltBySleep):
-            asyncio.run(call)
+    with pytest.raises(SpoiltBySleep):
+        asyncio.run(sleeper.generate(ASK, [0]))
+    with pytest.raises(SpoiltBySleep):
+        sleeper.check(300)
 
 
 def test_an_engine_that_runs_out_of_memory_halves_its_batch_and_writes_the_same(tiny):

@@ -77,7 +77,7 @@ def test_a_kill_in_any_step_resumes(job, monkeypatch):
 )
 def test_engines_and_trainer_never_take_turns(job, overrides, engines, workers):
     plan = plan_resources(load_job(job, overrides), ["generator"], 0)
-    assert (plan.engines[0].most, plan.trainer.most, plan.take_turns) == (engines, workers, False)
+    assert (plan.engines[0].max_replicas, plan.trainer.max_replicas, plan.take_turns) == (engines, workers, False)
     with pytest.raises(UserError, match=r"engine\.gpus=0\.4"):
         plan_resources(load_job(job, ["gpus=1"]), ["generator"], 0)
 

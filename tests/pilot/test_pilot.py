@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from reasonray.backends.ray import actors, gpus
+from reasonray.backends import gpus
+from reasonray.backends.local.backend import LocalBackend
 from reasonray.driver.resources import GIB
 from reasonray.engines.lora import Adapters
 from reasonray.engines.transformers import TransformersEngine
@@ -18,7 +19,7 @@ from reasonray.store.files import Store
 from reasonray.training import collective, probing
 from reasonray.training.objectives import Likelihood
 from tests.support.command import write_job
-from tests.support.in_process import InProcessBackend, fake_gpu
+from tests.support.gpus import fake_gpu
 from tests.support.local import LocalRun, sum_rows, write_jsonl
 
 REWARDS = """
@@ -44,11 +45,9 @@ def job(job, tmp_path):
 
 @pytest.fixture
 def pilot(job, command, tmp_path, monkeypatch):
-    monkeypatch.setattr("reasonray.backends.ray.backend.RayBackend", InProcessBackend)
-    monkeypatch.setattr(actors, "share_cores", id)
     monkeypatch.setattr(bursts, "GROWTH", 64)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return lambda *args: command("pilot", write_job(tmp_path / "job.yaml", job), *args)
+    return lambda *args: command("pilot", write_job(tmp_path / "job.yaml", job), "--local", *args)
 
 
 @pytest.fixture
@@ -114,7 +113,7 @@ def test_storage_that_cannot_be_deleted_from(failed, monkeypatch):
 
 
 def test_a_driver_too_old_for_torch(failed, monkeypatch):
-    fake_gpu(monkeypatch, cuda=12020)
+    fake_gpu(monkeypatch, cuda="12.2")
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "init", lambda: None)
@@ -143,17 +142,17 @@ def test_workers_that_cannot_all_reduce(failed, monkeypatch):
 
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setattr(collective, "JOIN_SECONDS", 0.3)
-    monkeypatch.setattr(InProcessBackend, "train", train)
+    monkeypatch.setattr(LocalBackend, "train", train)
     assert "2 training workers did not finish an all-reduce" in failed()["all_reduce"]
 
 
 def test_workers_that_all_reduce_too_slowly(failed, monkeypatch):
-    async def observe(backend, real=InProcessBackend.observe):
+    async def observe(backend, real=LocalBackend.observe):
         observed = await real(backend)
         observed.trainers = [replace(report, all_reduce_seconds=31) for report in observed.trainers]
         return observed
 
-    monkeypatch.setattr(InProcessBackend, "observe", observe)
+    monkeypatch.setattr(LocalBackend, "observe", observe)
     assert list(failed()) == ["all_reduce"]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reasonray.backends.ray.faults import ChunkRetrier, Failed
+from reasonray.backends.faults import ChunkRetrier, Failed
 from reasonray.core.records import Outcome, Verdict
 from reasonray.envs.runtime.worker import EnvWorker
 from tests.support.local import PLUGINS, LocalBackend, LocalRun, sum_rows, sums, write_jsonl

@@ -5,19 +5,20 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import psutil
 import ray
 
-from reasonray.backends.ray import gpus, processes
+from reasonray.backends import gpus, processes
 from reasonray.backends.ray.metrics import Metrics
+from reasonray.backends.replica import EngineReplica
 from reasonray.config.shipping import unpack_plugin
 from reasonray.core.errors import RunError, UserError
 from reasonray.core.requests import Completion, Request
-from reasonray.driver.observations import Gpu, WorkerReport
+from reasonray.driver.observations import WorkerReport
 from reasonray.engines.base import EngineSpec
-from reasonray.engines.server import Server
 from reasonray.engines.start import start_engine
 from reasonray.envs.runtime.worker import EnvWorker, Move, Reply
 from reasonray.models.find import Weights
@@ -27,7 +28,6 @@ from reasonray.store.files import Store
 from reasonray.store.manifests import Tally
 
 CONCURRENCY = 100_000  # the pools bound the work in flight, not Ray's default of 1,000 calls
-WAKE_SLACK = 2**28  # bytes more than before the trainer came, with which a sleeper still has room to wake
 
 # For processes that run a model on a CPU. By default glibc hands every large tensor back to the kernel,
 # and the next step pays for its pages again.
@@ -49,14 +49,20 @@ def share_cores(processes: int) -> None:
     torch.set_num_threads(max(1, cores // processes))
 
 
+def assigned_gpu_ids() -> list[str]:
+    """The GPUs that Ray gave this worker."""
+    return ray.get_runtime_context().get_accelerator_ids()["GPU"]
+
+
 @dataclass(frozen=True)
-class Shared:
+class SharedStore:
     """The run's store, and a file that the driver has just put there."""
 
     store: Store
     marker: str
 
     def verify(self) -> Store:
+        """The store, if this node sees the same one as the driver."""
         if not self.store.exists(self.marker):
             raise UserError(
                 f"output: the node {ray.util.get_node_ip_address()} does not see the driver's {self.store.uri}; "
@@ -66,12 +72,13 @@ class Shared:
 
 
 class Worker:
-    """Set-up is `arrive` and then `start`, not the constructor: Ray passes on a method's exception as it is."""
+    """Set-up is `open_store` and then `start`, not the constructor: Ray passes on a method's exception as it is."""
 
     async def locate(self) -> tuple[str, int]:
+        """This actor's node and process id."""
         return ray.get_runtime_context().get_node_id(), os.getpid()
 
-    async def arrive(self, shared: Shared) -> None:
+    async def open_store(self, shared: SharedStore) -> None:
         """The part of set-up that may have to wait for storage."""
         self._store = shared.verify()
 
@@ -83,23 +90,17 @@ class Worker:
 
 
 class Engine(Worker):
-    async def arrive(self, shared: Shared, base: str | None = None) -> None:
-        await super().arrive(shared)
+    async def open_store(self, shared: SharedStore, base: str | None = None) -> None:
+        await super().open_store(shared)
         self._base = Weights(str(self._store.fetch(base))) if base else None
 
     async def start(self, spec: EngineSpec, replicas: int, stall_seconds: float) -> None:
         self._stall_seconds = stall_seconds
-        self._gpu_ids = gpus.own_ids() if spec.gpus else []
-        self._gpu: Gpu | None = gpus.take_over(self._gpu_ids) if spec.gpus >= 1 else None
-        self._driver = ""
-        self._peak_bytes = 0
-        self._engine: Any = self.make(replace(spec, weights=self._base or spec.weights), replicas)
-        self._server = Server(self._engine, self._store.fetch)
+        spec = replace(spec, weights=self._base or spec.weights)
+        gpu_ids = assigned_gpu_ids() if spec.gpus else []
+        self._replica = EngineReplica(spec, self._store.fetch, gpu_ids, partial(self.make, replicas=replicas))
 
     def make(self, spec: EngineSpec, replicas: int) -> Any:
-        if spec.gpus:
-            self._driver = gpus.check_driver()
-            spec = spec if self._driver else replace(spec, gpus=0, sleeps=False)
         if spec.kind == "vllm":
             os.environ.pop("OMP_NUM_THREADS", None)  # Ray's, and vLLM would obey it
         elif not spec.endpoint:
@@ -107,53 +108,33 @@ class Engine(Worker):
         try:
             return start_engine(spec)
         except (RuntimeError, ValueError) as error:
-            cause = processes.childs_error() or f"{type(error).__name__}: {error}"
+            cause = _last_logged_exception() or f"{type(error).__name__}: {error}"
             if isinstance(error, ValueError) or cause.startswith("ValueError"):  # a refusal, which a retry would repeat
                 raise RunError(f"the engine did not start: {cause}") from error
             raise RuntimeError(cause) from error
 
     async def generate(self, request: Request, seeds: list[int]) -> list[Completion]:
-        return await self._server.generate(request, seeds)
+        return await self._replica.generate(request, seeds)
 
     async def sleep(self) -> None:
-        await self._server.sleep()
-        self._asleep = gpus.take_over(self._gpu_ids)
-        if self._asleep and not self._asleep.is_free:
-            raise RuntimeError(f"asleep, {self._asleep.used / self._asleep.total:.0%} of its GPU is still in use")
+        await self._replica.sleep()
 
     async def wake(self) -> None:
-        if self._asleep:  # waking takes back all that it had, so none may be left to the trainer
-            most_used = self._asleep.used + WAKE_SLACK
-            self._gpu = await asyncio.to_thread(gpus.take_over, self._gpu_ids, most_used)
-            if self._gpu and self._gpu.used > most_used:
-                raise RuntimeError(f"the trainer has left {(self._gpu.used - self._asleep.used) >> 20} MiB on its GPU")
-        await self._server.wake()
+        await self._replica.wake()
 
     async def check(self) -> WorkerReport:
         try:
-            self._server.check(self._stall_seconds)
+            return self._replica.check(self._stall_seconds)
         except RuntimeError as error:
-            raise RuntimeError(f"{error}; its log ends with {processes.childs_error() or 'no exception'}") from None
-        gpu = gpus.fullest(self._gpu_ids) if self._gpu_ids else None
-        self._peak_bytes = max(self._peak_bytes, gpu.used if gpu else processes.resident_bytes())
-        status = self._engine.status()
-        return WorkerReport(
-            device=status.device,
-            dtype=status.dtype,
-            peak_bytes=self._peak_bytes,
-            gpu=self._gpu,
-            driver=self._driver,
-            waiting=status.waiting,
-            agreement=self._server.agreement,
-        )
+            raise RuntimeError(f"{error}; its log ends with {_last_logged_exception() or 'no exception'}") from None
 
     async def close(self) -> None:
-        self._engine.close()
+        self._replica.close()
 
 
 class Environment(Worker):
     async def start(self, setup: Setup) -> None:
-        if gpus.own_ids():
+        if assigned_gpu_ids():
             gpus.check_driver()
         self._worker = EnvWorker(unpack_plugin(setup.job.env, setup.sources["env"]), setup.job.limits)
         self._thread = ThreadPoolExecutor(1)  # so that a slow step does not hold up `check`
@@ -164,17 +145,24 @@ class Environment(Worker):
 
 class Rollout(Worker):
     async def start(self, setup: Setup) -> None:
-        self._metrics, self._worker = Metrics(self._store.name), RolloutWorker(setup)
+        self._metrics = Metrics(self._store.name)
+        self._worker = RolloutWorker(setup)
 
-    async def run(self, order: ChunkRequest, engines: dict[str, Any], env: Any) -> Tally:
+    async def run(self, chunk: ChunkRequest, engines: dict[str, Any], env: Any) -> Tally:
+        """`engines` are actors by role, and `env` is an actor or None."""
+
         async def generate(role: str, request: Request, seeds: list[int]) -> list[Completion]:
             completions = await call(engines[role].generate.remote(request, seeds))
-            for part, kind in enumerate(("prompt", "completion")):
-                self._metrics.record("tokens", sum(c.cost(request)[part] for c in completions), role, kind)
+            costs = [completion.cost(request) for completion in completions]
+            self._metrics.record("tokens", sum(prompt for prompt, _ in costs), role, "prompt")
+            self._metrics.record("tokens", sum(written for _, written in costs), role, "completion")
             return completions
 
-        play = (lambda moves: call(env.play.remote(moves))) if env else None
-        return await self._worker.run(order, {role: partial(generate, role) for role in engines}, play)
+        async def play(moves: list[Move]) -> list[Reply]:
+            return await call(env.play.remote(moves))
+
+        generators = {role: partial(generate, role) for role in engines}
+        return await self._worker.run(chunk, generators, play if env else None)
 
 
 async def call(reference: Any, seconds: float | None = None) -> Any:
@@ -187,3 +175,14 @@ async def call(reference: Any, seconds: float | None = None) -> Any:
         if not getattr(cause, "__notes__", None):
             cause.add_note(str(wrapper))
         raise cause from None
+
+
+def _last_logged_exception() -> str | None:
+    """In this worker's logs, to which its child processes write too."""
+    worker = ray._private.worker.global_worker
+    for path in (worker.get_out_file_path(), worker.get_err_file_path()):
+        if not path:
+            continue
+        if exception := processes.last_exception(Path(path).read_bytes()):
+            return exception
+    return None

@@ -3,7 +3,6 @@
 import math
 import os
 import signal
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -14,26 +13,22 @@ import ray
 from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
+from reasonray.backends.variables import ONE_MACHINE, QUIET_HUB, set_variables
 from reasonray.core.errors import RunError, UserError, first_line
 
-LOOPBACK = {
+LOOPBACK = ONE_MACHINE | {
     ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # Ray then takes 127.0.0.1 as the node's address
     "RAY_USAGE_STATS_ENABLED": "0",
-    "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less, with nothing to watch on one machine
 }
-DRIVER = {
+DRIVER = QUIET_HUB | {
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",  # the dashboard's Train view
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 
 
 def is_embedded(address: str | None) -> bool:
+    """Whether no cluster is named or connected, so that `connect` would start one."""
     return not (address or os.environ.get("RAY_ADDRESS") or ray.is_initialized())
 
 
@@ -41,12 +36,12 @@ def is_embedded(address: str | None) -> bool:
 def connect(address: str | None, cpus: float) -> Iterator[str | None]:
     """Yields the dashboard's address. An embedded cluster declares at least `cpus` logical CPUs."""
     with ExitStack() as stack:
-        stack.enter_context(_environment(DRIVER))
+        stack.enter_context(set_variables(DRIVER))
         if ray.is_initialized():  # the caller's own connection, and theirs to close
             yield None
             return
         if is_embedded(address):
-            stack.enter_context(_environment(LOOPBACK))
+            stack.enter_context(set_variables(LOOPBACK))
             ensure_token_if_auth_enabled()  # in the real home, where `ray get-auth-token` looks
             home = stack.enter_context(_home_without_cloud())
             stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
@@ -54,7 +49,7 @@ def connect(address: str | None, cpus: float) -> Iterator[str | None]:
             stack.callback(ray.shutdown)
             # Workers get the real home back, or what they cache there, such as Triton's kernels, would be lost.
             workers = {"env_vars": {"HOME": str(Path.home())}}
-            with _environment({"HOME": home}), _starting(), _keeping_sigterm():
+            with set_variables({"HOME": home}), _starting(), _keeping_sigterm():
                 context = ray.init(
                     "local",
                     num_cpus=max(os.cpu_count() or 1, math.ceil(cpus)),
@@ -85,24 +80,10 @@ def _starting() -> Iterator[None]:
 @contextmanager
 def _keeping_sigterm() -> Iterator[None]:
     """`ray.init` puts in a handler of its own, which aborts the process."""
-    ours = signal.getsignal(signal.SIGTERM)
+    handler = signal.getsignal(signal.SIGTERM)
     yield
-    if ours is not None and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, ours)
-
-
-@contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 import ray
@@ -15,7 +15,7 @@ import yaml
 from ray.core.generated.autoscaler_pb2 import AutoscalingState, GetClusterStatusReply
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from reasonray.backends.ray import gpus
+from reasonray.backends import gpus
 from reasonray.core.errors import UserError
 from reasonray.driver.resources import Card, PoolPlan, Resources
 
@@ -35,96 +35,130 @@ class NodeKind:
         return cls(resources.get("CPU", 0), resources.get("GPU", 0), named[0] if named else None)
 
     def __str__(self) -> str:
-        return f"({self.cpus:g} CPUs, {self.gpus:g} {self.accelerator + ' ' if self.accelerator else ''}GPUs)"
+        unit = f"{self.accelerator} GPUs" if self.accelerator else "GPUs"
+        return f"({self.cpus:g} CPUs, {self.gpus:g} {unit})"
+
+    def room(self, gpus_each: float) -> int:
+        """How many processes with that many GPUs fit on one such node. A fraction cannot straddle two GPUs."""
+        if gpus_each >= 1:
+            return int(self.gpus / gpus_each)
+        return int(self.gpus * int(1 / gpus_each))
 
 
 @dataclass(frozen=True)
 class Cluster:
     now: Counter[NodeKind]
-    most: Counter[NodeKind]  # empty if the cluster grows to nodes that are not known
+    largest: Counter[NodeKind]  # the nodes that it can grow to; empty if those are not known
     autoscales: bool = True
 
     @classmethod
     def look(cls, embedded: bool) -> "Cluster":
         now = _live_kinds()
-        types = {} if embedded else ray.get(_node_types.remote(ray.get_runtime_context().gcs_address))
-        most: Counter[NodeKind] = Counter()
-        for kind in (types or {}).values():
-            most[NodeKind.of(kind.get("resources") or {})] += kind.get("max_workers", UNBOUNDED)
-        return cls(now, now, autoscales=False) if types == {} else cls(now, most)
+        node_types = {} if embedded else ray.get(_node_types.remote(ray.get_runtime_context().gcs_address))
+        if node_types is None:
+            return cls(now, Counter())
+        if not node_types:
+            return cls(now, now, autoscales=False)
+        largest: Counter[NodeKind] = Counter()
+        for node_type in node_types.values():
+            largest[NodeKind.of(node_type.get("resources") or {})] += node_type.get("max_workers", UNBOUNDED)
+        return cls(now, largest)
 
     def refreshed(self) -> "Cluster":
         return replace(self, now=_live_kinds())
 
     @property
     def live_gpus(self) -> float:
-        return sum(kind.gpus * count for kind, count in self.now.items())
+        return _total(self.now, "gpus")
 
     def card(self) -> Card | None:
-        """The largest GPU that it has or can have: as a running node reports it, or else by its name."""
+        """The largest GPU that it has or can have, or None if the size of any is unknown."""
         running = {NodeKind.of(node["Resources"]): node["NodeID"] for node in ray.nodes() if node["Alive"]}
         cards = []
-        for kind in {*running, *self.most}:
-            seen = None
-            if kind.accelerator and kind in running:
-                with contextlib.suppress(ray.exceptions.RayError):  # the node is leaving
-                    seen = ray.get(run_on(running[kind], gpus.node_card), timeout=60)
-            if kind.gpus:
-                cards.append(seen or Card.named(kind.accelerator))
-        known = [card for card in cards if card]
-        return max(known, key=lambda card: card.memory) if known and len(known) == len(cards) else None
+        for kind in {*running, *self.largest}:
+            if not kind.gpus:
+                continue
+            card = _card_of(kind, running.get(kind))
+            if card is None:
+                return None
+            cards.append(card)
+        return max(cards, key=lambda card: card.memory, default=None)
 
-    def total(self, resource: str) -> float:
+    def total(self, resource: Literal["cpus", "gpus"]) -> float:
         """The most that the cluster can ever have."""
-        if not self.most:
+        if not self.largest:
             return UNBOUNDED
-        return max(sum(getattr(kind, resource) * n for kind, n in nodes.items()) for nodes in (self.now, self.most))
+        return max(_total(self.now, resource), _total(self.largest, resource))
 
-    def room(self, need: PoolPlan) -> int:
-        """How many such processes could ever be placed. Each must fit on one node."""
+    def room(self, pool: PoolPlan) -> int:
+        """How many of the pool's processes could ever be placed. Each must fit on one node."""
+
+        def room_on(nodes: Counter[NodeKind], unnamed_gpus_match: bool) -> int:
+            room = 0
+            for kind, count in nodes.items():
+                if pool.accelerator in (None, kind.accelerator) or (unnamed_gpus_match and not kind.accelerator):
+                    room += count * kind.room(pool.gpus)
+            return room
+
         # Before a node runs, its GPU's type may not be known.
-        return max(
-            sum(
-                count * int(kind.gpus / need.gpus if need.gpus >= 1 else kind.gpus * int(1 / need.gpus))
-                for kind, count in nodes.items()
-                if need.accelerator in (None, kind.accelerator) or (unknown and not kind.accelerator)
-            )
-            for nodes, unknown in ((self.now, False), (self.most, self.autoscales))
-        )
+        return max(room_on(self.now, False), room_on(self.largest, self.autoscales))
 
     def check(self, plan: Resources) -> None:
-        if not self.most:
+        """Refuse a plan that the cluster can never meet."""
+        if not self.largest:
             return
-        short = [str(need) for need in plan.needs if need.gpus and self.room(need) < (need.least or need.most)]
-        if plan.trainer.least == plan.trainer.most and plan.gpus > self.total("gpus"):
-            short.insert(0, f"{plan.gpus} GPUs")
+        lacking = []
+        if plan.trainer.min_replicas == plan.trainer.max_replicas and plan.gpus > self.total("gpus"):
+            lacking.append(f"{plan.gpus} GPUs")
+        for pool in plan.all_pools:
+            if pool.gpus and self.room(pool) < (pool.min_replicas or pool.max_replicas):
+                lacking.append(str(pool))
         if not self.total("cpus"):
-            short.append(f"{plan.cpus:g} CPUs")
-        if short:
-            raise UserError(f"the cluster can never meet this job. It asks for {'; '.join(short)}. {self}")
+            lacking.append(f"{plan.cpus:g} CPUs")
+        if lacking:
+            raise UserError(f"the cluster can never meet this job. It asks for {'; '.join(lacking)}. {self}")
 
-    def check_with_autoscaler(self, need: PoolPlan) -> None:
+    def check_with_autoscaler(self, pool: PoolPlan) -> None:
         """For a cluster that does not tell its node types, as under KubeRay: its autoscaler knows them."""
-        if self.most or not need.gpus or self.room(need) >= max(1, need.least):
+        if self.largest or not pool.gpus or self.room(pool) >= max(1, pool.min_replicas):
             return
-        if is_infeasible(need, _autoscaling_state()):
+        if is_infeasible(pool, _autoscaling_state()):
             hint = ""
-            if need.accelerator:
-                hint = f" Under KubeRay, a worker group must list {ACCELERATOR}{need.accelerator} in its `resources`."
+            if pool.accelerator:
+                hint = f" Under KubeRay, a worker group must list {ACCELERATOR}{pool.accelerator} in its `resources`."
             raise UserError(
-                f"the cluster can never meet this job: its autoscaler can add no node for {need}. {self}{hint}"
+                f"the cluster can never meet this job: its autoscaler can add no node for {pool}. {self}{hint}"
             )
 
     def __str__(self) -> str:
-        def listed(nodes: Counter[NodeKind]) -> str:
-            return ", ".join(f"{'any number' if n >= UNBOUNDED else n} x {kind}" for kind, n in nodes.items() if n)
-
-        return f"The cluster has {listed(self.now)}" + (
-            f", and grows to {listed(self.most)}." if self.autoscales and self.most else "."
-        )
+        if self.autoscales and self.largest:
+            return f"The cluster has {_listed(self.now)}, and grows to {_listed(self.largest)}."
+        return f"The cluster has {_listed(self.now)}."
 
 
-def is_infeasible(need: PoolPlan, state: AutoscalingState) -> bool:
+def _total(nodes: Counter[NodeKind], resource: Literal["cpus", "gpus"]) -> float:
+    return sum(getattr(kind, resource) * count for kind, count in nodes.items())
+
+
+def _listed(nodes: Counter[NodeKind]) -> str:
+    parts = []
+    for kind, count in nodes.items():
+        if count:
+            parts.append(f"{'any number' if count >= UNBOUNDED else count} x {kind}")
+    return ", ".join(parts)
+
+
+def _card_of(kind: NodeKind, running_node: str | None) -> Card | None:
+    """As a running node of that kind reports it, or else by its name."""
+    card = None
+    if kind.accelerator and running_node:
+        with contextlib.suppress(ray.exceptions.RayError):  # the node is leaving
+            # By its index, since a task that holds no GPU is shown none.
+            card = ray.get(run_on(running_node, gpus.card, ["0"]), timeout=60)
+    return card or Card.named(kind.accelerator)
+
+
+def is_infeasible(pool: PoolPlan, state: AutoscalingState) -> bool:
     """Whether the autoscaler has given up on a request like this one, with no node on its way."""
     if state.pending_instances or state.pending_instance_requests:
         return False
@@ -133,7 +167,7 @@ def is_infeasible(need: PoolPlan, state: AutoscalingState) -> bool:
         requests += gang.requests
     shapes = [NodeKind.of(dict(request.resources_bundle)) for request in requests]
     return any(
-        math.ceil(shape.gpus) == math.ceil(need.gpus) and shape.accelerator == need.accelerator for shape in shapes
+        math.ceil(shape.gpus) == math.ceil(pool.gpus) and shape.accelerator == pool.accelerator for shape in shapes
     )
 
 
@@ -156,7 +190,9 @@ def _node_types(gcs_address: str) -> dict[str, Any] | None:
         words = process.info["cmdline"] or []
         if f"--gcs-address={gcs_address}" in words and any(word.endswith("/monitor.py") for word in words):
             files = [word.partition("=")[2] for word in words if word.startswith("--autoscaling-config=")]
-            return yaml.safe_load(Path(files[0]).expanduser().read_bytes())["available_node_types"] if files else {}
+            if not files:
+                return {}
+            return yaml.safe_load(Path(files[0]).expanduser().read_bytes())["available_node_types"]
     return None
 
 
@@ -171,7 +207,8 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
 
 def run_on(node: str, function: Callable[..., Any], *args: Any) -> Any:
     """A reference to the result of a quick call on that node."""
-    return _call.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote(function, *args)
+    on_node = NodeAffinitySchedulingStrategy(node, soft=False)
+    return _call.options(scheduling_strategy=on_node).remote(function, *args)
 
 
 async def node_is_lost(node: str) -> bool:
@@ -186,6 +223,9 @@ async def node_is_lost(node: str) -> bool:
     return False
 
 
-def bundle(need: PoolPlan, gpus: float) -> dict[str, float]:
-    """What one process of a GPU need asks Ray for."""
-    return {"GPU": gpus} | ({ACCELERATOR + need.accelerator: 0.001} if need.accelerator else {})
+def bundle(pool: PoolPlan, gpus_each: float) -> dict[str, float]:
+    """What one process of a pool on GPUs asks Ray for."""
+    resources = {"GPU": gpus_each}
+    if pool.accelerator:
+        resources[ACCELERATOR + pool.accelerator] = 0.001
+    return resources

@@ -47,13 +47,14 @@ def submit(client: Any, job: Job, variables: list[str], command: str = "run") ->
     trust.mark_as_own(job)  # the run folder is written on the cluster, and may be evaluated here
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job.yaml").write_text(yaml.safe_dump(_gather_files(job, Path(folder))), encoding="utf-8")
-        environment = {
+        environment: dict[str, Any] = {
             "working_dir": folder,
             "py_modules": [str(Path(__file__).parents[2])],
             "env_vars": {name: os.environ[name] for name in (*_used_variables(job), *variables) if name in os.environ},
         }
         # Ray installs these for the driver first, so a bad one fails before any worker is asked for.
-        environment |= {"pip": {"packages": job.pip, "pip_check": False}} if job.pip else {}
+        if job.pip:
+            environment["pip"] = {"packages": job.pip, "pip_check": False}
         name = re.sub(r"\W+", "-", PurePosixPath(job.output.partition("?")[0]).name)
         try:
             return client.submit_job(
@@ -67,25 +68,34 @@ def submit(client: Any, job: Job, variables: list[str], command: str = "run") ->
 
 def follow(client: Any, name: str) -> int:
     """Print the job's log as it grows, and return its exit status."""
-    shown, heard = 0, time.monotonic()
+    shown = 0  # characters of the log
+    last_answer = time.monotonic()
     while True:
         try:
-            info, text = client.get_job_info(name), client.get_job_logs(name)
+            info = client.get_job_info(name)
+            text = client.get_job_logs(name)
         except (OSError, RuntimeError) as error:
-            if time.monotonic() - heard > PATIENCE_SECONDS:
+            if time.monotonic() - last_answer > PATIENCE_SECONDS:
                 raise RunError(f"lost touch with {name}, which may still be running: {first_line(error)}") from None
         else:
             print(inert(text[shown:]), end="", flush=True)
-            shown, heard = max(shown, len(text)), time.monotonic()
+            shown = max(shown, len(text))
+            last_answer = time.monotonic()
             if info.status.is_terminal():
-                break
+                return _exit_status(name, info)
         time.sleep(POLL_SECONDS)
+
+
+def _exit_status(name: str, info: Any) -> int:
     if info.status == JobStatus.SUCCEEDED:
         return 0
     code = info.driver_exit_code
     if not code:  # it never ran, or was stopped
         print(f"error: {name} is {info.status}: {inert(str(info.message))}", file=sys.stderr)
-    return 128 - code if code and code < 0 else code or 1
+        return 1
+    if code < 0:  # killed by a signal, which a shell reports in this way
+        return 128 - code
+    return code
 
 
 def _used_variables(job: Job) -> list[str]:

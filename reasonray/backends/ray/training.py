@@ -1,4 +1,4 @@
-"""Keeps an order training: finds it GPUs, and starts it again from its checkpoint when workers are lost."""
+"""Sees a training request through: finds it GPUs, and starts it again from its checkpoint when workers are lost."""
 
 import asyncio
 import logging
@@ -10,9 +10,12 @@ from typing import Any
 
 import ray
 
+from reasonray.backends.faults import Cause, Failed, give_up
 from reasonray.backends.ray import nodes
-from reasonray.backends.ray.faults import Cause, Failed, give_up
-from reasonray.backends.ray.fit import Fit, FitSpec, read_examples
+from reasonray.backends.ray.train_group import WorkerGroup
+from reasonray.backends.ray.train_mailbox import read_examples
+from reasonray.backends.ray.train_messages import GroupSpec
+from reasonray.backends.trainer_memory import with_micro_batch
 from reasonray.config.schema import Limits
 from reasonray.core.errors import RunError, UserError
 from reasonray.core.records import TrainResult
@@ -31,125 +34,151 @@ class _MoreGpus(Exception):
 
 
 class Training:
-    """Sizes each fit itself: Ray Train's elastic mode counts the engines' GPUs as free, and waits for ever."""
+    """Sizes each worker group itself: Ray Train's elastic mode counts the engines' GPUs as free, and waits for ever."""
 
     def __init__(
         self,
-        spec: FitSpec,
+        spec: GroupSpec,
         limits: Limits,
         data_cpus: float,
         on_retry: Callable[[Cause], None],
         on_wait: Callable[[PoolPlan, float], None],
-        tell: Callable[[str], None],
+        show_waiting: Callable[[str], None],
     ) -> None:
-        self._need, self._spec, self._limits, self._data_cpus = spec.need, spec, limits, data_cpus
-        self.gpus = spec.need.gpus  # for each worker; less beside a sleeping engine
-        self._on_retry, self._on_wait, self._tell = on_retry, on_wait, tell
-        self._pass_tokens: dict[Weights, int] = {}  # what each model's last order ended with, perhaps after halving
-        self.reports: list[WorkerReport] = []  # after the last order
-        self._fit: Fit | None = None
-        self._wanted: list[Any] = []  # placement groups, which are also the autoscaler's cue
+        """`on_wait` hears how long the workers have lacked nodes, and may raise."""
+        self.gpus_per_worker = spec.plan.gpus  # less beside a sleeping engine
+        self.reports: list[WorkerReport] = []  # after the last request
+        self._spec = spec
+        self._plan = spec.plan
+        self._limits = limits
+        self._data_cpus = data_cpus
+        self._on_retry = on_retry
+        self._on_wait = partial(on_wait, spec.plan)
+        self._show_waiting = show_waiting
+        self._micro_batch_tokens: dict[Weights, int] = {}  # what each model last trained with, perhaps after halving
+        self._group: WorkerGroup | None = None
+        self._placement_groups: list[Any] = []  # one for each worker that is wanted; they also cue the autoscaler
 
     def start_early(self) -> None:
-        self._fit = Fit(self._spec, self._limits, self._tell)
+        self._group = WorkerGroup(self._spec, self._limits, self._show_waiting)
 
     async def settle(self) -> None:
-        if self._fit:
-            await self._fit.ready(partial(self._on_wait, self._need))
+        """Wait for a group that was started early."""
+        if self._group:
+            await self._group.wait_until_ready(self._on_wait)
 
     async def train(
-        self, order: TrainRequest, report: Callable[[TrainProgress], None], before_retry: Callable[[], Awaitable[None]]
+        self,
+        request: TrainRequest,
+        report: Callable[[TrainProgress], None],
+        before_retry: Callable[[], Awaitable[None]],
     ) -> TrainResult:
-        failures = 0
+        failures = 0  # since the last checkpoint
 
-        def watch(progress: TrainProgress) -> None:
+        def on_step(progress: TrainProgress) -> None:
             nonlocal failures
             report(progress)
-            assert self._fit
-            self._ask_for(self._need.most - self._fit.workers)  # only now, or these could take the workers' GPUs
+            assert self._group
+            # Only once the workers run, or these could take their GPUs.
+            self._request_gpus(self._plan.max_replicas - self._group.workers)
             if progress.saved:
                 failures = 0
-                if self._placed and progress.step < progress.steps:
+                if self._count_placed() and progress.step < progress.steps:
                     raise _MoreGpus
 
         try:
             while True:
                 try:
-                    return await self._attempt(order, watch)
+                    return await self._attempt(request, on_step)
                 except _MoreGpus:
                     log.info("more GPUs have arrived; restarting from the checkpoint")
-                    assert self._fit
-                    await self._fit.close(wait=False)
-                    # Its workers hold their GPUs for one more step, and the next fit must count those too.
-                    await asyncio.wait([self._fit.ended], timeout=self._limits.stall_seconds)
+                    assert self._group
+                    await self._group.close(wait=False)
+                    # Its workers hold their GPUs for one more step, and the next group must count those too.
+                    await asyncio.wait([self._group.ended], timeout=self._limits.stall_seconds)
                 except PassTooLarge as error:
                     log.warning("out of memory; restarting from the checkpoint with passes of %d tokens", error.tokens)
-                    self._pass_tokens[order.weights] = error.tokens
+                    self._micro_batch_tokens[request.weights] = error.tokens
                 except Failed as failure:
                     log.warning("training failed (%s)", failure.cause, exc_info=failure.__cause__)
                     self._on_retry(failure.cause)
-                    failures += failure.cause != "node"
+                    if failure.cause != "node":
+                        failures += 1
                     if failures > self._limits.retries:
                         raise give_up("training", failure, "train.micro_batch_tokens") from None
                 await self.close(wait=False)
                 await before_retry()
         finally:
-            self._withdraw()
+            self._withdraw_requests()
 
     async def close(self, *, wait: bool) -> None:
-        fit, self._fit = self._fit, None
-        if fit:
-            await fit.close(wait=wait)
+        group = self._group
+        self._group = None
+        if group:
+            await group.close(wait=wait)
 
-    async def _attempt(self, order: TrainRequest, report: Callable[[TrainProgress], None]) -> TrainResult:
-        if self._fit and not self._fit.alive:
-            await self.close(wait=False)
-        if not self._fit:
-            need = replace(self._need, most=await self._secure_gpus(), gpus=self.gpus)
-            self._fit = Fit(replace(self._spec, need=need), self._limits, self._tell)
-        if tokens := self._pass_tokens.get(order.weights):
-            order = replace(order, settings=order.settings.model_copy(update={"micro_batch_tokens": tokens}))
-        before = nodes.live_nodes()
-        read = partial(read_examples, self._spec.shared.store, order.files, self._data_cpus)
+    async def _attempt(self, request: TrainRequest, report: Callable[[TrainProgress], None]) -> TrainResult:
+        group = await self._running_group()
+        if tokens := self._micro_batch_tokens.get(request.weights):
+            request = with_micro_batch(request, tokens)
+        store = self._spec.shared.store
+        nodes_before = nodes.live_nodes()
+        read = partial(read_examples, store, request.files, self._data_cpus)
         try:
-            result = await self._fit.train(order, read, report, partial(self._on_wait, self._need))
+            result = await group.train(request, read, report, self._on_wait)
         except _MoreGpus:
             raise
         except (UserError, RunError, PassTooLarge):
-            self._fit.kill()
+            group.kill()
             raise
         except Exception as error:
-            self._fit.kill()
-            await asyncio.to_thread(self._spec.shared.store.exists, "")  # returns once storage is back
-            lost = await asyncio.gather(*map(nodes.node_is_lost, self._fit.nodes or before))
+            group.kill()
+            await asyncio.to_thread(store.exists, "")  # returns once storage is back
+            lost = await asyncio.gather(*map(nodes.node_is_lost, group.nodes or nodes_before))
             raise Failed("node" if any(lost) else "crash", error) from error
-        self._pass_tokens[order.weights] = result.micro_batch_tokens
-        self.reports = self._fit.reports
+        self._micro_batch_tokens[request.weights] = result.micro_batch_tokens
+        self.reports = group.reports
         return result
 
-    @property
-    def _placed(self) -> list[Any]:
-        return [group for group in self._wanted if ray.util.placement_group_table(group)["state"] == "CREATED"]
+    async def _running_group(self) -> WorkerGroup:
+        if self._group and not self._group.alive:
+            await self.close(wait=False)
+        if not self._group:
+            plan = replace(self._plan, max_replicas=await self._wait_for_gpus(), gpus=self.gpus_per_worker)
+            self._group = WorkerGroup(replace(self._spec, plan=plan), self._limits, self._show_waiting)
+        return self._group
 
-    def _ask_for(self, workers: int) -> None:
-        while len(self._wanted) < workers:
-            self._wanted.append(ray.util.placement_group([nodes.bundle(self._need, self.gpus)]))
-
-    async def _secure_gpus(self) -> int:
-        """How many workers can start now."""
-        if not self._need.gpus:
-            return self._need.most
-        self._ask_for(self._need.most)
-        started, enough = time.monotonic(), None
-        while (placed := len(self._placed)) < self._need.most:
-            if placed < self._need.least:
-                self._on_wait(self._need, time.monotonic() - started)
-            elif time.monotonic() - (enough := enough or time.monotonic()) > GRACE_SECONDS:
+    async def _wait_for_gpus(self) -> int:
+        """Returns how many workers can start: all of them, or at least the fewest once the rest are overdue."""
+        plan = self._plan
+        if not plan.gpus:
+            return plan.max_replicas
+        self._request_gpus(plan.max_replicas)
+        began = time.monotonic()
+        had_enough_at = None
+        while True:
+            placed = self._count_placed()
+            if placed >= plan.max_replicas:
+                break
+            if placed < plan.min_replicas:
+                self._on_wait(time.monotonic() - began)
+            elif had_enough_at is None:
+                had_enough_at = time.monotonic()
+            elif time.monotonic() - had_enough_at > GRACE_SECONDS:
                 break
             await asyncio.sleep(0.2)
-        self._withdraw()
+        self._withdraw_requests()
         return placed
 
-    def _withdraw(self) -> None:
-        while self._wanted:
-            ray.util.remove_placement_group(self._wanted.pop())
+    def _request_gpus(self, workers: int) -> None:
+        while len(self._placement_groups) < workers:
+            bundle = nodes.bundle(self._plan, self.gpus_per_worker)
+            self._placement_groups.append(ray.util.placement_group([bundle]))
+
+    def _count_placed(self) -> int:
+        states = [ray.util.placement_group_table(group)["state"] for group in self._placement_groups]
+        return states.count("CREATED")
+
+    def _withdraw_requests(self) -> None:
+        while self._placement_groups:
+            ray.util.remove_placement_group(self._placement_groups.pop())

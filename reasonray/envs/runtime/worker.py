@@ -1,32 +1,29 @@
 """Runs an environment on the main thread of a child process, which can be killed and replaced.
 
 A move carries all of its episode's actions, so a new child, or another worker, can replay it.
+`child.py` is the other end of the pipe.
 """
 
-import faulthandler
+import contextlib
+import math
+import os
 import select
+import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from random import Random
-from typing import Any
+from typing import IO, Any, Protocol
 
 from reasonray.config.schema import Limits, Plugin
-from reasonray.core.errors import RunError, plugin_traceback
+from reasonray.core.errors import RunError
 from reasonray.core.records import Guidance, Message, Outcome, Task, Verdict
-from reasonray.envs.base import Environment, Session
-from reasonray.envs.reward import snapped
-from reasonray.envs.runtime.load import build_env
-from reasonray.sandbox.client import wait_listeners
 
-MAX_SESSIONS = 4096  # older ones are dropped, and replayed if they turn out to be alive
-MAX_SECONDS = 2**20  # the timers overflow on much more
-SANDBOX_SPARE = 10.0  # seconds, to start a program and read its results on a busy machine
-WATCHDOG_SPARE = 2.0  # seconds, so that a living parent acts first
+POLL_SECONDS = 0.2  # how soon what the child prints is shown
 
 # The opening messages, an observation, the verdict, or guidance.
 Reply = list[Message] | str | Verdict | Guidance
@@ -42,53 +39,109 @@ class Move:
 
 
 @dataclass(frozen=True)
-class _Deadline:
+class Deadline:
     """From the child: its next message is due within this time, in place of a step's limit."""
 
     seconds: float
 
 
+@dataclass(frozen=True)
+class DebuggerPrompt:
+    """From the child: pdb waits for a line of input, and the rest of this step has no time limit."""
+
+
+class DebuggerQuit(RunError):
+    """The user has quit pdb. The child sends it too, in place of a reply."""
+
+    def __init__(self, message: str = "stopped at a breakpoint, by pdb's `quit` or the end of its input") -> None:
+        super().__init__(message)
+
+
+class Terminal(Protocol):
+    """Connects a worker's child to the user, who can then see what it prints and debug it."""
+
+    output: IO[bytes]  # the child's standard output and error
+
+    def show_output(self) -> None:
+        """Show what has been added to `output`."""
+
+    def read_command(self) -> str:
+        """Take the terminal, show the debugger's prompt, and return the user's line: empty at the end of input."""
+
+    def release(self) -> None:
+        """Give the terminal back, if this worker has it."""
+
+
 class EnvWorker:
-    def __init__(self, env: Plugin, limits: Limits) -> None:
+    """For one thread at a time, except for `interrupt`."""
+
+    def __init__(self, env: Plugin, limits: Limits, terminal: Terminal | None = None, *, lazy: bool = False) -> None:
+        """Waits for the environment to start, unless `lazy` leaves that to the first `play`."""
         self._env = env
         self._limits = limits
+        self._terminal = terminal
         self._hanging = False  # the latest step ran out of time
         self._child: subprocess.Popen[bytes] | None = None
-        self._start()
+        self._child_lock = threading.RLock()
+        self._interrupted = False
+        if not lazy:
+            self.start()
+
+    def start(self) -> None:
+        """Start a child unless one runs. Waits for the environment's own `start`, however long that takes."""
+        if self._child:
+            return
+        self._spawn()
+        try:
+            self._pipe.send((self._env, self._limits.step_seconds, self._terminal is not None))
+            answer = self._receive(math.inf)
+        except (EOFError, ConnectionError):
+            answer = "its process died"
+        if isinstance(answer, str):
+            self.close()
+            raise RunError(f"the environment did not start: {answer}")
+        self._step_seconds: float = answer
 
     def play(self, moves: list[Move]) -> list[Reply]:
+        """One reply for each move. A move that ends in an error is tried again, up to `limits.retries` times."""
         replies: list[Reply] = []
         failures = 0  # of the first move without a reply
         while len(replies) < len(moves):
-            for reply, late in self._ask(moves[len(replies) :]):
+            for reply, timed_out in self._ask(moves[len(replies) :]):
                 # Every try at a grader that hangs costs the whole limit, so only the first in a row is repeated.
-                hopeless = late and self._hanging
-                if late or moves[len(replies)].actions:
-                    self._hanging = late
-                if _is_error(reply) and failures < self._limits.retries and not hopeless:
+                hopeless = timed_out and self._hanging
+                if timed_out or moves[len(replies)].actions:
+                    self._hanging = timed_out
+                if is_error(reply) and failures < self._limits.retries and not hopeless:
                     failures += 1
                 else:
                     replies.append(reply)
                     failures = 0
         return replies
 
+    def interrupt(self) -> None:
+        """From any thread: kill the child for good, so that a `start` or `play` in progress soon ends."""
+        with self._child_lock:
+            self._interrupted = True
+            self._kill()
+
     def close(self) -> None:
-        if self._child:
-            self._pipe.close()
-            self._child.kill()
-            self._child.wait()
-            self._child = None
+        with self._child_lock:
+            if self._child:
+                self._kill()
+                self._pipe.close()
+                self._child.wait()
+                self._child = None
 
     def _ask(self, moves: list[Move]) -> Iterator[tuple[Reply, bool]]:
         """The replies up to the first error, each with whether time ran out. The moves go in one message."""
-        if self._child is None:
-            self._start()
+        self.start()
         try:
             self._pipe.send(moves)
             for _ in moves:
-                reply = self._receive()
+                reply = self._receive(self._step_seconds)
                 yield reply, False
-                if _is_error(reply):
+                if is_error(reply):
                     return
         except (EOFError, ConnectionError):
             self.close()
@@ -97,164 +150,71 @@ class EnvWorker:
             self.close()
             yield Verdict(0.0, Outcome.ERROR, str(error)), True
 
-    def _receive(self) -> Reply:
-        seconds = self._step_seconds
-        while self._arrivals.poll(1000 * min(seconds, MAX_SECONDS)):
-            message = self._pipe.recv()
-            if not isinstance(message, _Deadline):
-                return message
-            seconds = message.seconds
-        raise TimeoutError(
-            f"The environment took more than {seconds:g} s. "
-            "If it needs longer, set limits.step_seconds, or --timeout for `grade`."
-        )
+    def _receive(self, seconds: float) -> Any:
+        """The child's answer, which is due within this time unless the child asks for another."""
+        try:
+            while True:
+                match self._next_message(seconds):
+                    case Deadline() as deadline:
+                        seconds = deadline.seconds
+                    case DebuggerPrompt():
+                        assert self._terminal
+                        self._pipe.send(self._terminal.read_command())
+                        seconds = math.inf
+                    case DebuggerQuit() as stop:
+                        self.close()
+                        raise stop
+                    case answer:
+                        return answer
+        finally:
+            if self._terminal:
+                self._terminal.show_output()
+                self._terminal.release()
 
-    def _start(self) -> None:
-        """Waits for the environment's `start`, however long that takes."""
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"import {__name__} as w; w.serve({theirs.fileno()})"],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=2,  # what an environment prints must not mix with a command's data
-            )
-        self._pipe = Connection(ours.detach())
+    def _next_message(self, seconds: float) -> Any:
+        deadline = time.monotonic() + seconds
+        while not self._arrivals.poll(1000 * min(POLL_SECONDS, seconds)):
+            if time.monotonic() >= deadline:
+                raise TimeoutError(
+                    f"The environment took more than {seconds:g} s. "
+                    "If it needs longer, set limits.step_seconds, or --timeout for `grade`."
+                )
+            if self._terminal:
+                self._terminal.show_output()
+        return self._pipe.recv()
+
+    def _spawn(self) -> None:
+        with self._child_lock:
+            if self._interrupted:
+                raise RunError("the environment's worker was stopped")
+            parent_end, child_end = socket.socketpair()
+            program = f"from reasonray.envs.runtime.child import serve; serve({child_end.fileno()})"
+            # What an environment prints must not mix with a command's data.
+            output = self._terminal.output.fileno() if self._terminal else 2
+            flags = ["-P", "-u"] if self._terminal else ["-P"]
+            with child_end:
+                self._child = subprocess.Popen(
+                    [sys.executable, *flags, "-c", program],
+                    pass_fds=[child_end.fileno()],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    # So that what a grader starts ends with it. Under Ray, that ends with the actor's group.
+                    process_group=0 if self._terminal else None,
+                )
+            self._pipe = Connection(parent_end.detach())
         self._arrivals = select.poll()
         self._arrivals.register(self._pipe, select.POLLIN)
-        try:
-            self._pipe.send((self._env, self._limits.step_seconds))
-            answer = self._pipe.recv()
-        except (EOFError, ConnectionError):
-            answer = "its process died"
-        if not isinstance(answer, _Deadline):
-            self.close()
-            raise RunError(f"the environment did not start: {answer}")
-        self._step_seconds = answer.seconds
 
-
-def serve(fd: int) -> None:
-    """The child's whole life."""
-    import logging
-    import signal
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    logging.getLogger("math_verify").setLevel(logging.ERROR)  # it warns that its own timeouts are off
-    pipe = Connection(fd)
-    try:
-        plugin, job_seconds = pipe.recv()
-        try:
-            env, seconds = _start_env(plugin, job_seconds)
-        except Exception as error:
-            pipe.send(plugin_traceback(error))
+    def _kill(self) -> None:
+        if self._child is None:
             return
-        pipe.send(_Deadline(seconds))
-        host = _Host(env, pipe, seconds)
-        wait_listeners.append(host.allow_program)
-        while True:
-            host.answer(pipe.recv())
-    except (EOFError, ConnectionError):
-        return
+        if self._terminal:
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a zombie
+                os.killpg(self._child.pid, signal.SIGKILL)
+        else:
+            self._child.kill()
 
 
-def _start_env(plugin: Plugin, job_seconds: float | None) -> tuple[Environment, float]:
-    """The environment, started, and the time limit of its steps."""
-    sandbox_waits: list[float] = []
-    wait_listeners.append(sandbox_waits.append)
-    env = build_env(plugin)
-    env.start()
-    wait_listeners.remove(sandbox_waits.append)
-    seconds = job_seconds or env.step_seconds
-    if not seconds > 0:
-        raise ValueError(f"its `step_seconds` should be above 0, not {seconds}")
-    if sandbox_waits:  # it runs programs, and must have the time to get to them
-        seconds = max(seconds, env.step_seconds)
-    return env, seconds
-
-
-class _Host:
-    def __init__(self, env: Environment, pipe: Connection, seconds: float) -> None:
-        self._env = env
-        self._pipe = pipe
-        self._seconds = seconds
-        self._sessions: dict[str, tuple[Session, tuple[str, ...]]] = {}
-        self._watchdog = 0.0  # when it fires
-
-    def answer(self, moves: list[Move]) -> None:
-        for move in moves:
-            self._set_watchdog(self._seconds)
-            try:
-                reply = self._advance(move)
-            except Exception as error:
-                reply = Verdict(0.0, Outcome.ERROR, plugin_traceback(error))
-            self._pipe.send(reply)
-            if _is_error(reply):  # the parent may want it tried again
-                break
-        faulthandler.cancel_dump_traceback_later()
-        self._watchdog = 0.0
-
-    def allow_program(self, seconds: float) -> None:
-        """The sandbox ends a late program itself, which is the model's failure. The step must outlast that."""
-        self._allow(seconds + max(self._seconds, SANDBOX_SPARE))
-
-    def _allow(self, seconds: float) -> None:
-        self._pipe.send(_Deadline(seconds))
-        self._set_watchdog(seconds)
-
-    def _set_watchdog(self, seconds: float) -> None:
-        """Ends this process if the parent died and so cannot. It needs no GIL, unlike a thread or a signal."""
-        seconds = min(seconds, MAX_SECONDS) + WATCHDOG_SPARE
-        if time.monotonic() + seconds > self._watchdog:
-            seconds += WATCHDOG_SPARE  # setting it costs more than a quick move, so it is set for many
-            faulthandler.dump_traceback_later(seconds, exit=True)
-            self._watchdog = time.monotonic() + seconds
-
-    def _advance(self, move: Move) -> Reply:
-        if move.depth:
-            guidance = self._env.guide(move.task, list(move.actions), move.depth, Random(move.episode_id))
-            return guidance or Verdict(0.0, Outcome.WRONG, "There is no more guidance.")
-        session, taken = self._sessions.pop(move.episode_id, (None, ()))
-        replaying = False
-        if session is None or not move.actions or taken != move.actions[:-1]:
-            session = self._env.open(move.task)
-            taken = ()
-            replaying = True
-        reply: Reply = session.messages
-        for number, action in enumerate(move.actions[len(taken) :], len(taken)):
-            if replaying:
-                self._allow(self._seconds)  # the opening and each step have the whole limit
-            said = self._printed(action) if move.executed and number == 0 else action
-            if isinstance(said, Verdict):
-                return said
-            reply = _checked(session.step(said))
-            if isinstance(reply, Verdict):
-                return reply
-        self._sessions[move.episode_id] = (session, move.actions)
-        if len(self._sessions) > MAX_SESSIONS:
-            del self._sessions[next(iter(self._sessions))]
-        return reply
-
-    def _printed(self, action: str) -> str | Verdict:
-        self.allow_program(0)  # for the import, too
-        from reasonray.envs.runtime.program import printed_answer
-
-        printed = printed_answer(action)
-        if isinstance(printed, str):
-            self._allow(self._seconds)
-        return printed
-
-
-def _is_error(reply: Reply) -> bool:
+def is_error(reply: Reply) -> bool:
     return isinstance(reply, Verdict) and reply.outcome == Outcome.ERROR
-
-
-def _checked(reply: Any) -> str | Verdict:
-    if isinstance(reply, str):
-        return reply
-    if not isinstance(reply, Verdict):
-        raise TypeError(f"a step returns an observation (str) or a Verdict, not {reply!r}")
-    reward = snapped(reply.reward)
-    if not 0 <= reward <= 1:
-        raise ValueError(f"a reward lies between 0 and 1, and this is {reply.reward}")
-    answer = None if reply.answer is None else str(reply.answer)
-    return Verdict(float(reward), Outcome(reply.outcome), str(reply.feedback), answer)

@@ -12,8 +12,9 @@ import torch
 from ray.core.generated.autoscaler_pb2 import AutoscalingState
 
 from reasonray import RunError, Task, UserError
-from reasonray.backends.ray import actors, engines, gpus, nodes, pool, processes
-from reasonray.backends.ray.faults import ChunkRetrier, Failed
+from reasonray.backends import gpus, processes
+from reasonray.backends.faults import ChunkRetrier, Failed
+from reasonray.backends.ray import actors, engines, nodes, pool, start_watch
 from reasonray.backends.ray.nodes import Cluster, NodeKind
 from reasonray.config.load import load_job
 from reasonray.config.schema import Limits, Sampling
@@ -95,7 +96,7 @@ def test_replicas_that_fail_to_start_together_use_one_retry(no_ray, failing_wave
 
     async def borrow():
         flaky = type("Flaky", (Actor,), {"start": SimpleNamespace(remote=start)})
-        async with pool.Pool(pool.PoolSpec(PoolPlan("p", 8, 8), flaky, (), (), {}, 1, 1, False), Limits()).lend(
+        async with pool.Pool(pool.PoolSpec(PoolPlan("p", 8, 8), flaky, (), (), {}, 1, 1, False), Limits()).reserve(
             1
         ) as replica:
             assert replica.ready
@@ -106,22 +107,24 @@ def test_replicas_that_fail_to_start_together_use_one_retry(no_ray, failing_wave
 
 def test_a_pool_grows_with_its_backlog_within_bounds_and_shrinks_when_idle(no_ray):
     async def sizes():
-        spec = pool.PoolSpec(PoolPlan("p", most=4, least=1), Actor, (), (), {}, capacity=20, target=10, shrinks=True)
+        spec = pool.PoolSpec(
+            PoolPlan("p", max_replicas=4, min_replicas=1), Actor, (), (), {}, capacity=20, target=10, shrinks=True
+        )
         ours, done, seen = pool.Pool(spec, Limits(idle_seconds=1e-9)), asyncio.Event(), []
 
         async def borrow():
-            async with ours.lend(10):
+            async with ours.reserve(10):
                 await done.wait()
 
         loans = []
         for more in (1, 2, 20):
             loans += [asyncio.create_task(borrow()) for _ in range(more)]
             await asyncio.sleep(0.05)
-            await ours.shed_idle()
+            await ours.release_idle()
             seen.append((len(ours.replicas), max(replica.load for replica in ours.replicas) <= 20))
         done.set()
         await asyncio.gather(*loans)
-        await ours.shed_idle()
+        await ours.release_idle()
         return [*seen, len(ours.replicas)]
 
     assert asyncio.run(sizes()) == [(1, True), (3, True), (4, True), 1]
@@ -141,7 +144,7 @@ def test_a_pool_grows_with_its_backlog_within_bounds_and_shrinks_when_idle(no_ra
 )
 def test_what_a_cluster_can_never_meet(job, overrides, refused):
     head = Counter({NodeKind(0, 0, None): 1})
-    cluster = Cluster(now=head, most=Counter({NodeKind(8, 2, "L4"): 2}))
+    cluster = Cluster(now=head, largest=Counter({NodeKind(8, 2, "L4"): 2}))
     plan = plan_resources(load_job(job, overrides.split()), ["generator"], 0)
     if refused is None:
         cluster.check(plan)
@@ -153,7 +156,7 @@ def test_what_a_cluster_can_never_meet(job, overrides, refused):
 def test_a_worker_that_cannot_see_the_drivers_marker_refuses_to_start(tmp_path, monkeypatch):
     monkeypatch.setattr(actors.ray.util, "get_node_ip_address", lambda: "127.0.0.2")
     with pytest.raises(UserError, match=r"the node 127\.0\.0\.2 does not see"):
-        asyncio.run(actors.Engine().arrive(actors.Shared(Store(str(tmp_path)), "marker")))
+        asyncio.run(actors.Engine().open_store(actors.SharedStore(Store(str(tmp_path)), "marker")))
 
 
 @pytest.mark.parametrize("adapter", [None, "one whose loading hangs"])
@@ -191,7 +194,7 @@ def engines_for(job, *overrides):
 def test_two_fine_tuned_bases_divide_their_pool(job, overrides, each):
     ours = engines_for(job, f"method={PLUGINS}:TwoRoles", "train.full=true", *overrides.split())
     pools = asyncio.run(ours.serving({"generator": Policy("models/a"), "fixer": Policy("models/b")}))
-    assert [str(one.spec.need) for one in pools.values()] == [each, each] and len(ours.pools) == 2
+    assert [str(one.spec.plan) for one in pools.values()] == [each, each] and len(ours.pools) == 2
     asyncio.run(ours.serving({"generator": Policy("models/a")}))
     assert len(ours.pools) == 1
 
@@ -212,7 +215,7 @@ def test_engines_that_run_out_of_memory_come_back_with_half_the_batch(job, no_ra
 
     async def borrow():
         pools = await engines_for(job, "gpus=2", "limits.retries=0").serving({"generator": Policy()})
-        async with pools["generator"].lend(1) as replica:
+        async with pools["generator"].reserve(1) as replica:
             assert replica.ready
 
     monkeypatch.setattr(actors, "Engine", type("Tight", (Actor,), {"start": SimpleNamespace(remote=start)}))
@@ -229,7 +232,7 @@ def test_a_start_is_frozen_only_if_it_moves_no_bytes(program, frozen, monkeypatc
     async def watch():
         with pytest.raises(TimeoutError) as raised:
             async with asyncio.timeout(60 if frozen else 2):
-                await processes.StartWatch(1).raise_if_frozen("node", child.pid)
+                await start_watch.StartWatch(1).raise_if_frozen("node", child.pid)
         return "allocated nothing" in str(raised.value)
 
     monkeypatch.setattr(nodes, "run_on", lambda _, function, pid: asyncio.sleep(0, function(pid)))
@@ -245,7 +248,7 @@ def test_the_cause_of_an_engines_death_is_found_among_the_errors_that_relay_it()
         "(EngineCore pid=7) ERROR [core.py:9] torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB\n"
         "RuntimeError: Engine core initialization failed. See root cause above.\n"
     )
-    assert processes.last_exception(log) == "OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"
+    assert processes.last_exception(log.encode()) == "OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,121 @@
+"""The local back end: carries out a run's requests in the driver's process, for a debugger, a notebook or one GPU."""
+
+import asyncio
+import bdb
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from reasonray.backends import serving
+from reasonray.backends.faults import ChunkRetrier, Failed
+from reasonray.backends.local.engines import Engines, RunningEngine
+from reasonray.backends.local.environments import ChildEnvironments, InProcessEnvironment
+from reasonray.backends.local.memory import release_memory
+from reasonray.backends.local.plan import plan_locally
+from reasonray.backends.local.terminal import driver_breakpoints
+from reasonray.backends.local.training import Training
+from reasonray.backends.variables import ONE_MACHINE, QUIET_HUB, set_variables
+from reasonray.config.shipping import unpack_plugin
+from reasonray.core.errors import RunError, UserError
+from reasonray.core.records import TrainResult
+from reasonray.driver.debugger import debugger_attached
+from reasonray.driver.display import Display
+from reasonray.driver.observations import Observations
+from reasonray.driver.prepare import Prepared
+from reasonray.envs.runtime.worker import DebuggerQuit
+from reasonray.rollout.requests import ChunkRequest, Play
+from reasonray.rollout.worker import RolloutWorker
+from reasonray.store.files import Store
+from reasonray.store.manifests import Tally
+from reasonray.training.requests import TrainProgress, TrainRequest
+
+
+class LocalBackend:
+    """A `driver.backend.Backend`. The environment's workers, and vLLM's engine, are its only child processes."""
+
+    trackers = ()
+
+    def __init__(self, prepared: Prepared, store: Store) -> None:
+        self._prepared = prepared
+        self._store = store
+        self._local_plan = plan_locally(prepared)
+        self.plan = self._local_plan.resources
+        self.chunks_at_once = serving.chunks_at_once(self.plan)
+        self._debugging = debugger_attached()  # asked here, since a notebook's run goes on in another thread
+        self._chunks = ChunkRetrier(self._attempt, prepared.job.limits.retries)
+        self._training = Training(prepared, self._local_plan, store)
+        self._observed = Observations()
+
+    @contextlib.asynccontextmanager
+    async def attach(self, display: Display, marker: str) -> AsyncIterator[None]:
+        if self._local_plan.note:
+            display.note(self._local_plan.note)
+        self._rollout = RolloutWorker(self._prepared.setup)
+        self._engines = Engines(self._prepared, self._local_plan, self._store, self._observed, display)
+        self._environments = self._new_environments(display)
+        async with contextlib.AsyncExitStack() as stack:
+            stack.enter_context(set_variables(ONE_MACHINE | QUIET_HUB))
+            if not self._debugging:
+                stack.enter_context(driver_breakpoints(display))
+            if self.plan.gpus:  # a notebook lives on, and needs its GPU back
+                stack.callback(release_memory)
+            stack.callback(self._training.unload)
+            stack.callback(self._engines.close)
+            stack.push_async_callback(self._environments.close)
+            stack.callback(asyncio.create_task(self._engines.keep_checking()).cancel)
+            yield
+
+    async def run_chunk(self, request: ChunkRequest) -> Tally:
+        return await self._chunks.run(request)
+
+    async def train(self, request: TrainRequest, report: Callable[[TrainProgress], None]) -> TrainResult:
+        if self.plan.take_turns:
+            await self._engines.free_gpu()
+        result = await self._training.train(request, report)
+        self._observed.trainers = self._training.reports
+        if self.plan.take_turns:
+            self._training.unload()
+            await self._engines.reclaim_gpu()
+        return result
+
+    async def settle(self) -> None:
+        """Nothing starts ahead of its request."""
+
+    async def observe(self) -> Observations:
+        self._engines.check()
+        return self._observed
+
+    def _new_environments(self, display: Display) -> ChildEnvironments | InProcessEnvironment:
+        job = self._prepared.job
+        env = unpack_plugin(job.env, self._prepared.setup.sources["env"])
+        if self._debugging:
+            display.note("A debugger is attached, so the environment runs in this process, with no time limit.")
+            return InProcessEnvironment(env, job.limits)
+        return ChildEnvironments(env, job.limits, self.plan.environment.max_replicas, display)
+
+    async def _attempt(self, request: ChunkRequest) -> Tally:
+        if request.stage.kind != "explore":
+            return await self._roll_out(request, {}, None)
+        with self._environments.reserve() as play:
+            return await self._roll_out(request, await self._engines.serving(request.policies), play)
+
+    async def _roll_out(self, request: ChunkRequest, engines: dict[str, RunningEngine], play: Play | None) -> Tally:
+        generators = {role: engine.replica.generate for role, engine in engines.items()}
+        work = asyncio.create_task(self._rollout.run(request, generators, play))
+        stops = [engine.stopped for engine in engines.values()]
+        endings: list[asyncio.Future[Any]] = [work, *stops]
+        try:
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            if work.done():
+                return work.result()
+            raise next(stop.result() for stop in stops if stop.done())
+        except (UserError, RunError):
+            raise
+        except bdb.BdbQuit:
+            raise DebuggerQuit from None
+        except Exception as error:
+            self._engines.check()
+            engine_failed = any(stop.done() for stop in stops)
+            raise Failed("crash" if engine_failed else "exception", error) from error
+        finally:
+            work.cancel()

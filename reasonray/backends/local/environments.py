@@ -1,0 +1,139 @@
+"""Where a local run's environment plays: in child processes as on Ray, or in this process under a debugger."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from reasonray.backends.local.terminal import UserTerminal, WorkerTerminal
+from reasonray.config.schema import Limits, Plugin
+from reasonray.core.errors import RunError, plugin_traceback
+from reasonray.driver.display import Display
+from reasonray.envs.runtime.load import build_env
+from reasonray.envs.runtime.player import Player
+from reasonray.envs.runtime.worker import DebuggerQuit, EnvWorker, Move, Reply, is_error
+from reasonray.rollout.requests import Play
+
+CLOSE_SECONDS = 5
+
+
+class ChildEnvironments:
+    """Up to `replicas` workers, each started when all the others have a chunk."""
+
+    def __init__(self, env: Plugin, limits: Limits, replicas: int, display: Display) -> None:
+        self._env = env
+        self._limits = limits
+        self._replicas = replicas
+        self._terminal = UserTerminal(display)
+        self._workers: list[_Worker] = []
+
+    @contextlib.contextmanager
+    def reserve(self) -> Iterator[Play]:
+        """One worker for all of a chunk's moves, so that its episodes stay where their sessions are."""
+        if len(self._workers) < self._replicas and all(worker.chunks for worker in self._workers):
+            self._workers.append(_Worker(self._env, self._limits, self._terminal))
+        worker = min(self._workers, key=lambda worker: worker.chunks)
+        worker.chunks += 1
+        try:
+            yield worker.play
+        finally:
+            worker.chunks -= 1
+
+    async def close(self) -> None:
+        self._terminal.closed.set()
+        await asyncio.gather(*(worker.close() for worker in self._workers))
+
+
+class _Worker:
+    """An `EnvWorker`, and the thread that waits for it."""
+
+    def __init__(self, env: Plugin, limits: Limits, user: UserTerminal) -> None:
+        self.chunks = 0
+        self._user = user
+        self._terminal = WorkerTerminal(user)
+        self._worker = EnvWorker(env, limits, self._terminal, lazy=True)
+        self._thread = ThreadPoolExecutor(1)
+        self._started = self._thread.submit(self._worker.start)  # while the engine loads
+
+    async def play(self, moves: list[Move]) -> list[Reply]:
+        return await asyncio.wrap_future(self._thread.submit(self._play, moves))
+
+    async def close(self) -> None:
+        self._worker.interrupt()
+        closed = asyncio.wrap_future(self._thread.submit(self._close))
+        self._thread.shutdown(wait=False)
+        await asyncio.wait([closed], timeout=CLOSE_SECONDS)  # a notebook's prompt cannot be taken back
+        closed.cancel()
+
+    def _play(self, moves: list[Move]) -> list[Reply]:
+        try:
+            self._started.result()
+            if self._user.closed.is_set():
+                raise DebuggerQuit
+            return self._worker.play(moves)
+        except DebuggerQuit:
+            self._user.closed.set()  # or moves that are already queued would prompt again
+            raise
+
+    def _close(self) -> None:
+        self._worker.close()
+        self._terminal.close()
+
+
+class InProcessEnvironment:
+    """Plays on the event loop's own thread, which is the one that a debugger is sure to trace.
+
+    Nothing can be killed here, so steps have no time limit.
+    """
+
+    def __init__(self, env: Plugin, limits: Limits) -> None:
+        self._env = env
+        self._retries = limits.retries
+        self._player: Player | None = None
+        self._fatal: RunError | None = None
+
+    @contextlib.contextmanager
+    def reserve(self) -> Iterator[Play]:
+        yield self._play
+
+    async def close(self) -> None:
+        pass
+
+    async def _play(self, moves: list[Move]) -> list[Reply]:
+        loop = asyncio.get_running_loop()
+        replies: asyncio.Future[list[Reply]] = loop.create_future()
+
+        def play_outside_the_loop() -> None:
+            # A grader may run an event loop of its own, which asyncio allows only with no task and no loop running.
+            if replies.cancelled():
+                return
+            asyncio._set_running_loop(None)
+            try:
+                replies.set_result([self._play_one(move) for move in moves])
+            except RunError as error:
+                self._fatal = error
+                replies.set_exception(error)
+            finally:
+                asyncio._set_running_loop(loop)
+
+        loop.call_soon(play_outside_the_loop)
+        return await replies
+
+    def _play_one(self, move: Move) -> Reply:
+        if self._fatal:
+            raise self._fatal
+        player = self._player or self._start()
+        reply = player.play(move)
+        for _ in range(self._retries):
+            if is_error(reply):
+                reply = player.play(move)
+        return reply
+
+    def _start(self) -> Player:
+        try:
+            env = build_env(self._env)
+            env.start()
+        except Exception as error:
+            raise RunError(f"the environment did not start: {plugin_traceback(error)}") from error
+        self._player = Player(env, debugging=True)
+        return self._player

@@ -1,0 +1,94 @@
+"""Plays moves on a started environment in this process, and keeps the sessions of unfinished episodes."""
+
+import bdb
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+from reasonray.core.errors import plugin_traceback
+from reasonray.core.records import Outcome, Verdict
+from reasonray.envs.base import Environment, Session
+from reasonray.envs.reward import snapped
+from reasonray.envs.runtime.worker import DebuggerQuit, Move, Reply
+
+MAX_SESSIONS = 4096  # older ones are dropped, and replayed if they turn out to be alive
+
+
+class Player:
+    def __init__(
+        self,
+        env: Environment,
+        *,
+        debugging: bool,
+        before_step: Callable[[], None] = lambda: None,
+        before_program: Callable[[], None] = lambda: None,
+    ) -> None:
+        """With `debugging`, quitting pdb raises `DebuggerQuit` instead of failing the move.
+
+        A move may take several steps. The callbacks let whoever keeps the time give each further one its own limit.
+        """
+        self._env = env
+        self._debugging = debugging
+        self._before_step = before_step
+        self._before_program = before_program
+        self._sessions: dict[str, tuple[Session, tuple[str, ...]]] = {}  # by episode, with the actions that it took
+
+    def play(self, move: Move) -> Reply:
+        """An exception in the environment becomes a verdict of `error`."""
+        try:
+            return self._guide(move) if move.depth else self._advance(move)
+        except Exception as error:
+            if self._debugging and isinstance(error, bdb.BdbQuit):
+                raise DebuggerQuit from None
+            return Verdict(0.0, Outcome.ERROR, plugin_traceback(error))
+
+    def _guide(self, move: Move) -> Reply:
+        guidance = self._env.guide(move.task, list(move.actions), move.depth, Random(move.episode_id))
+        return guidance or Verdict(0.0, Outcome.WRONG, "There is no more guidance.")
+
+    def _advance(self, move: Move) -> Reply:
+        session, taken = self._sessions.pop(move.episode_id, (None, ()))
+        replaying = False
+        if session is None or not move.actions or taken != move.actions[:-1]:
+            session = self._env.open(move.task)
+            taken = ()
+            replaying = True
+        reply: Reply = session.messages
+        for number in range(len(taken), len(move.actions)):
+            if replaying:
+                self._before_step()  # the opening and each step have the whole limit
+            action: str | Verdict = move.actions[number]
+            if move.executed and number == 0:
+                action = self._run_program(move.actions[0])
+            if isinstance(action, Verdict):
+                return action
+            reply = _checked(session.step(action))
+            if isinstance(reply, Verdict):
+                return reply
+        self._sessions[move.episode_id] = (session, move.actions)
+        if len(self._sessions) > MAX_SESSIONS:
+            oldest = next(iter(self._sessions))
+            del self._sessions[oldest]
+        return reply
+
+    def _run_program(self, action: str) -> str | Verdict:
+        """What the action's program prints, or the verdict on a program that fails."""
+        self._before_program()  # for the import, too
+        from reasonray.envs.runtime.program import printed_answer
+
+        printed = printed_answer(action)
+        if isinstance(printed, str):
+            self._before_step()
+        return printed
+
+
+def _checked(reply: Any) -> str | Verdict:
+    if isinstance(reply, str):
+        return reply
+    if not isinstance(reply, Verdict):
+        raise TypeError(f"a step returns an observation (str) or a Verdict, not {reply!r}")
+    reward = snapped(reply.reward)
+    if not 0 <= reward <= 1:
+        raise ValueError(f"a reward lies between 0 and 1, and this is {reply.reward}")
+    answer = None if reply.answer is None else str(reply.answer)
+    return Verdict(float(reward), Outcome(reply.outcome), str(reply.feedback), answer)
