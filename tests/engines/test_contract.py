@@ -70,7 +70,11 @@ def served(request, tmp_path_factory):
             return runner.run(together())
 
         yield SimpleNamespace(
-            folder=folder, model=model, generate=generate, one=lambda r, seed=0: generate((r, [seed]))[0][0]
+            folder=folder,
+            model=model,
+            engine=engine,
+            generate=generate,
+            one=lambda request, seed=0: generate((request, [seed]))[0][0],
         )
         engine.close()
 
@@ -90,6 +94,12 @@ def test_greedy_takes_the_models_likeliest_tokens(served):
     logits = reference(served)(torch.tensor([[*GREEDY.prompt_ids, *completion.token_ids]])).logits[0]
     assert completion.token_ids == logits[len(GREEDY.prompt_ids) - 1 : -1].argmax(-1).tolist()
     assert (len(completion.token_ids), completion.finish) == (12, "length")
+
+
+def test_the_step_count_rises_while_the_engine_works(served):
+    before = served.engine.steps()
+    served.one(GREEDY)
+    assert served.engine.steps() > before
 
 
 def test_concurrent_adapters_match_the_trainers_log_probabilities(served):
