@@ -105,7 +105,8 @@ def test_the_step_count_rises_while_the_engine_works(served):
 def test_concurrent_adapters_match_the_trainers_log_probabilities(served):
     requests = [replace(GREEDY, temperature=0.7, top_k=50, adapter=adapter) for adapter in (None, "a", "b")]
     for request, completions in zip(requests, served.generate(*((r, [1, 2]) for r in requests)), strict=True):
-        scorer, prompt = Scorer(reference(served)), list(request.prompt_ids)
+        scorer = Scorer(reference(served))
+        prompt = list(request.prompt_ids)
         if request.adapter:
             peft.PeftModel.from_pretrained(scorer.model, served.folder / request.adapter)
         for completion in completions:
@@ -118,7 +119,8 @@ def test_concurrent_adapters_match_the_trainers_log_probabilities(served):
 def test_only_allowed_tokens_are_written_in_their_own_proportion(served):
     logprobs = next_logits(served).log_softmax(-1)
     allowed = logprobs.argsort()[[0, 40]].tolist()
-    limited, free = replace(SAMPLED, max_tokens=1, allowed_ids=tuple(allowed)), replace(GREEDY, max_tokens=1)
+    limited = replace(SAMPLED, max_tokens=1, allowed_ids=tuple(allowed))
+    free = replace(GREEDY, max_tokens=1)
     sampled, (greedy,), (other,) = served.generate(
         (limited, list(range(200))), (replace(limited, temperature=0), [0]), (free, [0])
     )
@@ -142,7 +144,8 @@ def test_more_seeded_prompts_than_one_step_takes(served):
 
 
 def test_samples_follow_the_temperature_and_the_truncation(served):
-    logits, first = next_logits(served), replace(GREEDY, max_tokens=1)
+    logits = next_logits(served)
+    first = replace(GREEDY, max_tokens=1)
 
     def counts(**settings):
         return Counter(c.token_ids[0] for c in served.generate((replace(first, **settings), list(range(400))))[0])
@@ -168,8 +171,9 @@ def test_a_stop_id_ends_the_reply_and_stays_in_it(served):
 def test_a_stop_string_across_tokens_ends_the_reply(served):
     request = replace(SAMPLED, max_tokens=60)
     ids = served.one(request).token_ids
-    end = next(i for i in range(4, 60) if (text := TOKENIZER.decode(ids[i - 2 : i])).isascii() and len(text) == 2)
-    completion = served.one(replace(request, stop=("never said", TOKENIZER.decode(ids[end - 2 : end]))))
+    pairs = {end: TOKENIZER.decode(ids[end - 2 : end]) for end in range(4, 60)}
+    end = next(end for end, text in pairs.items() if text.isascii() and len(text) == 2)
+    completion = served.one(replace(request, stop=("never said", pairs[end])))
     assert (completion.token_ids, completion.finish) == (ids[:end], "stop")
 
 

@@ -38,7 +38,8 @@ def test_messages_arrive_whole_and_the_servers_token_counts_are_kept(monkeypatch
 
 
 def test_it_waits_as_long_as_a_rate_limit_asks(monkeypatch):
-    waits, replies = [], iter([failure(429, wait_ms=7000), failure(503, wait_ms=2000), completion("2")])
+    waits = []
+    replies = iter([failure(429, wait_ms=7000), failure(503, wait_ms=2000), completion("2")])
 
     async def sleep(seconds):
         waits.append(seconds)
@@ -49,17 +50,18 @@ def test_it_waits_as_long_as_a_rate_limit_asks(monkeypatch):
 
 
 def test_a_rate_limit_that_outlasts_the_clients_retries_is_waited_out_aloud(monkeypatch):
-    replies, said = iter([*[failure(429)] * 3 * (RETRIES + 1), completion("2")]), []
+    replies = iter([*[failure(429)] * 3 * (RETRIES + 1), completion("2")])
+    statuses = []
 
     def respond(_):
-        said.append(engine.status().waiting)
+        statuses.append(engine.status().waiting)
         return next(replies)
 
     monkeypatch.setattr("reasonray.engines.endpoint.BUSY_PAUSE", 0.01)
     with MockEndpoint(respond) as mock:
         engine = EndpointEngine(Endpoint(url=mock.url, model="m"))
         (answer,) = asyncio.run(engine.generate(Request(tuple(CHAT.opening(MESSAGES)), 8), [0]))
-    assert CHAT.decode(answer.token_ids) == "2" and "too busy" in said[-1] and not engine.status().waiting
+    assert CHAT.decode(answer.token_ids) == "2" and "too busy" in statuses[-1] and not engine.status().waiting
 
 
 @pytest.mark.parametrize(("code", "patience"), [("insufficient_quota", 3600), ("rate_limit_exceeded", 10)])
@@ -73,7 +75,9 @@ def test_a_wait_that_cannot_end_in_time_is_not_begun(code, patience):
 
 
 def test_concurrency_is_bounded():
-    together, slots, over = threading.Barrier(3, timeout=30), threading.Semaphore(3), []
+    together = threading.Barrier(3, timeout=30)
+    slots = threading.Semaphore(3)
+    over = []
 
     def respond(_):
         over.append(not slots.acquire(blocking=False))
@@ -104,12 +108,14 @@ def test_a_failure_names_the_server_and_never_the_key(reply, error, tries, monke
 
 @pytest.mark.vllm
 def test_a_real_vllm_server_answers_as_the_model_does(tiny, tmp_path):
-    port, tokenizer = free_port(), models.make_tokenizer()
+    port = free_port()
+    tokenizer = models.make_tokenizer()
     options = ["--host=127.0.0.1", f"--port={port}", "--served-model-name=m", "--max-model-len=256", "--dtype=float32"]
     loopback = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_CPU_KVCACHE_SPACE": "1"}
     loopback |= {"VLLM_NO_USAGE_STATS": "1", "PYTHONPATH": str(tmp_path)}
     # The command looks up the version of a package called vllm, and the CPU build has another name.
-    (info := tmp_path / "vllm.dist-info").mkdir()
+    info = tmp_path / "vllm.dist-info"
+    info.mkdir()
     (info / "METADATA").write_text(f"Name: vllm\nVersion: {version('vllm-cpu')}+cpu\n")
 
     def ready():

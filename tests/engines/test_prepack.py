@@ -1,3 +1,5 @@
+"""Prepacked CPU weights compute what the plain ones do."""
+
 import pytest
 import torch
 
@@ -20,11 +22,12 @@ def test_a_prepacked_projection_keeps_the_precision_of_float32(saved_as, scale, 
     expected = list(map(model.up_proj, inputs))
     with torch.inference_mode():
         prepack(model)
-        for ours, plain in zip(map(model.up_proj, inputs), expected, strict=True):
-            assert ours.shape == plain.shape and (ours - plain).norm() <= 1e-6 * plain.norm()
+        for prepacked, plain in zip(map(model.up_proj, inputs), expected, strict=True):
+            assert prepacked.shape == plain.shape and (prepacked - plain).norm() <= 1e-6 * plain.norm()
 
 
 @pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="needs FBGEMM")
 def test_weights_saved_in_bfloat16_are_held_in_16_bits_alone():
-    prepack(model := projection(torch.bfloat16))
+    model = projection(torch.bfloat16)
+    prepack(model)
     assert model.up_proj.forward.func is torch.ops.quantized.linear_dynamic_fp16 and not model.up_proj.weight.numel()

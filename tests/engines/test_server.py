@@ -72,7 +72,9 @@ def sleeper(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(gpus, "check_driver", lambda: "")
     spec = EngineSpec("transformers", Weights(str(tiny)), 64, gpus=1)
     replica = EngineReplica(spec, Store(str(tmp_path)).fetch, ["0"])
-    replica.held, replica.others, replica.on_wake = 20 * GIB, [0], lambda: None
+    replica.held = 20 * GIB
+    replica.others = [0]
+    replica.on_wake = lambda: None
 
     def used():
         return replica.held + (replica.others.pop(0) if len(replica.others) > 1 else replica.others[0])
@@ -86,7 +88,8 @@ def sleeper(tiny, tmp_path, monkeypatch):
         replica.on_wake()
 
     fake_gpu(monkeypatch, used)
-    replica.engine.sleep, replica.engine.wake = sleep, wake
+    replica.engine.sleep = sleep
+    replica.engine.wake = wake
     asyncio.run(replica.generate(ASK, [0]))
     asyncio.run(replica.sleep())
     return replica

@@ -1,3 +1,5 @@
+"""The Transformers engine's batching and cache, against the plain model."""
+
 import asyncio
 import random
 
@@ -32,10 +34,12 @@ def generate(engine, *jobs, **options):
 )
 def test_rows_that_join_share_and_leave_get_the_plain_models_logits(tmp_path, architecture, saved_as):
     changes, packs = models.ARCHITECTURES[architecture]
-    folder, rng = models.make_model(tmp_path / "model", architecture, **changes), random.Random(0)
+    folder = models.make_model(tmp_path / "model", architecture, **changes)
+    rng = random.Random(0)
     AutoModelForCausalLM.from_pretrained(folder).to(saved_as).save_pretrained(folder)
     train(folder, tmp_path, "a", random_examples(2), learning_rate=3e-3)
-    engine, common = start(folder, max_batch=20 if architecture == "llama" else 5), rng.choices(range(256), k=90)
+    engine = start(folder, max_batch=20 if architecture == "llama" else 5)
+    common = rng.choices(range(256), k=90)
     requests = [
         Request(
             (*common[: rng.randint(0, 90)], rng.randrange(256)),
@@ -58,14 +62,16 @@ def test_rows_that_join_share_and_leave_get_the_plain_models_logits(tmp_path, ar
 
 
 def test_requests_share_passes_a_prompt_is_computed_once_and_finished_rows_cost_nothing(tiny):
-    engine, passes = start(tiny, max_batch=16), []
+    engine = start(tiny, max_batch=16)
+    passes = []
     engine.model.get_input_embeddings().register_forward_hook(lambda _, ids, out: passes.append(ids[0].numel()))
     generate(engine, (Request((1,) * 40, 3, 1.0), [1, 2, 3, 4]), (Request((2,) * 30, 20, 1.0), [1, 2]))
     assert sum(passes) == (39 + 4 * 3) + (29 + 2 * 20) and len(passes) == 21
 
 
 def test_the_cache_stays_within_its_memory(tiny):
-    engine, rows = start(tiny, max_batch=16), []
+    engine = start(tiny, max_batch=16)
+    rows = []
     engine.decoder._max_tokens = 100
     engine.model.register_forward_hook(lambda *_: rows.append(len(engine.decoder.rows)))
     short, long = generate(engine, (Request((1,) * 20, 10, 1.0), list(range(8))), (Request((2,) * 200, 2), [0]))

@@ -34,10 +34,12 @@ def folder(request, tmp_path):
 
 
 def assert_plain_gradients(folder, *, full=False, sharded=False, longest=40):
-    examples, plain = random_examples(6), AutoModelForCausalLM.from_pretrained(folder)
+    examples = random_examples(6)
+    plain = AutoModelForCausalLM.from_pretrained(folder)
     scorer = Scorer(load_model(Weights(str(folder)), CUDA, master_weights=full, on_host=sharded))
     if not full:
-        weights = peft.get_peft_model_state_dict(plain := adapted(plain))
+        plain = adapted(plain)
+        weights = peft.get_peft_model_state_dict(plain)
         peft.set_peft_model_state_dict(adapted(scorer.model), weights)
         fuse_lora(scorer.model)
     if sharded:

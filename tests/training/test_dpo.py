@@ -1,3 +1,5 @@
+"""DPO's loss and gradients against TRL's, and its reference across a resume."""
+
 import peft
 import pytest
 import torch
@@ -30,7 +32,8 @@ def test_loss_and_gradients_equal_trls(tiny, tmp_path, micro_batch_tokens):
     from datasets import Dataset
     from trl import DPOConfig, DPOTrainer
 
-    pairs, tokenizer = random_pairs(5), models.make_tokenizer()
+    pairs = random_pairs(5)
+    tokenizer = models.make_tokenizer()
     tokenizer.pad_token = tokenizer.eos_token
     settings = DPOConfig(tmp_path, beta=0.3, use_cpu=True, bf16=False, gradient_checkpointing=False, report_to="none")
     unused = Dataset.from_list([{"prompt": "a", "chosen": "b", "rejected": "c"}])
@@ -47,17 +50,19 @@ def test_loss_and_gradients_equal_trls(tiny, tmp_path, micro_batch_tokens):
         "attention_mask": padded([1] * len(side.input_ids) for side in sides),
         "completion_mask": padded(side.loss_mask for side in sides),
     }
-    (expected := trl.compute_loss(model, batch)).backward()
+    expected = trl.compute_loss(model, batch)
+    expected.backward()
 
-    scorer, dpo = Scorer(AutoModelForCausalLM.from_pretrained(tiny)), Preference(0.3)
-    ours = adapted(scorer.model)
-    fuse_lora(ours)
+    scorer = Scorer(AutoModelForCausalLM.from_pretrained(tiny))
+    dpo = Preference(0.3)
+    peft_model = adapted(scorer.model)
+    fuse_lora(peft_model)
     gradients = Gradients(scorer, micro_batch_tokens, dpo)
-    with ours.disable_adapter():
+    with peft_model.disable_adapter():
         gradients.score(pairs, dpo.set_reference)
     assert gradients.compute(pairs)[0] == pytest.approx(expected.item(), rel=1e-4)
-    theirs = torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
-    torch.testing.assert_close(gradients.flat, theirs, atol=1e-4, rtol=1e-3)
+    trl_gradients = torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
+    torch.testing.assert_close(gradients.flat, trl_gradients, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("full", [False, True])

@@ -1,3 +1,5 @@
+"""A step's gradient is the plain model's, whatever the packing, the precision, the memory and the workers."""
+
 import os
 import subprocess
 import sys
@@ -19,10 +21,10 @@ from reasonray.training import logprobs, plan
 from reasonray.training.adapters import lora_config
 from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients
-from reasonray.training.requests import Dpo, PassTooLarge  # noqa: F401  (for the workers)
+from reasonray.training.requests import Dpo
 from reasonray.training.trainer import Trainer
 from tests.support import models
-from tests.support.examples import interrupt, ppo_step, random_examples, random_pairs, segmented, train  # noqa: F401  (for the workers)
+from tests.support.examples import ppo_step, random_examples, random_pairs, segmented, train
 
 
 def plain_step(model, examples):
@@ -43,7 +45,8 @@ def adapted(model):
 @pytest.mark.parametrize("architecture", models.ARCHITECTURES)
 def test_packed_shared_and_chunked_equals_plain(tmp_path, architecture, monkeypatch):
     changes, packs = models.ARCHITECTURES[architecture]
-    folder, examples = models.make_model(tmp_path, architecture, **changes), random_examples(6)
+    folder = models.make_model(tmp_path, architecture, **changes)
+    examples = random_examples(6)
     loss, expected = plain_step(AutoModelForCausalLM.from_pretrained(folder), examples)
     scorer = logprobs.Scorer(AutoModelForCausalLM.from_pretrained(folder))
     monkeypatch.setattr(logprobs, "LOGIT_CHUNK", 7)
@@ -75,9 +78,12 @@ def as_on_a_gpu(_device):
 def test_the_gpu_precisions_stay_close_to_float32(tiny, full, master, monkeypatch):
     def gradient():
         scorer = logprobs.Scorer(load_model(Weights(str(tiny)), torch.device("cpu"), master_weights=master))
-        assert scorer.packs and (full or adapted(scorer.model))
+        assert scorer.packs
+        if not full:
+            adapted(scorer.model)
         fuse_lora(scorer.model)
-        (gradients := Gradients(scorer, 4096)).compute(random_examples(6))
+        gradients = Gradients(scorer, 4096)
+        gradients.compute(random_examples(6))
         return gradients.flat
 
     exact = gradient()
@@ -87,7 +93,8 @@ def test_the_gpu_precisions_stay_close_to_float32(tiny, full, master, monkeypatc
 
 def test_log_probabilities_lose_nothing_to_16_bits_beyond_the_logits_own_rounding(tiny):
     model = AutoModelForCausalLM.from_pretrained(tiny, dtype=torch.bfloat16).requires_grad_(False)
-    scorer, pack = logprobs.Scorer(model), plan.single_sequence_pack(list(range(100)))
+    scorer = logprobs.Scorer(model)
+    pack = plan.single_sequence_pack(list(range(100)))
     hidden, targets = scorer.hidden_states(pack)
     exact = model.lm_head(hidden).double().log_softmax(-1)[range(99), targets]
     torch.testing.assert_close(scorer.logprobs(pack).double(), exact, atol=1e-5, rtol=0)
@@ -131,43 +138,6 @@ def test_a_shared_prompt_is_computed_once(tiny):
     assert tokens == sum(prompts.values()) + sum(len(e.input_ids) - e.prefix_length for e in examples)
 
 
-WORKER = """
-import sys, torch, torch.distributed as dist
-from tests.training.test_gradients import *
-rank, model, folder = int(sys.argv[1]), *sys.argv[2:]
-dist.init_process_group("gloo", init_method=f"file://{folder}/meet", rank=rank, world_size=2)
-scorer = logprobs.Scorer(AutoModelForCausalLM.from_pretrained(model))
-adapted(scorer.model)
-gradients, examples = Gradients(scorer, 30), random_examples(6)
-for name, cut in (("uneven", 2), ("empty", 0)):
-    loss, _ = gradients.compute(examples[:cut] if rank else examples[cut:])
-    torch.save((loss, gradients.flat), f"{folder}/{name}-{rank}.pt")
-train(model, folder, "two", random_examples(9), batch_size=4, epochs=1)
-for full in (False, True):
-    settings = dict(batch_size=4, epochs=1, full=full, fsdp=True, micro_batch_tokens=30)
-    train(model, folder, f"sharded-{full}", random_examples(9), **settings)
-    interrupt(model, folder, f"resumed-{full}", random_examples(9), **settings)
-    dist.barrier()
-    train(model, folder, f"resumed-{full}", random_examples(9), **settings)
-    interrupt(model, folder, f"shrunk-{full}", random_examples(9), **settings)
-settings = dict(batch_size=4, epochs=2, micro_batch_tokens=40, fsdp=True)
-train(model, folder, "dpo", random_pairs(9), objective=Dpo(0.1), **settings)
-for number, tasks in enumerate((6, 1)):
-    ppo_step(Trainer(Store(folder), torch.device("cpu")), model, number, segmented(tasks))
-    dist.barrier()
-with pytest.MonkeyPatch.context() as patch:
-    patch.setattr(devices, "compute_dtype", as_on_a_gpu)
-    for full in (False, True):
-        trainer = Trainer(Store(folder), torch.device("cpu"))
-        settings = dict(trainer=trainer, batch_size=4, epochs=1, full=full, fsdp=True)
-        result = train(model, folder, f"half-{full}", random_examples(9), **settings)
-        torch.save((result.losses, trainer.dtype), f"{folder}/half-{full}-{rank}.pt")
-    out_of_memory_above(0, patch)
-    with pytest.raises(PassTooLarge):
-        train(model, folder, "tight", random_examples(9), batch_size=100, fsdp=True)
-"""
-
-
 def test_two_workers_equal_one_even_when_a_worker_has_nothing(tiny, tmp_path, pytestconfig):
     environment = os.environ | {
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
@@ -175,7 +145,9 @@ def test_two_workers_equal_one_even_when_a_worker_has_nothing(tiny, tmp_path, py
     }
     workers = [
         subprocess.Popen(
-            [sys.executable, "-c", WORKER, rank, tiny, tmp_path], cwd=pytestconfig.rootpath, env=environment
+            [sys.executable, "-m", "tests.training.two_workers", rank, tiny, tmp_path],
+            cwd=pytestconfig.rootpath,
+            env=environment,
         )
         for rank in "01"
     ]
@@ -211,28 +183,31 @@ def test_two_workers_equal_one_even_when_a_worker_has_nothing(tiny, tmp_path, py
         assert [progress.step for progress in seen] == list(range(3, steps + 1))
         one = load_file(tmp_path / f"one/{file}.safetensors")
         for name in (*others, f"sharded-{full}", f"resumed-{full}", f"shrunk-{full}"):
-            theirs = load_file(tmp_path / f"{name}/{file}.safetensors")
-            torch.testing.assert_close(theirs, one, atol=2e-6 if full else 2e-5, rtol=0 if full else 1e-3)
+            by_two_workers = load_file(tmp_path / f"{name}/{file}.safetensors")
+            torch.testing.assert_close(by_two_workers, one, atol=2e-6 if full else 2e-5, rtol=0 if full else 1e-3)
 
 
 @pytest.mark.parametrize(("architecture", "fused"), [("qwen3", True), ("gemma3_text", False)])
 def test_fused_norms_change_no_gradient(tmp_path, architecture, fused):
-    folder, examples = models.make_model(tmp_path, architecture), random_examples(2)
-    plain, ours = (AutoModelForCausalLM.from_pretrained(folder) for _ in range(2))
-    fuse_norms(ours)
-    assert ("forward" in vars(ours.model.norm)) == fused
-    torch.testing.assert_close(plain_step(ours, examples), plain_step(plain, examples), atol=1e-5, rtol=1e-4)
+    folder = models.make_model(tmp_path, architecture)
+    examples = random_examples(2)
+    plain, candidate = (AutoModelForCausalLM.from_pretrained(folder) for _ in range(2))
+    fuse_norms(candidate)
+    assert ("forward" in vars(candidate.model.norm)) == fused
+    torch.testing.assert_close(plain_step(candidate, examples), plain_step(plain, examples), atol=1e-5, rtol=1e-4)
 
 
 def test_layers_are_recomputed_only_while_activations_would_not_fit(tiny, monkeypatch):
-    examples, scorer = random_examples(6), logprobs.Scorer(AutoModelForCausalLM.from_pretrained(tiny))
+    examples = random_examples(6)
+    scorer = logprobs.Scorer(AutoModelForCausalLM.from_pretrained(tiny))
     _, expected = plain_step(adapted(AutoModelForCausalLM.from_pretrained(tiny)), examples)
     fuse_lora(adapted(scorer.model).train())
     monkeypatch.setattr(torch.cuda, "memory_allocated", iter([0, 1000] * 3).__next__)  # before and after each trial
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: 0)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (10_000, 10_000))
     for budget, recomputes in ((100, False), (4096, True), (100, False)):
-        (gradients := Gradients(scorer, budget)).choose_checkpointing(max_length=41)
+        gradients = Gradients(scorer, budget)
+        gradients.choose_checkpointing(max_length=41)
         gradients.compute(examples)
         assert scorer.model.is_gradient_checkpointing == recomputes
         torch.testing.assert_close(gradients.flat, expected, atol=1e-5, rtol=1e-4)

@@ -1,3 +1,5 @@
+"""How examples are dealt to steps, workers and forward passes."""
+
 import random
 
 import pytest
@@ -12,7 +14,8 @@ from tests.support.examples import random_examples
 def test_every_example_trains_once_an_epoch_with_its_group(tasks, batch_size, epochs, workers):
     examples = random_examples(tasks)
     groups = plan.group_rows([e.task_id for e in examples], [e.example_id for e in examples])
-    lengths, seen = [len(e.input_ids) for e in examples], []
+    lengths = [len(e.input_ids) for e in examples]
+    seen = []
     for step in plan.plan_steps(groups, batch_size, epochs, seed=0):
         shares = [group for rank in range(workers) for group in plan.worker_share(step, lengths, rank, workers)]
         assert step and sorted(shares) == sorted(step) and all(group in groups for group in step)

@@ -1,3 +1,5 @@
+"""PPO's loss against its formulas, that it learns, and that a step goes on from the one before."""
+
 import math
 
 import peft
@@ -32,8 +34,10 @@ def by_segment(model, head, example):
 @pytest.mark.parametrize("architecture", ["llama", "lfm2"])
 def test_the_loss_equals_the_formulas(tmp_path, architecture):
     folder = models.make_model(tmp_path, architecture, **models.ARCHITECTURES[architecture][0])
-    scorer, examples = Scorer(AutoModelForCausalLM.from_pretrained(folder)), segmented(5)
-    model, settings = peft.get_peft_model(scorer.model, lora_config(Train())), Ppo(gamma=0.9, gae_lambda=0.8, kl=0.1)
+    scorer = Scorer(AutoModelForCausalLM.from_pretrained(folder))
+    examples = segmented(5)
+    model = peft.get_peft_model(scorer.model, lora_config(Train()))
+    settings = Ppo(gamma=0.9, gae_lambda=0.8, kl=0.1)
     learner = ActorCritic(scorer, model, settings, 40)
 
     @torch.no_grad()
@@ -56,16 +60,23 @@ def test_the_loss_equals_the_formulas(tmp_path, architecture):
 
     rows = []
     for example, (first, _), (before, values), (after, later) in zip(examples, reference, old, new, strict=True):
-        n, following = len(values), [*values[1:], 0]
+        n = len(values)
+        following = [*values[1:], 0]
         deltas = [example.rewards[h] - 0.1 * (before[h] - first[h]) + 0.9 * following[h] - values[h] for h in range(n)]
         for h in range(n):
             advantage = sum((0.9 * 0.8) ** (k - h) * deltas[k] for k in range(h, n))
             rows.append((advantage, math.exp(after[h] - before[h]), values[h], later[h]))
-    advantages, total, cases = torch.tensor([row[0] for row in rows]), 0, set()
+    advantages = torch.tensor([row[0] for row in rows])
+    total = 0
+    cases = set()
     for advantage, ratio, was, value in rows:
-        target, a = advantage + was, ((advantage - advantages.mean()) / advantages.std()).item()
+        target = advantage + was
+        a = ((advantage - advantages.mean()) / advantages.std()).item()
         loss = max(-a * ratio, -a * min(max(ratio, 0.8), 1.2))
-        cases |= {"dual" if a < 0 and ratio > 3 else "plain" if loss == -a * ratio else "clipped"}
+        if a < 0 and ratio > 3:
+            cases.add("dual")
+        else:
+            cases.add("plain" if loss == -a * ratio else "clipped")
         total += min(loss, -3 * a) if a < 0 else loss
         total += 0.5 * max((value - target) ** 2, (min(max(value, was - 0.5), was + 0.5) - target) ** 2)
     assert cases == {"dual", "plain", "clipped"}
@@ -74,8 +85,10 @@ def test_the_loss_equals_the_formulas(tmp_path, architecture):
 
 def test_it_raises_the_reward(tiny, tmp_path):
     """Two tokens are drawn, and each is right if it is below 64."""
-    trainer, model = Trainer(Store(str(tmp_path)), torch.device("cpu")), AutoModelForCausalLM.from_pretrained(tiny)
-    means, draws = [], torch.Generator().manual_seed(0)
+    trainer = Trainer(Store(str(tmp_path)), torch.device("cpu"))
+    model = AutoModelForCausalLM.from_pretrained(tiny)
+    means = []
+    draws = torch.Generator().manual_seed(0)
     for number in range(16):
         ids = torch.ones(64, 1, dtype=torch.long)
         for _ in range(2):
@@ -97,8 +110,8 @@ def test_a_new_process_goes_on_from_a_step_as_the_old_one_would(tiny, tmp_path):
         ppo_step(kept, tiny, number, segmented(6), "kept")
         ppo_step(Trainer(Store(str(tmp_path)), torch.device("cpu")), tiny, number, segmented(6), "new")
     files = ("kept-2", "new-2", "new-1")
-    ours, theirs, earlier = (load_file(tmp_path / name / "adapter_model.safetensors") for name in files)
-    torch.testing.assert_close(ours, theirs)
-    assert not any("critic" in name for name in ours) and not any(ours[n].equal(earlier[n]) for n in ours)
+    by_kept, by_new, earlier = (load_file(tmp_path / name / "adapter_model.safetensors") for name in files)
+    torch.testing.assert_close(by_kept, by_new)
+    assert not any("critic" in name for name in by_kept) and not any(by_kept[n].equal(earlier[n]) for n in by_kept)
     moments = torch.load(tmp_path / "checkpoints/new-2.pt")
     assert len(moments["losses"]) == 3 and moments["tensors"]["value_head.weight"][0].any()

@@ -1,3 +1,5 @@
+"""What one trainer stores, over several requests and across a resume."""
+
 import peft
 import pytest
 import torch
