@@ -1,7 +1,6 @@
 """The `reasonray` command with a scripted engine on real Ray: `python -m tests.support.scripted run JOB`."""
 
 import asyncio
-import json
 import os
 import random
 from collections import Counter
@@ -14,14 +13,18 @@ from reasonray.cli import main
 from reasonray.core.requests import Completion
 from reasonray.driver import stages
 from reasonray.engines.base import EngineStatus
+from tests.support.plain_model import PlainModel
 from tests.support.plugins import sums
 
 
 class Script:
+    """Its replies follow a script. Its scores are the real model's, so a wrong adapter fails its probe."""
+
     def __init__(self, spec):
         self._tokenizer = Tokenizer.from_file(f"{spec.weights.name}/tokenizer.json")
         self._steps = 0
-        self._probe = {}
+        self._base = spec.weights.name
+        self._models = {None: PlainModel(self._base)}
 
     async def generate(self, request, seeds):
         prompt = self._tokenizer.decode(request.prompt_ids, skip_special_tokens=False)
@@ -31,18 +34,17 @@ class Script:
             await asyncio.sleep(delay)
         self._steps += 1
         texts = [reply(prompt, request.adapter, random.Random(seed)) + "<|im_end|>" for seed in seeds]
-        return [Completion(ids := self._tokenizer.encode(text).ids, [-1.0] * len(ids), "end") for text in texts]
+        replies = [self._tokenizer.encode(text).ids for text in texts]
+        return [Completion(ids, [-1.0] * len(ids), "end") for ids in replies]
 
     async def load(self, adapter, folder):
-        self._probe = json.loads((folder / "probe.json").read_text())
+        self._models[adapter] = PlainModel(self._base, folder)
 
     async def score(self, token_ids, adapter):
-        if token_ids != self._probe.get("token_ids"):
-            return [-1.0] * (len(token_ids) - 1)
-        return self._probe["tuned" if adapter else "base"]
+        return self._models[adapter].logprobs(token_ids)
 
     async def unload(self, adapter):
-        pass
+        del self._models[adapter]
 
     def status(self):
         return EngineStatus("cpu", "float32")
