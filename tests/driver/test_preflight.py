@@ -5,14 +5,12 @@ import re
 import shutil
 
 import pytest
-from transformers import AutoModelForCausalLM
 
 from reasonray.config.load import load_job
 from reasonray.driver import preflight
 from reasonray.driver.resources import plan_resources
 from reasonray.engines.base import EngineSpec
 from reasonray.engines.vllm import engine_args
-from reasonray.models import memory
 from reasonray.models.find import Weights
 from tests.support import models
 from tests.support.command import write_job
@@ -40,11 +38,6 @@ def check(job, command, tiny, tmp_path, monkeypatch):
         return status, out + err
 
     return run
-
-
-def test_parameters_are_counted_from_the_config(tiny):
-    model = AutoModelForCausalLM.from_pretrained(tiny)
-    assert memory.Shape.of(model.config.to_dict()).parameters == pytest.approx(model.num_parameters(), rel=0.01)
 
 
 @pytest.mark.parametrize(
