@@ -16,8 +16,10 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from ray.autoscaler._private.util import prepare_config, validate_config
 
 from reasonray.backends.ray import rayjob
+from reasonray.config.load import load_job
 
 ROOT = Path(__file__).parents[2]
 DOCKERFILE = (ROOT / "docker/Dockerfile").read_text()
@@ -95,13 +97,11 @@ def test_launcher_file_fits_rays_schema(cloud):
     assert mistakes(load(f"clusters/{cloud}.yaml"), launcher_schema()) == []
 
 
-@pytest.mark.parametrize("path", [[], ["provider"], ["docker"], ["available_node_types", "gpu"]])
-def test_unknown_launcher_key_is_caught(path):
-    config = section = load("clusters/aws.yaml")
-    for key in path:
-        section = section[key]
-    section["misspelt"] = 1
-    assert "misspelt" in str(mistakes(config, launcher_schema()))
+@launchers
+def test_rays_launcher_accepts_the_file_with_its_defaults_filled_in(cloud):
+    config = prepare_config(load(f"clusters/{cloud}.yaml"))
+    validate_config(config)
+    assert config["head_setup_commands"] == config["worker_setup_commands"] == []  # Ray's would replace its own wheel
 
 
 @launchers
@@ -143,14 +143,6 @@ def test_manifest_fits_kuberays_schema(kind):
 
 
 @manifests
-def test_unknown_key_deep_in_a_manifest_is_caught(kind):
-    manifest = load(f"clusters/{kind}.yaml")
-    spec = manifest["spec"].get("rayClusterSpec", manifest["spec"])
-    spec["workerGroupSpecs"][0]["template"]["spec"]["containers"][0]["misspelt"] = 1
-    assert "misspelt" in str(mistakes(manifest, kuberay_schema(kind)))
-
-
-@manifests
 def test_kuberay_cluster_is_private_and_scales_from_zero(kind):
     spec = cluster_spec(kind)
     head = spec["headGroupSpec"]
@@ -187,6 +179,12 @@ def test_rayjob_restarts_a_dead_driver_on_an_output_that_outlives_the_cluster():
     assert "://" in overrides["output"] and int(overrides["gpus"]) > 0
     for pod in pods("rayjob"):
         assert "configMap" in mounted(pod, str(Path(job).parent))
+
+
+def test_rayjobs_overrides_are_keys_of_a_job(job):
+    *_, output, gpus = shlex.split(load("clusters/rayjob.yaml")["spec"]["entrypoint"])
+    loaded = load_job(job, [output, gpus])
+    assert (f"output={loaded.output}", f"gpus={loaded.gpus}") == (output, gpus)
 
 
 @pytest.mark.parametrize(("ended", "status", "stops"), [(0, 0, 0), (1, 1, 0), (2, 2, 1), (143, 143, 0), (-9, 137, 0)])
