@@ -116,6 +116,8 @@ def _imports(file: Path) -> Iterator[tuple[int, list[str]]]:
 
 def _paths_relative_to_module(file: Path) -> Iterator[str]:
     """The text in each expression that uses `__file__`, or a variable that was made from it."""
+    if b"__file__" not in file.read_bytes():  # as for most modules, and the search is slow
+        return
     tree = _parse(file)
     anchors = {"__file__"}
 

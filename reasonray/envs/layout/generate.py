@@ -1,6 +1,7 @@
 """Generated tasks: prompts for each of VPEval's skills, each with a layout that fits it."""
 
 from collections.abc import Iterator
+from functools import cache
 from random import Random
 from typing import Any
 
@@ -27,7 +28,7 @@ def generate(split: str, limit: int, seed: int) -> Iterator[dict[str, Any]]:
     while len(seen) < limit:
         phrase, objects, relation = _draw(rng)
         prompt = rng.choice(FRAMES) + phrase
-        if prompt in seen or _split_of(objects) != split:
+        if prompt in seen or _split_of(*objects) != split:
             continue
         seen.add(prompt)
         yield {
@@ -39,7 +40,8 @@ def generate(split: str, limit: int, seed: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def _split_of(objects: list[str]) -> str:
+@cache  # there are few sets of objects, and each is drawn many times
+def _split_of(*objects: str) -> str:
     """The objects alone decide a prompt's split, so that no split holds another's prompt in other words."""
     return SPLITS[derive_seed(sorted(objects)) % len(SPLITS)]
 
