@@ -82,3 +82,8 @@ def really_trained(model, folder, *overrides):
 
 def lines(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def embedded(page, name):
+    """The value of a constant in the report's script."""
+    return json.loads(re.search(rf"^const {name} = (.*);$", page, re.MULTILINE)[1])
