@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -6,23 +7,34 @@ import pytest
 from hypothesis import settings
 
 from reasonray.cli import main
-from tests.support import models
 from tests.support.local import PLUGINS, sum_rows, write_jsonl
+from tests.support.startup import sitecustomize
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["TOKENIZERS_PARALLELISM"] = "false"  # waking its threads takes longer than encoding these prompts
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  # or any busy process starves Ray's workers
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(sitecustomize.__file__).parent), os.environ.get("PYTHONPATH")])
+)
 os.environ.pop("RAY_ADDRESS", None)  # tests never join a cluster that they did not start
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+def make_model(folder, **changes):
+    from tests.support import models  # imported late, so that the process that only hands out tests needs no torch
+
+    return models.make_model(folder, **changes)
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    return models.make_model(tmp_path_factory.mktemp("tiny"))
+    return make_model(tmp_path_factory.mktemp("tiny"))
 
 
 @pytest.fixture(scope="session")
 def roomy(tmp_path_factory):
-    return str(models.make_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=2048))
+    return str(make_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=2048))
 
 
 @pytest.fixture(scope="session")
@@ -58,6 +70,18 @@ def command(monkeypatch, capfd, tmp_path):
 
     monkeypatch.chdir(tmp_path)
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power, and the runs in this process commit many thousands of files."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
+
+
+def pytest_collection_finish():
+    gc.freeze()  # every library is imported, and stays
 
 
 @pytest.hookimpl(tryfirst=True)

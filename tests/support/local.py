@@ -18,11 +18,11 @@ from reasonray.driver.display import Display
 from reasonray.driver.prepare import Prepared, prepare
 from reasonray.driver.rounds import run_rounds
 from reasonray.driver.session import new_run
-from reasonray.envs.runtime.worker import EnvWorker
 from reasonray.rollout.worker import RolloutWorker
 from reasonray.store.files import Store
 from reasonray.store.identity import open_folder
 from reasonray.training.requests import PpoStep
+from tests.support.environments import worker_for
 from tests.support.plugins import sums
 
 PLUGINS = Path(__file__).with_name("plugins.py")
@@ -84,7 +84,7 @@ class LocalRun:
     def go(self, env=None):
         job, store = self.prepared.job, Store(self.prepared.job.output)
         open_folder(store, job, self.prepared.fingerprints())
-        worker, console = env or EnvWorker(job.env, job.limits), Console(file=self._text, width=200)
+        worker, console = env or worker_for(job), Console(file=self._text, width=200)
         self.backend, display = LocalBackend(self.prepared, self._script, worker), Display(console, console)
         try:
             self.summary = asyncio.run(run_rounds(new_run(self.prepared, store, self.backend, display)))
@@ -121,7 +121,7 @@ def in_turn(replies):
 
 def read_rows(folder, kind):
     """As a user would: by globbing."""
-    tables = [pq.read_table(file) for file in sorted(Path(folder).glob(f"{kind}/**/*.parquet"))]
+    tables = [pq.ParquetFile(file).read() for file in sorted(Path(folder).glob(f"{kind}/**/*.parquet"))]
     return pa.concat_tables(tables).to_pylist() if tables else []
 
 

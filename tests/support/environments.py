@@ -1,0 +1,30 @@
+"""Where a scripted run's environment plays."""
+
+from pathlib import Path
+
+from reasonray.envs.runtime.load import build_env
+from reasonray.envs.runtime.player import Player
+from reasonray.envs.runtime.worker import EnvWorker
+
+PLUGINS = Path(__file__).with_name("plugins.py")
+# These never hang, die or start a process, and starting an interpreter for them takes longer than a whole run.
+HARMLESS = {"math", "choice", "countdown", *(f"{PLUGINS}:{name}" for name in ("LastNumber", "Telling", "Graded"))}
+
+
+class InlineWorker:
+    """An `EnvWorker` without its child process."""
+
+    def __init__(self, plugin):
+        env = build_env(plugin)
+        env.start()
+        self._player = Player(env, debugging=False)
+
+    def play(self, moves):
+        return [self._player.play(move) for move in moves]
+
+    def close(self):
+        pass
+
+
+def worker_for(job):
+    return InlineWorker(job.env) if job.env.name in HARMLESS else EnvWorker(job.env, job.limits)
