@@ -1,4 +1,4 @@
-"""`check`: a job's plan in words."""
+"""The `check` command: validates a job without loading weights, and describes its plan."""
 
 import math
 

@@ -59,16 +59,17 @@ def run(job: JobFile, overrides: Overrides = None, address: Address = None, loca
     """Run a job, or resume it if its output folder holds it already."""
     import reasonray
 
-    again = shlex.join(["reasonray", *sys.argv[1:]])
+    how_to_resume = shlex.join(["reasonray", *sys.argv[1:]])
     if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
-        again = "submit the job again"
+        how_to_resume = "submit the job again"
     try:
         reasonray.run(job, *overrides or [], address=address, local=local)
     except KeyboardInterrupt as interrupt:
-        print(f"\nInterrupted. Finished work is saved. To resume: {again}", file=sys.stderr)
+        print(f"\nInterrupted. Finished work is saved. To resume: {how_to_resume}", file=sys.stderr)
         raise _exit_after(interrupt) from None
     except RunError as error:
-        raise RunError(f"{error}\nFinished work is saved, and run.log has the details. To resume: {again}") from None
+        advice = f"Finished work is saved, and run.log has the details. To resume: {how_to_resume}"
+        raise RunError(f"{error}\n{advice}") from None
 
 
 def submit(
@@ -83,7 +84,7 @@ def submit(
     from reasonray.config.load import load_job
 
     loaded = load_job(job, overrides or [])
-    from reasonray.backends.ray import submit as jobs
+    from reasonray.backends.ray import submit as ray_jobs
     from reasonray.driver import preflight, resources
     from reasonray.driver.prepare import prepare
 
@@ -93,19 +94,19 @@ def submit(
     if loaded.gpus is not None:
         plan = resources.plan_resources(loaded, prepared.models, loaded.gpus)
         preflight.checked_plan(prepared, plan, host_bytes=None)
-    client = jobs.connect(address)
-    name = jobs.submit(client, loaded, env or [], "pilot" if as_pilot else "run")
-    later = f"`ray job stop {name} --address {address}` ends it."
+    client = ray_jobs.connect(address)
+    name = ray_jobs.submit(client, loaded, env or [], "pilot" if as_pilot else "run")
+    next_steps = f"`ray job stop {name} --address {address}` ends it."
     if not as_pilot:
-        later = f"`reasonray status {shlex.quote(loaded.output)}` shows where it is, and {later}"
-    print(f"Submitted {name}. {later}", file=sys.stderr)
+        next_steps = f"`reasonray status {shlex.quote(loaded.output)}` shows where it is, and {next_steps}"
+    print(f"Submitted {name}. {next_steps}", file=sys.stderr)
     if detach:
         print(name)
         return
     try:
-        raise typer.Exit(jobs.follow(client, name))
+        raise typer.Exit(ray_jobs.follow(client, name))
     except KeyboardInterrupt:
-        print(f"\nThe job goes on. {later}", file=sys.stderr)
+        print(f"\nThe job goes on. {next_steps}", file=sys.stderr)
         raise typer.Exit(130) from None
 
 

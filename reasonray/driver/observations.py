@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 from reasonray.models.probe import Agreement
 
 # A GPU counts as free while no more than the larger of these is held, as by a display or a sleeping engine.
-LEFTOVER_SHARE, LEFTOVER_BYTES = 0.2, 3 * 2**30
+LEFTOVER_SHARE = 0.2
+LEFTOVER_BYTES = 3 * 2**30
 
 
 @dataclass(frozen=True)
 class Gpu:
     name: str
     total: int  # bytes
-    used: int
+    used: int  # bytes
 
     @property
     def is_free(self) -> bool:
@@ -30,12 +31,14 @@ class WorkerReport:
     driver: str = ""  # the NVIDIA driver beside torch's CUDA, in words
     waiting: str = ""  # what holds its work up, in words
     agreement: Agreement | None = None  # of an engine, on the last adapter that it loaded
-    all_reduce_seconds: float | None = None  # of one of several training workers, for their first
+    all_reduce_seconds: float | None = None  # how long the first all-reduce of several training workers took
 
 
 @dataclass
 class Observations:
+    """What a back end has seen of a run."""
+
     engines: dict[str, list[WorkerReport]] = field(default_factory=dict)  # by the name of their pool
-    trainers: list[WorkerReport] = field(default_factory=list)  # after the last order
+    trainers: list[WorkerReport] = field(default_factory=list)  # after the last training request
     hand_overs: int = 0  # how often the engines gave their GPUs to the trainer
     failed_sleeps: list[str] = field(default_factory=list)  # why engines had to restart instead

@@ -89,6 +89,7 @@ class VllmEngine:
 
     def close(self) -> None:
         self._llm.shutdown()
+        self._llm.shutdown = lambda: None  # its `__del__` calls this again, which fails while Python is exiting
 
     async def _sample(self, request: Request, seed: int) -> Completion:
         output = await self._run(

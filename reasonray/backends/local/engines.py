@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import multiprocessing
 import os
 import sys
 import time
@@ -11,8 +10,10 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
+from importlib.machinery import ModuleSpec
 
 from reasonray.backends import processes, serving
+from reasonray.backends.local.children import EngineProcesses
 from reasonray.backends.local.memory import release_memory
 from reasonray.backends.local.plan import LocalPlan
 from reasonray.backends.replica import EngineReplica
@@ -41,6 +42,7 @@ WAKE_SLACK = 3 * 2**29  # bytes
 @dataclass(frozen=True)
 class RunningEngine:
     replica: EngineReplica
+    children: EngineProcesses
     # Gets the reason when the engine is stopped, after which its requests may never return.
     stopped: asyncio.Future[Exception] = field(default_factory=asyncio.Future)
 
@@ -71,7 +73,7 @@ class Engines:
                 self._stop(key)
             for role, key in keys.items():
                 if key not in self._running:
-                    self._running[key] = RunningEngine(await self._start(role, key))
+                    self._running[key] = await self._start(role, key)
                 engines[role] = self._running[key]
         return engines
 
@@ -138,17 +140,20 @@ class Engines:
     def _stop(self, key: EngineKey, reason: Exception | None = None) -> None:
         if engine := self._running.pop(key, None):
             engine.stopped.set_result(reason or RuntimeError("the engine was stopped"))
-            engine.replica.close()
+            try:
+                engine.replica.close()
+            finally:
+                engine.children.kill()
 
-    async def _start(self, role: str, key: EngineKey) -> EngineReplica:
-        earlier_children = set(multiprocessing.active_children())
+    async def _start(self, role: str, key: EngineKey) -> RunningEngine:
+        children = EngineProcesses()
         loading = in_background(partial(self._load, role, key))
         try:
-            return await asyncio.wrap_future(loading)
+            replica = await asyncio.wrap_future(loading)
         except asyncio.CancelledError:
-            # The thread cannot be stopped. vLLM's process can, and whatever the thread still makes is closed.
-            for child in set(multiprocessing.active_children()) - earlier_children:
-                child.kill()
+            # The thread cannot be stopped. vLLM's processes can, and whatever the thread still makes is closed.
+            children.collect()
+            children.kill()
             loading.add_done_callback(_close_if_started)
             raise
         except (UserError, RunError) as error:
@@ -158,6 +163,9 @@ class Engines:
             log.exception("%s did not start", key.pool.name)
             self._start_error = RunError(f"the engine did not start: {self._cause_of(error)}")
             raise self._start_error from error
+        children.collect()
+        children.kill_when_driver_dies()
+        return RunningEngine(replica, children)
 
     def _load(self, role: str, key: EngineKey) -> EngineReplica:
         release_memory()  # of any engine that this one replaces
@@ -194,11 +202,14 @@ def _start_here(spec: EngineSpec) -> Engine:
 
 @contextlib.contextmanager
 def _main_script_hidden() -> Iterator[None]:
-    """A spawned process runs its parent's script again, and so would start the run a second time."""
-    main = vars(sys.modules["__main__"])
-    hidden: dict[str, object] = {name: main[name] for name in ("__file__", "__spec__") if name in main}
-    main.update(dict.fromkeys(hidden))
+    """A spawned process runs its parent's script again, and so would start the run a second time.
+
+    `multiprocessing` leaves that out if the script's spec is named `__main__`, as that of `python folder/` is.
+    """
+    main = sys.modules["__main__"]
+    spec = getattr(main, "__spec__", None)
+    main.__spec__ = ModuleSpec("__main__", loader=None)
     try:
         yield
     finally:
-        main.update(hidden)
+        main.__spec__ = spec

@@ -1,1 +1,1 @@
-"""The thin shell of Ray around everything else, and its only importer."""
+"""The back end that runs a job on a Ray cluster. No other package imports Ray."""

@@ -7,6 +7,7 @@ from ray.util.metrics import Counter, Gauge
 
 from reasonray.driver.trackers import Metric
 
+# Each metric's kind, description and labels.
 METRICS = {
     "tokens": (Counter, "Tokens read and written by the engines.", ("role", "kind")),
     "episodes": (Counter, "Episodes committed.", ("stage", "outcome")),
@@ -20,21 +21,23 @@ METRICS = {
 
 
 class Metrics:
+    """Also a `Tracker`, for the run's curves."""
+
     def __init__(self, run: str) -> None:
         self._run = run
-        self._made: dict[str, Any] = {}
+        self._instruments: dict[str, Any] = {}
 
     def record(self, name: str, value: float, *labels: str) -> None:
-        kind, description, keys = METRICS[name]
+        kind, description, label_names = METRICS[name]
         if not ray.is_initialized():  # a resumed run, still passing through what is done
             return
-        if name not in self._made:
-            self._made[name] = kind(f"reasonray_{name}", description, ("run", *keys))
-        tags = {"run": self._run, **dict(zip(keys, labels, strict=True))}
+        if name not in self._instruments:
+            self._instruments[name] = kind(f"reasonray_{name}", description, ("run", *label_names))
+        tags = {"run": self._run, **dict(zip(label_names, labels, strict=True))}
         if kind is Gauge:
-            self._made[name].set(value, tags)
+            self._instruments[name].set(value, tags)
         elif value:
-            self._made[name].inc(value, tags)
+            self._instruments[name].inc(value, tags)
 
     def log(self, metric: Metric, label: str, value: float, step: int) -> None:
         self.record(metric, value, label)

@@ -169,6 +169,20 @@ def test_a_signal_stops_the_run_and_leaves_nothing(job, tmp_path, number, status
     assert not json.loads((tmp_path / "run/status.json").read_text())["running"]
 
 
+@pytest.mark.vllm
+def test_vllm_serves_a_script_without_a_main_guard_and_dies_with_it(job, tmp_path):
+    job |= {"engine": {"kind": "vllm"}, "select": {"min_reward": 0}, "gpus": 0, "rounds": 1000}
+    job["sampling"] |= {"stop": list("aeio"), "max_tokens": 60}
+    write_job(tmp_path / "job.yaml", job)
+    (tmp_path / "script.py").write_text("import reasonray\nreasonray.run('job.yaml', local=True)\n")
+    with Background(tmp_path, module="script", cwd=tmp_path) as run:
+        run.until(lambda: "round 2 attempt: started" in run.output, 600)
+        assert len(run.named("VLLM::EngineCore")) == 1
+        run.process.kill()
+        run.assert_leaves_nothing()
+    assert policies(job) >= {"base", "adapters/generator/round-001"}
+
+
 @pytest.mark.ray
 def test_a_run_moves_between_the_back_ends_and_stores_the_same(job, tmp_path):
     def stored(folder):
