@@ -129,7 +129,7 @@ class Sides:
         return [
             (
                 self.renderer.opening([system, {"role": "user", "content": row["question"]}]),
-                [*self.renderer.recite(re.sub(r"<<.*?>>", "", answer["solution"])), self.renderer.end_of_turn],
+                [*self.renderer.encode(re.sub(r"<<.*?>>", "", answer["solution"])), self.renderer.end_of_turn],
             )
             for row in rows
             for answer in row.values()

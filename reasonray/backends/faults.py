@@ -10,8 +10,8 @@ from typing import Literal
 
 from reasonray.core.errors import RunError, first_line
 from reasonray.core.records import Task
+from reasonray.core.tally import Tally
 from reasonray.rollout.requests import ChunkRequest
-from reasonray.store.manifests import Tally
 
 log = logging.getLogger(__name__)
 

@@ -12,12 +12,13 @@ from reasonray.cli.evaluate import NO_TRAINING, episodes_of, find_target, scratc
 from reasonray.cli.rows import source_of
 from reasonray.config.load import load_job
 from reasonray.core.errors import UserError, suggest
-from reasonray.core.records import GENERATOR, JUDGE, VERIFIER, Task
+from reasonray.core.records import GENERATOR, VERIFIER, Task
 from reasonray.driver.display import inert
 from reasonray.envs.diagnosis import Diagnosing, as_label, truth, verifier
-from reasonray.envs.diagnosis.scores import Marked, MrScore, score_marks
 from reasonray.envs.runtime.read import read_for
+from reasonray.evaluation.mr_score import MrScore, score_marks
 from reasonray.launch import launch
+from reasonray.methods.diagnose import JUDGE, Marked
 from reasonray.models.renderer import final_answer
 from reasonray.store.files import Store
 from reasonray.tasks.columns import column_name

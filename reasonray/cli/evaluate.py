@@ -15,15 +15,16 @@ from reasonray.config.locations import locate, split_plugin
 from reasonray.config.schema import Job
 from reasonray.config.sources import sources_of
 from reasonray.core.errors import RunError, UserError
-from reasonray.core.records import GENERATOR, Episode, Policy, eval_stage
+from reasonray.core.records import Episode, Policy, eval_stage
 from reasonray.driver.display import inert
 from reasonray.driver.prepare import NEW_MODEL, Prepared, prepare
 from reasonray.evaluation.summary import Score, Summary
 from reasonray.launch import launch
 from reasonray.results.folder import RunFolder
 from reasonray.store.files import SCRATCH, Store
-from reasonray.store.identity import LOG_FILE, RUN_FILE, read_record, read_run
+from reasonray.store.identity import LOG_FILE, RUN_FILE, read_run
 from reasonray.store.manifests import Allocation, Stage
+from reasonray.store.progress import read_record
 from reasonray.store.tables import read_episodes
 from reasonray.store.trust import original
 
@@ -123,7 +124,7 @@ def scratch_run(
     if check:
         check(job)
     try:
-        yield prepare(job, weights.pop(GENERATOR, None), weights)
+        yield prepare(job, weights)
     except RunError as error:
         scratch = scratch / SCRATCH  # the rest is kept for its log
         raise RunError(f"{error}\n{job.output}/{LOG_FILE} has the details.") from None

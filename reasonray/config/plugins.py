@@ -1,5 +1,6 @@
 """The built-in environments and methods by name, and building one from its name and options in a job."""
 
+import difflib
 import inspect
 import pkgutil
 from collections.abc import Mapping
@@ -40,20 +41,33 @@ BUILT_IN: dict[Kind, dict[str, str]] = {
         "diagnose": "reasonray.methods.diagnose:Diagnose",
     },
 }
-NEEDS: dict[Kind, tuple[str, ...]] = {"env": ("prepare", "start", "open"), "method": ("roles", "round")}
 
 
 def build(kind: Kind, plugin: Plugin) -> Any:
-    if not callable(factory := find(kind, plugin.name)):
+    """Call a plug-in's class or function with its options. The caller checks what that has made."""
+    factory = find(kind, plugin.name)
+    if not callable(factory):
         raise UserError(f"{kind}: {plugin.name} is not a class or a function")
-    options = checked_options(kind, plugin, inspect.signature(factory, eval_str=True).parameters)
+    if inspect.isabstract(factory):
+        raise lacking(kind, plugin, min(factory.__abstractmethods__), factory)
+    parameters = inspect.signature(factory, eval_str=True).parameters
+    options = checked_options(kind, plugin, parameters)
+    for name, parameter in parameters.items():
+        by_name = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        if by_name and parameter.default is parameter.empty and name not in options:
+            raise UserError(f"{kind}.{name} is missing, and {plugin.name} needs it")
     try:
-        built = factory(**options)
+        return factory(**options)
     except (TypeError, ValueError) as error:
         raise UserError(f"{kind}: {plugin.name}: {error}") from None
-    if missing := [name for name in NEEDS[kind] if not hasattr(built, name)]:
-        raise UserError(f"{kind}: {plugin.name} has no `{missing[0]}`; see docs/extending.md")
-    return built
+
+
+def lacking(kind: Kind, plugin: Plugin, member: str, owner: Any) -> UserError:
+    """The error for a plug-in that lacks a member which it must have."""
+    others = [name for name in dir(owner) if name != member and not name.startswith("_")]
+    misspelt = difflib.get_close_matches(member, others, n=1, cutoff=0.75)
+    hint = f"it has `{misspelt[0]}`" if misspelt else "see docs/extending.md"
+    return UserError(f"{kind}: {plugin.name} has no `{member}`; {hint}")
 
 
 def checked_options(kind: Kind, plugin: Plugin, parameters: Mapping[str, inspect.Parameter]) -> dict[str, Any]:

@@ -1,16 +1,18 @@
-"""The typed records that pass between stages."""
+"""The typed records that pass between stages: tasks in, episodes played, examples out."""
 
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
-GENERATOR, REFLECTOR, VERIFIER, DECOMPOSER = "generator", "reflector", "verifier", "decomposer"
-TEACHER, JUDGE = "teacher", "judge"  # never trained
-HINTED = "hinted"  # the label of an episode that was shown a hint
+# The roles that any job can have. A method names its other roles itself.
+GENERATOR = "generator"
+VERIFIER = "verifier"
+
 PROBE_FILE = "probe.json"  # in each adapter folder
+VALIDATION_KEY = "tasks.validation"
 
 # Why a turn ended: an end-of-turn token, a stop string, or the token limit.
 Finish = Literal["end", "stop", "length"]
@@ -20,6 +22,8 @@ Form = Callable[[str], tuple[str, Sequence[str]] | None]
 
 
 class Outcome(StrEnum):
+    """How an episode ended."""
+
     CORRECT = "correct"
     WRONG = "wrong"
     UNPARSED = "unparsed"
@@ -29,22 +33,51 @@ class Outcome(StrEnum):
     UNGRADED = "ungraded"  # an aside, such as a verdict: no environment saw it, and no score counts it
 
 
+class FunctionCall(TypedDict):
+    name: str
+    arguments: str  # JSON text
+
+
+class ToolCall(TypedDict):
+    id: str
+    type: Literal["function"]
+    function: FunctionCall
+
+
 class Message(TypedDict):
+    """A chat message in OpenAI's shape."""
+
     role: str
     content: str
+    reasoning_content: NotRequired[str]  # what an assistant thought before it answered
+    tool_calls: NotRequired[list[ToolCall]]  # that an assistant makes
+    tool_call_id: NotRequired[str]  # the call whose result a `tool` message holds
+    name: NotRequired[str]
 
 
 @dataclass(frozen=True)
 class Task:
+    """One problem to solve. Ids are unique within a source, so `source` and `id` together name a task in a run."""
+
     id: str
     question: str
     answer: str | None = None
     solution: str | None = None  # a worked reference solution
     row: dict[str, Any] = field(default_factory=dict)  # the other columns
+    # Where it comes from is no part of what it asks. A run fills these in once the task is read.
+    source: str | None = field(default=None, compare=False)  # the job's key for its source, such as `tasks.train`
+    env: str | None = field(default=None, compare=False)  # the name of the environment that plays it
+
+    @property
+    def content(self) -> dict[str, Any]:
+        """The fields whose change makes it another task."""
+        return {name: getattr(self, name) for name in ("id", "question", "answer", "solution", "row")}
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """How an environment ends an episode."""
+
     reward: float
     outcome: Outcome
     feedback: str = ""  # may be shown to a model, so it never holds the gold answer
@@ -81,27 +114,38 @@ class Policy:
 
 @dataclass(frozen=True)
 class Turn:
-    """One reply. An episode's tokens are its turns' `prompt_ids + completion_ids`, end to end."""
+    """One reply, with what led to it. An episode's tokens are its turns' `prompt_ids + completion_ids`, end to end."""
 
-    policy: str
+    policy: str  # the name of the weights that wrote it, or `script`
     messages: list[Message]  # what was said since the last turn, without worked examples
     prompt_ids: list[int]  # the tokens added since the last turn
     completion_ids: list[int]
     given: int  # how many leading completion tokens were supplied instead of sampled
     logprobs: list[float]  # of the sampled tokens, before temperature
-    text: str
+    text: str  # the reply as it was written, reasoning included
     finish: Finish
+    reply: Message  # the same, with the reasoning apart from the answer
+    worked_examples: list[Message] | None  # shown after the system message; None if the run did not record them
+    hinted: bool = False  # it was sampled behind a hint, which `prompt_ids` lacks
+
+    @property
+    def sampled_mask(self) -> list[bool]:
+        """For each completion token, whether the policy drew it. A prefill and an added end of turn were not drawn."""
+        added = len(self.completion_ids) - self.given - len(self.logprobs)
+        return [False] * self.given + [True] * len(self.logprobs) + [False] * added
 
 
 @dataclass(frozen=True)
 class Episode:
+    """One attempt at a task by one role, from the opening to the verdict."""
+
     episode_id: str
     task_id: str
     round: int
     stage: str
     role: str
     sample: int
-    parent_id: str | None
+    parent_id: str | None  # the episode that it builds on, such as the failure that it repairs
     reward: float
     outcome: Outcome
     feedback: str
@@ -113,9 +157,12 @@ class Episode:
     label: str | None = None  # the way that it was played, such as a strategy
     notes: int = 0  # leading turns that the environment never saw
     rewards: list[float] | None = None  # of an aside, by turn
+    source: str | None = None  # its task's
+    env: str | None = None  # its task's
 
     @property
     def played(self) -> list[Turn]:
+        """The turns that the environment saw."""
         return self.turns[self.notes :]
 
     @property
@@ -125,6 +172,8 @@ class Episode:
 
 @dataclass(frozen=True)
 class Example:
+    """A token sequence to train on. An objective that needs more has a subclass of its own."""
+
     example_id: str  # a digest of the content: equal examples have equal ids in every round
     episode_id: str
     task_id: str  # its group: the examples of one task train in one step
@@ -132,27 +181,58 @@ class Example:
     role: str
     reward: float
     input_ids: list[int]
-    loss_mask: list[bool]
+    loss_mask: list[bool]  # true for the replies' tokens, sampled or supplied
     prefix_length: int  # leading prompt tokens, which the group's other examples may share
-    # Of a preference pair: a worse episode, and its tokens after the same prefix.
-    rejected_episode_id: str | None = None
-    rejected_ids: list[int] | None = None
-    rejected_mask: list[bool] | None = None
-    # For PPO: how many of the tokens under the loss each action has, and what it earned.
-    segments: list[int] | None = None
-    rewards: list[float] | None = None
+    source: str | None = None  # its task's
+    messages: list[Message] | None = None  # the chat that `input_ids` renders, with each reply as it was written
+    sampled_mask: list[bool] | None = None  # true for the tokens that the policy drew
+    policy: str | None = None  # the name of the weights that drew them, which is their version
+    logprobs: list[float] | None = None  # the sampler's, one for each drawn token, if it saw exactly these tokens
+    advantage: float | None = None  # its reward set against its group's, where a method weighs examples
 
     @property
     def sides(self) -> list["Example"]:
-        """The sequences to score: this one, and then a pair's rejected one."""
-        if not (self.rejected_ids and self.rejected_mask):
-            return [self]
-        ids, mask = self.input_ids[: self.prefix_length], self.loss_mask[: self.prefix_length]
-        return [self, replace(self, input_ids=ids + self.rejected_ids, loss_mask=mask + self.rejected_mask)]
+        """The sequences to score."""
+        return [self]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreferencePair(Example):
+    """An example as the chosen side, and a worse episode's tokens after the same prefix as the rejected side."""
+
+    rejected_episode_id: str
+    rejected_ids: list[int]
+    rejected_mask: list[bool]
+
+    @property
+    def sides(self) -> list[Example]:
+        """The chosen sequence, and then the rejected one."""
+        rejected = Example(
+            example_id=self.example_id,
+            episode_id=self.rejected_episode_id,
+            task_id=self.task_id,
+            round=self.round,
+            role=self.role,
+            reward=self.reward,
+            input_ids=self.input_ids[: self.prefix_length] + self.rejected_ids,
+            loss_mask=self.loss_mask[: self.prefix_length] + self.rejected_mask,
+            prefix_length=self.prefix_length,
+        )
+        return [self, rejected]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentedExample(Example):
+    """An example for PPO, whose tokens under the loss are divided into actions."""
+
+    segments: list[int]  # how many tokens each action has
+    rewards: list[float]  # what each action earned
 
 
 @dataclass(frozen=True)
 class TrainResult:
+    """What a training stage made, and how."""
+
     policy: Policy
     examples: int
     batch_size: int
@@ -168,6 +248,7 @@ def eval_key(name: str) -> str:
 
 
 def eval_stage(name: str) -> str:
+    """The name of the stage that scores an eval set."""
     return name if name == "eval" else f"eval-{name}"
 
 
@@ -177,4 +258,5 @@ def digest(*parts: object) -> str:
 
 
 def derive_seed(*parts: object) -> int:
+    """A seed that depends on these parts alone, so that no random choice depends on timing or placement."""
     return int(digest(*parts)[:15], 16)

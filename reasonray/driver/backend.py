@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from reasonray.core.records import TrainResult
+from reasonray.core.tally import Tally
 from reasonray.driver.display import Display
 from reasonray.driver.observations import Observations
 from reasonray.driver.prepare import Prepared
@@ -15,7 +16,6 @@ from reasonray.driver.resources import Resources
 from reasonray.driver.trackers import Tracker
 from reasonray.rollout.requests import ChunkRequest
 from reasonray.store.files import Store
-from reasonray.store.manifests import Tally
 from reasonray.training.requests import TrainProgress, TrainRequest
 
 

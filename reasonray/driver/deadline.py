@@ -3,8 +3,8 @@
 import json
 
 from reasonray.core.records import Task
-from reasonray.driver.stages import Run
-from reasonray.evaluation.summary import BASE, Summary
+from reasonray.driver.run import Run
+from reasonray.evaluation.summary import Summary
 from reasonray.store.manifests import round_name
 
 MARGIN = 1.15  # estimates are taken this much longer
@@ -32,7 +32,7 @@ def tasks_in_time(run: Run, summary: Summary) -> list[Task]:
 
 def affordable(summary: Summary, seconds: float, samples: int, cumulative: bool) -> float:
     last = summary.rounds[-1]
-    evals = [stage for stage in last.stages if stage.evaluates and not stage.name.endswith(BASE)]
+    evals = [stage for stage in last.stages if stage.evaluates and not stage.before_warm_start]
     fixed = sum(stage.seconds for stage in evals)
     if last.round == 0:
         # Nothing is known but evaluation's pace. Training is taken to cost as much as sampling.

@@ -46,7 +46,7 @@ def fingerprints(
             prints |= _tokenizer(key, model)
     file_column = _file_column(job.env)
     for key, tasks in task_sets.items():
-        prints[key] = digest([digest(vars(task)) for task in tasks])
+        prints[key] = digest([digest(task.content) for task in tasks])
         if file_column:
             prints[f"the files of {key}"] = digest([_contents(task.row[file_column]) for task in tasks])
     return prints

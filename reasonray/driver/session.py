@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from reasonray.core.errors import RunError, StorageError, UserError
-from reasonray.core.records import GENERATOR, Policy
+from reasonray.core.records import GENERATOR
 from reasonray.driver import preflight
-from reasonray.driver.backend import Backend, BackendFactory
+from reasonray.driver.backend import BackendFactory
 from reasonray.driver.display import Display
 from reasonray.driver.logs import noise_to_log
 from reasonray.driver.prepare import NEW_MODEL, Prepared
 from reasonray.driver.resources import check_requirements
-from reasonray.driver.stages import Run
+from reasonray.driver.run import Run
 from reasonray.driver.trackers import check_trackers, open_trackers
 from reasonray.envs.runtime.program import open_sandbox
 from reasonray.store.claim import Claim, Position
@@ -93,25 +93,18 @@ def open_run(
             display.note(note)
         if announce:
             display.note(f"{'Resuming' if resumed else 'Writing to'} {store.uri}; libraries log to {LOG_FILE} there.")
-        run = new_run(prepared, store, backend, display)
+        run = Run(prepared, store, backend, display)
         run.trackers = [*backend.trackers, *stack.enter_context(open_trackers(job, store))]
         if not store.local:
             stack.enter_context(_report_outages(impatient_store, display))
         yield Session(run, claim)
 
 
-def new_run(prepared: Prepared, store: Store, backend: Backend, display: Display) -> Run:
-    """A run at its start, with every role on the policy that the job gives it."""
-    policies = {role: prepared.others.get(role, Policy()) for role in prepared.models}
-    policies[GENERATOR] = prepared.start
-    return Run(prepared, store, backend, display, policies, origins=dict(policies))
-
-
 def _check_installation(prepared: Prepared) -> None:
     job = prepared.job
     check_requirements(job)
     check_trackers(job)
-    if getattr(prepared.method, "runs_programs", False):
+    if prepared.method.runs_programs:
         open_sandbox().close()
     if "/runtime_resources/working_dir_files/" in job.output:
         raise UserError("output: lies in the Ray job's working folder, which Ray deletes; use a URI or a shared path")

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import compress
+from pathlib import Path
 from typing import NamedTuple
 
 from reasonray.config.schema import Job, Role, Source
 from reasonray.core.errors import UserError, describe
-from reasonray.core.records import GENERATOR, Message, Task, digest, eval_key
+from reasonray.core.records import GENERATOR, VALIDATION_KEY, Message, Task, digest, eval_key
 from reasonray.envs.base import Extended
 from reasonray.envs.runtime.read import read_for
 from reasonray.tasks.messages import context
@@ -16,7 +17,9 @@ from reasonray.tasks.prompt import Prompt
 from reasonray.tasks.sameness import key_of, loosely
 from reasonray.tasks.split import draw, eval_size, validation_size
 
-TRAIN_KEY, WARM_START_KEY, VALIDATION_KEY = "tasks.train", "warm_start.tasks", "tasks.validation"
+TRAIN_KEY = "tasks.train"
+WARM_START_KEY = "warm_start.tasks"
+SPLIT_KEY = "tasks"  # of one source that is split three ways
 MOST_CHOOSING = 200  # training tasks that each round is scored on, where none can be held out
 
 
@@ -49,13 +52,15 @@ def read_sets(job: Job, env: Extended, begun_in: int) -> TaskSets:
     first_format = begun_in == 1
     reader = _Reader(job, env, first_format)
     notes = reader.notes
-    evals = {name: reader.read(source, "test") for name, source in job.tasks.eval.items()}
+    evals = {name: reader.read(eval_key(name), source, "test") for name, source in job.tasks.eval.items()}
     held_out = {f"the eval set '{name}'": pool for name, pool in evals.items()}
-    validation = reader.without(VALIDATION_KEY, reader.read(job.tasks.validation, "validation"), held_out)
+    validation = reader.without(
+        VALIDATION_KEY, reader.read(VALIDATION_KEY, job.tasks.validation, "validation"), held_out
+    )
     held_out["validation"] = validation
-    train = reader.without(TRAIN_KEY, reader.read(job.tasks.train, "train"), held_out)
+    train = reader.without(TRAIN_KEY, reader.read(TRAIN_KEY, job.tasks.train, "train"), held_out)
     warm_source = job.warm_start.tasks if job.warm_start else None
-    all_warm = reader.read(warm_source, "train")
+    all_warm = reader.read(WARM_START_KEY, warm_source, "train")
     warm = reader.without(WARM_START_KEY, all_warm, held_out)
     if reader.unsplit:  # what the seed leaves of the warm start's tasks differs too
         reader.unsplit += _tasks(all_warm)
@@ -91,6 +96,11 @@ def read_sets(job: Job, env: Extended, begun_in: int) -> TaskSets:
     return sets
 
 
+def env_name(job: Job) -> str:
+    """As tasks and episodes record it: without the folder of a user's file, which differs from machine to machine."""
+    return Path(job.env.name).name
+
+
 class _Reader:
     def __init__(self, job: Job, env: Extended, first_format: bool) -> None:
         self.notes: list[str] = []
@@ -100,19 +110,22 @@ class _Reader:
         self._by_system = not first_format
         self._parts: dict[str, dict[str, list[Keyed]]] = {}
 
-    def read(self, source: Source | None, split: str) -> list[Keyed]:
+    def read(self, name: str, source: Source | None, split: str) -> list[Keyed]:
+        """`name` is the job's key for the source."""
         if source is None:
             return []
         if source.part is None:
             tasks = read_for(self._env, source, split, note=self.notes.append)
+            env = env_name(self._job)
+            tasks = [replace(task, source=name, env=env) for task in tasks]
             keys = map(self._key, tasks)
             pool = [Keyed(key, task, key) for key, task in zip(keys, tasks, strict=True)]
             return _told_apart(pool) if self._by_system else pool
         whole = source.model_copy(update={"part": None, "limit": source.part.rows})
-        name = digest(whole.model_dump(), source.part.seed)
-        if name not in self._parts:
-            self._parts[name] = self._three_parts(whole, source.part.seed)
-        return self._parts[name][source.part.name][: source.limit]
+        split_id = digest(whole.model_dump(), source.part.seed)
+        if split_id not in self._parts:
+            self._parts[split_id] = self._three_parts(whole, source.part.seed)
+        return self._parts[split_id][source.part.name][: source.limit]
 
     def without(self, name: str, pool: list[Keyed], held_out: dict[str, list[Keyed]]) -> list[Keyed]:
         for where, others in held_out.items():
@@ -133,7 +146,7 @@ class _Reader:
         return self._not_shown(name, self._once(name, pool))
 
     def _three_parts(self, source: Source, seed: int) -> dict[str, list[Keyed]]:
-        pool = self.read(source, "train")
+        pool = self.read(SPLIT_KEY, source, "train")
         self.unsplit += _tasks(pool)
         keys = {each.key for each in pool}
         if len(keys) < 2:

@@ -8,8 +8,8 @@ from reasonray.core.records import Outcome
 from reasonray.evaluation.paired import Difference, difference
 from reasonray.evaluation.summary import RoundSummary, Summary
 from reasonray.store.files import Store
-from reasonray.store.identity import read_record
 from reasonray.store.manifests import Stage
+from reasonray.store.progress import read_record
 from reasonray.store.tables import read_format, read_table
 
 

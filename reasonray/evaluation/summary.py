@@ -1,13 +1,14 @@
 """What `summary.json` holds. All of it derives from what the stages committed."""
 
-import re
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, computed_field, model_validator
 
 from reasonray.core.records import Outcome, Policy, eval_stage
-from reasonray.envs.diagnosis.scores import Agreement, agreement
-from reasonray.store.manifests import FORMAT, Part, Stage, Tally
+from reasonray.core.tally import Part, Tally
+from reasonray.evaluation.agreement import Agreement, agreement
+from reasonray.store import format_1
+from reasonray.store.manifests import FORMAT, Stage
 
 VALIDATION = "validation"  # the name of that set, and of its stage
 BASE = ".base"  # ends the name of a stage that scores the model before its warm start
@@ -61,12 +62,21 @@ class StageSummary(BaseModel):
     assisted: bool = False
     labels: dict[str, Part] = {}
     roles: dict[str, Part] = {}
-    agreement: Agreement | None = None  # of the verifier, with what is known to be right or wrong
+    agreement: Agreement | None = None  # of the role that judged answers, with what is known to be right or wrong
     counts: dict[str, int] = {}
+    scores: str | None  # the job's key for the task set that it scores
+    before_warm_start: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_stored(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(fields, dict) and "scores" not in fields:
+            return {"scores": None} | format_1.purpose_of(str(fields.get("name"))) | fields
+        return fields
 
     @property
     def evaluates(self) -> bool:
-        return bool(re.match(r"(eval|validation)\b", self.name))
+        return self.scores is not None
 
 
 class RoundSummary(BaseModel):
@@ -223,7 +233,9 @@ def summarise(stage: Stage) -> StageSummary:
         rescued=stage.tally.rescued if stage.over else None,
         name=stage.name,
         assisted=stage.assisted,
-        agreement=agreement(stage.tally.verdicts) if stage.tally.verdicts else None,
+        agreement=agreement(stage.tally.confusion) if stage.tally.confusion.n else None,
+        scores=stage.scores,
+        before_warm_start=stage.before_warm_start,
         outcomes=_all_outcomes(stage.tally),
         loss=sum(losses) / len(losses) if losses else None,
     )

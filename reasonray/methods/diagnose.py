@@ -1,17 +1,20 @@
 """What `reasonray diagnose` runs: the verifier marks each row, and a judge checks the reasons of its step hits."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
 from reasonray.config.schema import Job
 from reasonray.core.errors import UserError
-from reasonray.core.records import JUDGE, VERIFIER, Episode, Message
+from reasonray.core.records import VERIFIER, Episode, Form, Message, Turn
 from reasonray.envs.diagnosis import STEPS, truth, verifier
-from reasonray.envs.diagnosis.scores import Marked
 from reasonray.envs.diagnosis.verifier import CALCULATION, FIRST_STEP, SOUND, Diagnosis
-from reasonray.methods.base import Round
-from reasonray.rollout import Brief, Group
+from reasonray.methods.base import Method, Round
+from reasonray.rollout import Brief, Group, Player
+from reasonray.rollout.conversation import Conversation
+from reasonray.rollout.prompts import TurnPrompt
+
+JUDGE = "judge"  # the role that checks reasons; it is never trained
 
 _RIGHT = Diagnosis(True, classes=frozenset({SOUND}))
 # Correct, wrong, correct, as in the paper: the mix shifts a model's verdicts.
@@ -40,7 +43,33 @@ SHOTS = [
 ]
 
 
-class Diagnose:
+@dataclass(frozen=True)
+class Marked:
+    """A verifier's marking of one solution, beside the true one."""
+
+    truth: Diagnosis
+    found: Diagnosis
+    reason_correct: bool | None = None
+
+    @property
+    def step_hit(self) -> bool:
+        both_wrong = self.truth.correct is False and self.found.correct is False
+        return both_wrong and self.truth.step is not None and self.found.step == self.truth.step
+
+
+class FormPlayer(Player):
+    """Has the model choose each part of a form that its reply lacks, before the environment sees the reply."""
+
+    def __init__(self, conversation: Conversation, brief: Brief, form: Form | None) -> None:
+        super().__init__(conversation, brief)
+        self._form = form
+
+    async def write(self, prompt: TurnPrompt, number: int) -> Turn | None:
+        turn = await super().write(prompt, number)
+        return await self.conversation.fill(self._form) if turn and self._form else turn
+
+
+class Diagnose(Method):
     def __init__(self, shots: Literal[0, 1, 2, 3] = 0, judge: bool = False) -> None:
         self.roles = self.eval_roles = (VERIFIER, JUDGE) if judge else (VERIFIER,)
         self._shots = SHOTS[:shots]
@@ -59,7 +88,7 @@ class Diagnose:
             examples += [verifier.asking(question, verifier.numbered(shown))[-1]]
             examples += [Message(role="assistant", content=str(found))]
         form = partial(verifier.blanks, len(steps)) if group.job.verifier.constrained else None
-        marking = await group.play(VERIFIER, brief=Brief(examples=examples, form=form))
+        marking = await FormPlayer(group.conversation(VERIFIER), Brief(examples=examples), form).play()
         mark = Marked(truth(task), verifier.read(marking.text))
         if JUDGE not in self.roles or not mark.step_hit:
             return [marking]

@@ -10,15 +10,19 @@ from pydantic import PositiveInt
 
 from reasonray.config.schema import Job
 from reasonray.core.errors import UserError
-from reasonray.core.records import DECOMPOSER, GENERATOR, HINTED, REFLECTOR, Episode, Example, Outcome
-from reasonray.methods.base import Round
-from reasonray.methods.guided import guide, unaware
+from reasonray.core.records import GENERATOR, Episode, Example, Outcome, Turn
+from reasonray.methods.base import Method, Round
+from reasonray.methods.guided import HINTED, guide, unaware
+from reasonray.methods.lm2.decomposer import DECOMPOSER
 from reasonray.methods.lm2.loop import Loop
-from reasonray.methods.rerest import reflect
+from reasonray.methods.rerest import REFLECTOR, reflect
 from reasonray.methods.retry import failed, standalone
 from reasonray.methods.smart import Smart
 from reasonray.methods.smart.strategies import Strategies
-from reasonray.rollout import Brief, Group
+from reasonray.rollout import Group, Player, Way
+from reasonray.rollout.conversation import Conversation
+from reasonray.rollout.player import way_taken
+from reasonray.rollout.prompts import TurnPrompt
 
 Rung = Literal["strategy", "reflection", "decomposition", "guidance"]
 ROLES = {
@@ -52,7 +56,21 @@ def shares(rungs: Sequence[str], records: Mapping[str, Record]) -> dict[str, flo
     return {rung: EVENLY * even + (1 - EVENLY) * weight / total if total else even for rung, weight in weights.items()}
 
 
-class Ladder:
+class FreePlayer(Player):
+    """Answers as the model likes. A first reply that begins as one of the ways does has taken that way."""
+
+    def __init__(self, conversation: Conversation, ways: Sequence[Way]) -> None:
+        super().__init__(conversation)
+        self._ways = ways
+
+    async def write(self, prompt: TurnPrompt, number: int) -> Turn | None:
+        turn = await super().write(prompt, number)
+        if turn and number == 0:
+            self.way = way_taken(turn.text, self._ways)
+        return turn
+
+
+class Ladder(Method):
     trains = (GENERATOR,)
 
     def __init__(
@@ -66,10 +84,8 @@ class Ladder:
             raise ValueError("a rung is listed twice")
         self._listed, self._budget, self._own_strategies = rungs is not None, budget, bool(strategies)
         self._smart, self._records = Smart(strategies, shots), dict[str, Record]()
-        self._take(rungs or [])
-
-    def _take(self, rungs: list[Rung]) -> None:
-        self._rungs, self.needs_guidance = rungs, "guidance" in rungs
+        self._rungs = rungs = rungs or []
+        self.needs_guidance = "guidance" in rungs
         self.roles = tuple(dict.fromkeys([GENERATOR, *(role for rung in rungs for role in ROLES[rung])]))
         self.warm_roles = self.roles[1:]
         self.runs_programs = "strategy" in rungs and self._smart.runs_programs
@@ -77,21 +93,22 @@ class Ladder:
     def configure(self, job: Job, guides: bool) -> Job:
         # A model from scratch cannot read instructions, and a pool serves one base at a time.
         reads, fits = job.architecture is None, not job.train.full or bool(job.role(DECOMPOSER).engine)
-        if not self._listed:
-            supported = {
-                "strategy": self._own_strategies or (reads and job.env.name == "math"),
-                "reflection": reads,
-                "decomposition": reads and fits and job.env.name in ("math", "choice"),
-                "guidance": guides,
-            }
-            self._take([rung for rung in get_args(Rung) if supported[rung]])
-        elif "decomposition" in self._rungs and job.rounds and not fits:
-            raise UserError("method.rungs: decomposition needs roles.decomposer.engine with train.full")
-        return job.model_copy(update={"method": job.method.model_copy(update={"rungs": self._rungs})})
+        if self._listed:
+            if "decomposition" in self._rungs and job.rounds and not fits:
+                raise UserError("method.rungs: decomposition needs roles.decomposer.engine with train.full")
+            return job
+        supported = {
+            "strategy": self._own_strategies or (reads and job.env.name == "math"),
+            "reflection": reads,
+            "decomposition": reads and fits and job.env.name in ("math", "choice"),
+            "guidance": guides,
+        }
+        rungs = [rung for rung in get_args(Rung) if supported[rung]]
+        return job.model_copy(update={"method": job.method.model_copy(update={"rungs": rungs})})
 
     async def round(self, r: Round) -> None:
         self._records = self._records if r.number > 1 else {}
-        stages = [await r.explore("attempt", self.attempt, roles=[GENERATOR])]
+        stages = [await r.explore("attempt", self.eval_program, roles=[GENERATOR])]
         first, planned = stages[0].tally, shares(self._rungs, self._records)
         budget = left = self._budget or first.completion_tokens
         unsolved = first.tasks - first.solved
@@ -115,12 +132,11 @@ class Ladder:
         """What a climb is taken to cost, in attempts, until it is measured."""
         return {"strategy": len(self._smart.ways()), "decomposition": 2 * LOOP.max_steps + 1}.get(rung, 2)
 
-    async def attempt(self, group: Group) -> list[Episode]:
-        """Plain, unless the model has learned to begin with a strategy."""
-        brief = Brief(ways=self._smart.ways() if "strategy" in self._rungs else (), may_pick=True)
-        return await asyncio.gather(*(group.play(sample=sample, brief=brief) for sample in range(group.samples)))
-
-    eval_program = attempt
+    async def eval_program(self, group: Group) -> list[Episode]:
+        """Plain attempts, unless the model has learned to begin with a strategy."""
+        ways = self._smart.ways() if "strategy" in self._rungs else ()
+        players = [FreePlayer(group.conversation(GENERATOR, sample), ways) for sample in range(group.samples)]
+        return await asyncio.gather(*(player.play() for player in players))
 
     async def climb(self, rung: Rung, chance: float, group: Group) -> list[Episode]:
         failures = failed(group, (episode for episode in group.earlier if not episode.parent_id))

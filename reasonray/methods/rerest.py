@@ -4,16 +4,18 @@ import asyncio
 from itertools import cycle
 from typing import Literal
 
-from reasonray.core.records import GENERATOR, REFLECTOR, Episode, Example
-from reasonray.methods.base import Procedure, Round
+from reasonray.core.records import GENERATOR, Episode, Example
+from reasonray.methods.base import Method, Procedure, Round
 from reasonray.methods.rest import attempt
 from reasonray.methods.retry import as_first_attempts, failed, first_attempt, recall, standalone
 from reasonray.methods.retry.reflection import AGAIN, NOTE_PREFILL, NOTE_TOKENS, REVIEW
 from reasonray.rollout import Brief, Group, Note
 from reasonray.rollout.estimates import vote
 
+REFLECTOR = "reflector"  # the role that repairs failed attempts
 
-class ReRest:
+
+class ReRest(Method):
     roles = warm_roles = (GENERATOR, REFLECTOR)
 
     def __init__(self, reflector: Literal["trained", "prompted"] = "trained", unsolved_only: bool = False) -> None:
@@ -49,7 +51,7 @@ def corrections(group: Group) -> list[Example]:
     """The reflector's examples: a failure and the generator's own success; a failure and its repair."""
     tries = [episode for episode in group.earlier if not episode.parent_id]
     failures = {episode.text: episode for episode in failed(group, tries)}.values()
-    pairs = list(zip(failures, cycle(group.select(tries))))[: group.most_examples]
+    pairs = list(zip(failures, cycle(group.select(tries))))[: group.max_examples]
     repairs = group.select(standalone(group, (episode for episode in group.earlier if episode.parent_id)))
     pairs += [(first_attempt(group, repair), repair) for repair in repairs]
     return [group.example(good, recall(group, REFLECTOR, [bad], AGAIN, then=good)) for bad, good in pairs]

@@ -1,23 +1,21 @@
 """ReST: sample answers, keep the verified ones, and fine-tune on them."""
 
-import asyncio
-
 from reasonray.core.records import GENERATOR, Episode, Example
-from reasonray.methods.base import Round
+from reasonray.methods.base import Method, Round
 from reasonray.rollout import Group
 
 
-async def attempt(group: Group) -> list[Episode]:
-    return await asyncio.gather(*(group.play(sample=sample) for sample in range(group.samples)))
-
-
-def accepted(group: Group) -> list[Example]:
-    return [group.example(episode) for episode in group.select(group.earlier)]
-
-
-class Rest:
-    roles = (GENERATOR,)
-
+class Rest(Method):
     async def round(self, r: Round) -> None:
         tries = await r.explore("attempt", attempt)
         await r.train(GENERATOR, accepted, tries)
+
+
+async def attempt(group: Group) -> list[Episode]:
+    """The generator's plain attempts at a task."""
+    return await group.play_samples()
+
+
+def accepted(group: Group) -> list[Example]:
+    """The episodes that the job accepts, as they were played."""
+    return [group.example(episode) for episode in group.select(group.earlier)]

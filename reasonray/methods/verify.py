@@ -7,7 +7,6 @@ from functools import partial
 
 from reasonray.core.records import VERIFIER, Episode, Example, Message, Outcome
 from reasonray.envs.diagnosis import verifier
-from reasonray.envs.diagnosis.scores import cells
 from reasonray.envs.diagnosis.verifier import Diagnosis
 from reasonray.methods.base import Builder, Method, Procedure
 from reasonray.methods.retry import first_attempt
@@ -19,7 +18,8 @@ LABELS = {True: "passed", False: "failed", None: "unparsed"}  # of a verdict's e
 
 
 def procedures(method: Method) -> dict[str, Procedure]:
-    return getattr(method, "eval_procedures", {}) | {"best": Procedure(best_of_n, [VERIFIER])}
+    """A method's own, and the one that every method has."""
+    return {**method.eval_procedures, "best": Procedure(best_of_n, [VERIFIER], picks=True)}
 
 
 async def verify(
@@ -34,14 +34,14 @@ async def verify(
 ) -> tuple[Diagnosis, Episode]:
     """A verdict on numbered steps. The verifier never sees the `truth`, which only measures it."""
     settings = group.job.verifier
-    aside = group.aside(VERIFIER, name, most=settings.max_tokens)
+    aside = group.aside(VERIFIER, name, max_tokens=settings.max_tokens)
     form = partial(verifier.blanks, len(steps)) if settings.constrained else None
     reply = await aside.ask(group.word(VERIFIER, verifier.asking(question, steps)), form, examples)
     found = verifier.read(reply, len(steps))
     group.count("verdicts that had to be constrained", sum(bool(turn.given) for turn in aside.turns))
     group.count("verdicts that could not be read", found.correct is None)
-    for cell in () if truth is None else cells(truth, found.correct):
-        group.reported.verdicts[cell] = group.reported.verdicts.get(cell, 0) + 1
+    if truth is not None:
+        group.record_judgement(truth, found.correct)
     return found, aside.episode(parent, label=LABELS[found.correct])
 
 
@@ -69,7 +69,7 @@ def passed(episodes: Sequence[Episode], verdicts: Sequence[Episode]) -> list[Epi
 def vetted(build: Builder, group: Group) -> list[Example]:
     """What `build` makes, when an answer that the verifier did not pass counts as unusable."""
     kept = passed(group.earlier, group.asides)
-    dropped = [episode for episode in group.earlier if episode not in kept and group.select([episode])]
+    dropped = [episode for episode in group.earlier if episode not in kept and group.accepts(episode)]
     group.count("accepted answers that the verifier dropped", len(dropped))
     group.earlier = [replace(e, outcome=Outcome.UNPARSED, reward=0.0) if e in dropped else e for e in group.earlier]
     return build(group)

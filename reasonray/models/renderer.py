@@ -1,11 +1,11 @@
-"""The one owner of chat templates, end-of-turn tokens, loss masks and reasoning tags."""
+"""The one owner of chat templates, end-of-turn tokens and reasoning tags."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, pairwise
 from typing import Any
 
-from reasonray.core.records import Finish, Message, Turn
+from reasonray.core.records import Finish, Message
 
 THINK, END_THINK = "<think>", "</think>"
 _GAP = "\n[...]\n"
@@ -21,20 +21,6 @@ def final_answer(text: str, *, opened: bool = False) -> str | None:
     if THINK in answer or (opened and not closed):
         return None
     return answer.strip()
-
-
-def join_turns(turns: Sequence[Turn], opening: list[int] | None = None) -> tuple[list[int], list[bool]]:
-    """An episode's tokens and loss mask, optionally behind another first prompt.
-
-    The mask goes by position, never by token id, so the end-of-turn token is always trained.
-    """
-    ids: list[int] = []
-    mask: list[bool] = []
-    for turn in turns:
-        prompt = opening if opening is not None and not ids else turn.prompt_ids
-        ids += prompt + turn.completion_ids
-        mask += [False] * len(prompt) + [True] * len(turn.completion_ids)
-    return ids, mask
 
 
 class Renderer:
@@ -74,8 +60,23 @@ class Renderer:
         closing, text = self.decode([self.end_of_turn]), self._after_reply(messages)
         return self.encode(text.partition(closing)[2] if text.lstrip().startswith(closing) else text)
 
-    def recite(self, reply: str) -> list[int]:
-        return self.encode(self.as_reply(reply))
+    def reply_text(self, ids: Sequence[int]) -> str:
+        """A reply's tokens as text, without the token that ended its turn."""
+        ended = bool(ids) and ids[-1] in self.stop_ids
+        return self.decode(ids[:-1] if ended else ids)
+
+    def as_message(self, reply: str) -> Message:
+        """A reply as it was written. If the template opened its reasoning, the message has that tag too."""
+        return Message(role="assistant", content=f"{THINK}\n{reply}" if self.opens_reasoning else reply)
+
+    def parse(self, reply: str) -> Message:
+        """A reply with its reasoning apart from its answer. Reasoning that was never closed leaves no answer."""
+        answer = final_answer(reply, opened=self.opens_reasoning)
+        message = Message(role="assistant", content=answer or "")
+        reasoning = reply if answer is None else reply.rpartition(END_THINK)[0]
+        if reasoning := reasoning.replace(THINK, "", 1).strip():
+            message["reasoning_content"] = reasoning
+        return message
 
     def as_reply(self, reply: str) -> str:
         """A reply that someone else wrote, as the model would have to write it.

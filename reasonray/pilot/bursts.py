@@ -10,13 +10,16 @@ from functools import partial
 from rich.console import Console
 
 from reasonray.core.records import Episode, Message, Policy, Task
+from reasonray.driver.chunks import StageInputs
 from reasonray.driver.display import Display
-from reasonray.driver.stages import DurableRound, Run
+from reasonray.driver.exploring import explore
+from reasonray.driver.run import Run
 from reasonray.pilot.pace import Capacity, Pace, Timed, Work
 from reasonray.rollout import Brief, Group
 from reasonray.store import tables
+from reasonray.store.manifests import Stage
 
-BURST = "burst-"  # begins the names of these stages, which lie in round 0 beside the small run's
+BURST = "burst"  # the series of these stages, which lie in round 0 beside the small run's
 FIRST_TOKENS = 12
 ROW_SECONDS = 1.5  # a burst's replies are as long as one row writes in this time
 ENOUGH_SECONDS = 3  # a burst that takes so long is made no wider
@@ -59,13 +62,12 @@ class Bursts:
     async def _burst(self, policy: Policy, tasks: int, samples: int, tokens: int, role: str | None = None) -> Timed:
         role = role or self._role
         number = next(self._numbers)
-        run = replace(self._run, policies={role: policy})
-        job = run.prepared.job
-        sampling = job.sampling.model_copy(update={"samples": samples, "max_tokens": tokens, "enough": None})
-        stages = DurableRound(run, 0, self._tasks[:tasks], job.train)
-        program = partial(_play, role, number)
-        stage = await stages.explore(f"{BURST}{number}", program, roles=[role], sampling=sampling)
-        episodes = [e for chunk in range(stage.chunks) for e in tables.read_episodes(run.store, stage.file(chunk))]
+        run = self._run
+        sampling = run.job.sampling.model_copy(update={"samples": samples, "max_tokens": tokens, "enough": None})
+        stage = Stage(round=0, name=f"{BURST}-{number}", kind="explore", series=BURST)
+        inputs = StageInputs(self._tasks[:tasks], {role: policy}, sampling)
+        stage = await explore(run, stage, partial(_play, role, number), inputs)
+        episodes = [episode for file in stage.files for episode in tables.read_episodes(run.store, file)]
         return Timed(Work.of(episodes), await self._capacity(), stage.tally.seconds)
 
 

@@ -9,8 +9,7 @@ from reasonray.core.records import GENERATOR, Episode, Task, derive_seed
 from reasonray.driver import preflight
 from reasonray.driver.prepare import Prepared
 from reasonray.driver.rounds import run_rounds
-from reasonray.driver.session import new_run
-from reasonray.driver.stages import Run
+from reasonray.driver.run import Run
 from reasonray.driver.task_sets import TaskSets
 from reasonray.pilot.bursts import BURST, Bursts
 from reasonray.pilot.measurements import Measurements, PlayedStage
@@ -72,13 +71,13 @@ class Flight:
     async def fly(self) -> None:
         measured, note = self._measured, self._run.display.note
         started = time.monotonic()
-        first = self._run.policies[self._role]
+        first = self._whole.policies[self._role]
         measured.plan = self._backend.plan
         try:
             note("Starting the engines and the trainer.")
             one_role_each = {need: role for role, need in measured.plan.pools.items()}
             for role in one_role_each.values():
-                await self._bursts.wake(self._run.policies[role], role)
+                await self._bursts.wake(self._whole.policies[role], role)
             await self._backend.settle()
             measured.start_seconds += time.monotonic() - started
             note("Measuring the engines' pace.")
@@ -127,7 +126,7 @@ class Flight:
         changes["warm_start"] = job.warm_start and job.warm_start.model_copy(update=once)
         prepared = replace(self._run.prepared, job=job.model_copy(update=changes), tasks=tasks)
         try:
-            await run_rounds(new_run(prepared, self._run.store, self._backend, self._run.display))
+            await run_rounds(Run(prepared, self._run.store, self._backend, self._run.display))
         finally:
             await self._collect(prepared.job.last_round)
 
@@ -137,10 +136,12 @@ class Flight:
         known = {played.stage.manifest for played in self._measured.stages}
         for number in range(last_round + 1):
             folder = f"stages/{round_name(number)}"
-            manifests = {f"{folder}/{name}" for name in store.names(folder) if not name.startswith(BURST)}
+            manifests = {f"{folder}/{name}" for name in store.names(folder)}
             for manifest in sorted(manifests - known):
                 stage = Stage.model_validate_json(store.read(manifest))
-                files = [stage.file(chunk) for chunk in range(stage.chunks) if stage.kind == "explore"]
+                if stage.series == BURST:
+                    continue
+                files = stage.files if stage.kind == "explore" else []
                 episodes = [episode for file in files for episode in tables.read_episodes(store, file)]
                 self._measured.stages.append(PlayedStage(stage, episodes, capacity))
 

@@ -43,7 +43,7 @@ class Forecaster:
         endpoint = whole.models[GENERATOR].endpoint
         max_batch = endpoint.concurrency if endpoint else measured.plan.max_batch
         self._capacity = Capacity(measured.plan.pools[GENERATOR].max_replicas, max_batch)
-        self._first_weights = {policy.name for policy in (whole.start, *whole.others.values())} | {"base"}
+        self._first_weights = {policy.name for policy in whole.policies.values()} | {"base"}
         self._longest = max(played.timed.work.longest for played in measured.stages)
         self._correction = self._fit_correction()
         self._forecast = Forecast(starting=measured.start_seconds)
@@ -109,8 +109,10 @@ class Forecaster:
         stress, settings = self._measured.stress, self._job.train
         if not (stress and examples):
             return
-        role = selected.name.removeprefix("select-")
-        trained = next((played.stage.training for played in stages if played.stage.name == f"train-{role}"), None)
+        role = selected.role
+        assert role
+        trainings = [played.stage.training for played in stages if played.stage.role == role]
+        trained = next(filter(None, trainings), None)
         if trained:
             tokens_each = trained.tokens / (trained.examples * trained.epochs)
         else:  # the pilot accepted nothing, so an example is taken to be as long as any episode

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from reasonray.core.records import Episode, Outcome
+from reasonray.core.tally import Tally
 from reasonray.driver.prepare import Prepared
 from reasonray.methods.warm_start import demonstration
 from reasonray.pilot.measurements import PlayedStage
-from reasonray.store.manifests import Tally
 
 OFTEN = 0.2  # a share of replies that deserves advice
 FEW_SOLVED = 0.15

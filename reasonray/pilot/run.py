@@ -9,7 +9,8 @@ from pathlib import Path
 from reasonray.config.schema import Job
 from reasonray.core.errors import RunError
 from reasonray.driver import preflight
-from reasonray.driver.prepare import Prepared, has_guidance, prepare
+from reasonray.driver.method_checks import has_guidance
+from reasonray.driver.prepare import Prepared, prepare
 from reasonray.driver.session import open_run
 from reasonray.envs.runtime.load import build_env
 from reasonray.launch import choose_backend

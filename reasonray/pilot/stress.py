@@ -4,15 +4,14 @@ import itertools
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 
-from reasonray.core.records import Episode, Example, Policy, Task
+from reasonray.core.records import Episode, Example, Policy, PreferencePair, Task
+from reasonray.core.tally import Tally
 from reasonray.driver.prepare import Prepared
-from reasonray.driver.stages import Run
+from reasonray.driver.run import Run
 from reasonray.methods.warm_start import demonstration
 from reasonray.pilot.measurements import Stress
 from reasonray.store import tables
-from reasonray.store.manifests import Tally
 from reasonray.training.requests import Dpo, TrainProgress, TrainRequest, supervised_objective
 
 STEPS = 3  # the first also warms up, and is not timed
@@ -59,7 +58,7 @@ async def stress(
     order = TrainRequest(
         weights=run.prepared.models[role].weights,
         files=[FILE],
-        start=run.origins[role],
+        start=run.prepared.policies[role],
         output=f"{'models' if settings.full else 'adapters'}/{role}/stress",
         settings=settings.model_copy(update={"batch_size": count}),
         seed=job.seed,
@@ -108,6 +107,9 @@ def _examples(role: str, episodes: Sequence[Episode], length: int, count: int, p
             prefix_length=1,  # nothing is shared, so every token is computed
         )
         if paired:
-            example = replace(example, rejected_ids=list(itertools.islice(text, length - 1)), rejected_mask=mask[1:])
+            rejected_ids = list(itertools.islice(text, length - 1))
+            example = PreferencePair(
+                **vars(example), rejected_episode_id=name, rejected_ids=rejected_ids, rejected_mask=mask[1:]
+            )
         examples.append(example)
     return examples

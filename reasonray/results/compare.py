@@ -8,9 +8,9 @@ from typing import Any
 
 from reasonray.config.keys import meaning
 from reasonray.core.errors import UserError, suggest
-from reasonray.core.records import digest, eval_key
+from reasonray.core.records import VALIDATION_KEY, digest, eval_key
 from reasonray.driver.prepare import UNSPLIT
-from reasonray.driver.task_sets import TRAIN_KEY, VALIDATION_KEY, WARM_START_KEY
+from reasonray.driver.task_sets import TRAIN_KEY, WARM_START_KEY
 from reasonray.evaluation.summary import Accuracy, RoundSummary
 from reasonray.results.folder import RunFolder, short
 from reasonray.results.paired import Metric, between, gain

@@ -10,18 +10,19 @@ from pathlib import Path
 from reasonray.config.locations import HUB_NAME
 from reasonray.core.errors import UserError, first_line, suggest
 from reasonray.core.records import GENERATOR, Message
-from reasonray.driver.prepare import NEW_MODEL
 from reasonray.evaluation import verdict
 from reasonray.evaluation.gains import measure
-from reasonray.models.find import Weights, find_model, load_tokenizer
-from reasonray.results.conversations import Reader
+from reasonray.models.find import Weights, load_tokenizer
+from reasonray.results.chats import RoleChats
 from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query
 from reasonray.results.text import render
 from reasonray.results.weights import check_weights
 from reasonray.store.manifests import round_name
 
-CARD, DATA = "README.md", "train.jsonl"
+CARD = "README.md"
+DATA = "train.jsonl"
+PROVENANCE = ("task_id", "episode_id", "rejected_episode_id", "round", "reward")  # more columns of exported data
 
 
 def export(location: str, target: str, kind: str | None, number: int | None, role: str, dtype: str) -> str:
@@ -57,17 +58,6 @@ def _staged(folder: Path) -> Iterator[Path]:
         raise
 
 
-def _model(run: RunFolder, role: str) -> tuple[Weights, Reader]:
-    """The model that a role began from, as the run had it."""
-    key, name = (f"roles.{role}.model", own) if (own := run.job.role(role).model) else ("model", run.job.model)
-    if run.job.architecture is not None and not own:
-        name = str(run.store.fetch(NEW_MODEL))
-    model = find_model(run.job, key, name, run.fingerprints[key].partition("@")[2] or None)
-    if model.weights.fingerprint() != run.fingerprints[key]:
-        raise UserError(f"{key}: {name} has changed since this run used it")
-    return model.weights, Reader(load_tokenizer(model.weights), run.job.chat_template_args, model.renderer.stop_ids)
-
-
 def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None, role: str, dtype: str) -> str:
     result, summary = run.round(number), run.summary
     if number is None and summary.helped is False:
@@ -83,8 +73,9 @@ def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None,
         raise UserError(f"--as: the {role} has a base that the run trained, so export it with --as merged")
     for path in filter(None, (policy.base, policy.adapter)):
         check_weights(run.store.fetch(path), path)
-    origin, reader = _model(run, role)
-    adapter, stop_ids = run.store.fetch(policy.adapter) if policy.adapter else None, list(reader.renderer.stop_ids)
+    chats = RoleChats(run, role)
+    origin = chats.model.weights
+    adapter, stop_ids = run.store.fetch(policy.adapter) if policy.adapter else None, list(chats.model.renderer.stop_ids)
     if merged := kind == "merged" or bool(policy.base):
         from reasonray.results.merge import save_merged
 
@@ -106,7 +97,7 @@ def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None,
         gains=[]
         if result is summary.start
         else [measure(run.store, summary, name, until=result) for name in result.eval],
-        messages=_trained_prompt(run, result.round, role, reader),
+        messages=_trained_prompt(run, result.round, role, chats),
         stop_ids=stop_ids,
     )
     (folder / CARD).write_text(card + "\n", encoding="utf-8")
@@ -114,11 +105,11 @@ def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None,
     return f"the {role} of round {result.round} as {'a merged model' if merged else 'a PEFT adapter'}{doubt}"
 
 
-def _trained_prompt(run: RunFolder, last: int, role: str, reader: Reader) -> list[Message]:
+def _trained_prompt(run: RunFolder, last: int, role: str, chats: RoleChats) -> list[Message]:
     """A card is published, so it shows only what its weights were trained on, and nothing that is held out."""
     for number in range(last, -1, -1):
         for row in query(run, render("asked.sql"), _files(run, number), role=role):
-            return reader.prompt(row["ids"])
+            return chats.example(row)[0]
     return [Message(role="user", content="...")]
 
 
@@ -142,19 +133,21 @@ def _data(run: RunFolder, folder: Path, kind: str, number: int | None, role: str
 
 
 def _rows(run: RunFolder, paired: bool, last: int, role: str) -> Iterator[Row]:
-    reader, seen, sql = _model(run, role)[1], set(), render("accepted.sql", paired=paired)
-    extra = {"chat_template_kwargs": args} if (args := run.job.chat_template_args) else {}
+    chats = RoleChats(run, role)
+    sql = render("accepted.sql", paired=paired)
+    template_args = {"chat_template_kwargs": run.job.chat_template_args} if run.job.chat_template_args else {}
+    seen = set()
     for number in range(1, last + 1):
         for row in query(run, sql, _files(run, number), role=role):
-            if (key := row.pop("key")) in seen:
+            if row["key"] in seen:
                 continue
-            seen.add(key)
-            prompt, replies = reader.example(row.pop("input_ids"), row.pop("loss_mask"))
+            seen.add(row["key"])
+            prompt, replies = chats.example(row)
             if paired:
-                worse = [m for turn in row.pop("turns") for m in (*turn["messages"], reader.reply(turn["text"]))]
-                yield {"prompt": prompt, "chosen": replies, "rejected": worse} | row | extra
+                chat = {"prompt": prompt, "chosen": replies, "rejected": chats.replies(row["turns"])}
             else:
-                yield {"messages": prompt + replies} | row | extra
+                chat = {"messages": prompt + replies}
+            yield chat | {column: row[column] for column in PROVENANCE if column in row} | template_args
 
 
 def _files(run: RunFolder, number: int) -> list[str]:

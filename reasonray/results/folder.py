@@ -1,6 +1,5 @@
 """A run folder, finished or not, opened for reading."""
 
-import re
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
@@ -12,8 +11,9 @@ from reasonray.core.errors import UserError
 from reasonray.core.records import Policy
 from reasonray.evaluation.summary import RoundSummary, Summary
 from reasonray.store.files import Store
-from reasonray.store.identity import SUMMARY_FILE, read_record, read_run
+from reasonray.store.identity import SUMMARY_FILE, read_run
 from reasonray.store.manifests import Stage
+from reasonray.store.progress import describe_stage, read_record
 from reasonray.store.tables import read_table
 
 
@@ -22,6 +22,7 @@ class RunFolder:
         self.store = Store(locate(location, Path.cwd()))
         self.job, self.fingerprints = read_run(self.store)
         self._listed: dict[str, list[str]] = {}
+        self._described: dict[tuple[int, str], Stage] = {}
 
     @cached_property
     def summary(self) -> Summary:
@@ -60,7 +61,15 @@ class RunFolder:
         ran = [(result.round, stage.name) for result in self.summary.rounds for stage in result.stages]
         places = {key: place for place, key in enumerate(ran)}
         sealed = [read_record(self.store, name, Stage) for name in self.files("stages", ".json")]
-        return sorted(sealed, key=lambda s: (s.round, places.get((s.round, stem(s.name)), len(ran))))
+        return sorted(sealed, key=lambda s: (s.round, places.get((s.round, s.reported_name), len(ran))))
+
+    def stage_of(self, file: str) -> Stage:
+        """The stage that an episode file belongs to, sealed or not."""
+        _, round_folder, name, _ = file.split("/")
+        key = (int(round_folder.removeprefix("round-")), name)
+        if key not in self._described:
+            self._described[key] = describe_stage(self.store, *key)
+        return self._described[key]
 
     def check_chunks(self, files: list[str]) -> None:
         """Names the first of these files that is damaged."""
@@ -70,7 +79,7 @@ class RunFolder:
     def check_complete(self) -> None:
         """Names the first chunk that a sealed stage had, and that is gone."""
         listed = {*self.files("episodes"), *self.files("examples")}
-        sealed = [stage.file(chunk) for stage in self.stages for chunk in range(stage.chunks)]
+        sealed = [file for stage in self.stages for file in stage.files]
         self.check_chunks([name for name in sealed if name not in listed])  # a running job may have written it since
 
     def cost(self, number: int) -> dict[str, float]:
@@ -78,11 +87,6 @@ class RunFolder:
         spent = [stage for result in self.summary.rounds[: number + 1] for stage in result.stages]
         keys = ("completion_tokens", "prompt_tokens", "seconds")
         return {key: sum(getattr(stage, key) for stage in spent if not stage.evaluates) for key in keys}
-
-
-def stem(stage: str) -> str:
-    """A stage's name without the number of its step, as the summary has it."""
-    return re.sub(r"(?<=ppo)-\d{4,}$", "", stage)
 
 
 def short(name: str) -> str:

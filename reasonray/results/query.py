@@ -11,12 +11,21 @@ import pyarrow.dataset as ds
 
 from reasonray.core.errors import UserError
 from reasonray.driver.display import inert
-from reasonray.results.folder import RunFolder, stem
+from reasonray.results.folder import RunFolder
 from reasonray.results.text import render
 from reasonray.store.tables import EPISODES, EXAMPLES
 
 Row = dict[str, Any]
 OFFLINE = {"autoinstall_known_extensions": False}
+STAGES = pa.schema(
+    {
+        "file": pa.string(),
+        "reported_stage": pa.string(),
+        "scores": pa.string(),
+        "before_warm_start": pa.bool_(),
+        "assisted": pa.bool_(),
+    }
+)
 MEMORY = "500MB"  # beyond it DuckDB uses the disk: the driver writes the report, and may have a small node
 
 
@@ -29,6 +38,7 @@ def query(run: RunFolder, sql: str, files: list[str] | None = None, **values: An
     examples = [file for file in run.files("examples") if _chunk(file) in chunks]
     with tempfile.TemporaryDirectory() as spill, duckdb.connect(config={**OFFLINE, "temp_directory": spill}) as db:
         db.register("stored_episodes", _dataset(run, EPISODES, files))
+        db.register("stages_by_file", _stages(run, files))
         db.register("examples", _dataset(run, EXAMPLES, examples))
         db.execute(f"SET memory_limit = '{MEMORY}'; SET threads = 2; SET enable_progress_bar = false")
         db.execute(render("views.sql"))
@@ -50,9 +60,16 @@ def query(run: RunFolder, sql: str, files: list[str] | None = None, **values: An
 def whole(run: RunFolder, found: list[Row], most: int = 2**30) -> list[Row]:
     """The episodes that a query found by `episode_id` and `file`. Turns are large, so only their files are read."""
     ids, files = [row["episode_id"] for row in found], sorted({row["file"] for row in found})
-    helped = {(stage.round, stem(stage.name)) for stage in run.stages if stage.assisted}
-    rows = query(run, render("whole.sql"), files, ids=ids, most=most)
-    return [row | {"assisted": (row["round"], stem(row["stage"])) in helped} for row in rows]
+    return list(query(run, render("whole.sql"), files, ids=ids, most=most))
+
+
+def _stages(run: RunFolder, files: list[str]) -> pa.Table:
+    """For each episode file, what its stage was for."""
+    rows = []
+    for file in files:
+        stage = run.stage_of(file)
+        rows.append(vars(stage) | {"file": file, "reported_stage": stage.reported_name})
+    return pa.Table.from_pylist(rows, STAGES)
 
 
 def _chunk(file: str) -> tuple[str, ...]:

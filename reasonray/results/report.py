@@ -19,7 +19,7 @@ from reasonray.evaluation import verdict
 from reasonray.evaluation.gains import episodes_folder, measure
 from reasonray.models.renderer import final_answer
 from reasonray.results import trends
-from reasonray.results.folder import RunFolder, stem
+from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query, whole
 from reasonray.results.settings import settings
 from reasonray.results.text import render
@@ -62,9 +62,9 @@ def _page(run: RunFolder, trusted: bool) -> str:
         "training": trends.training_accuracy(summary),
         "counts": counts,
         "sources": list(query(run, render("sources.sql"))),
-        "times": [{"round": s.round, "stage": stem(s.name), "seconds": s.tally.seconds} for s in run.stages],
+        "times": [{"round": s.round, "stage": s.reported_name, "seconds": s.tally.seconds} for s in run.stages],
         "losses": _losses(run),
-        "assisted": sorted({stem(stage.name) for stage in run.stages if stage.assisted}),
+        "assisted": sorted({stage.reported_name for stage in run.stages if stage.assisted}),
     }
     values = {
         "run": run,
@@ -144,7 +144,7 @@ def _losses(run: RunFolder) -> list[Row]:
     steps: dict[tuple[str, int], list[float]] = {}
     for stage in run.stages:
         if stage.training:
-            steps.setdefault((stem(stage.name).removeprefix("train-"), stage.round), []).extend(stage.training.losses)
+            steps.setdefault((stage.series or stage.role or stage.name, stage.round), []).extend(stage.training.losses)
     curves = []
     for (name, number), losses in steps.items():
         width = len(losses) // LOSS_POINTS + 1

@@ -2,5 +2,6 @@
 
 from reasonray.rollout.brief import Brief, Note, Way
 from reasonray.rollout.group import Group
+from reasonray.rollout.player import Player
 
-__all__ = ["Brief", "Group", "Note", "Way"]
+__all__ = ["Brief", "Group", "Note", "Player", "Way"]

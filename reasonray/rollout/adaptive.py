@@ -16,7 +16,7 @@ async def in_waves(
     played: dict[Group, list[Episode]] = {group: [] for group in groups}
     dealt, left = dict.fromkeys(groups, 0), samples * len(groups)
     while True:
-        accepted = {group: sum(len(group.select([episode])) for episode in played[group]) for group in groups}
+        accepted = {group: sum(map(group.accepts, played[group])) for group in groups}
         lacking = [
             group
             for group in sorted(groups, key=accepted.__getitem__)

@@ -1,4 +1,4 @@
-"""What a rollout worker is given."""
+"""What a rollout worker is given: once for the run, and with each chunk."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from reasonray.models.find import Model
 from reasonray.store.manifests import Stage
 from reasonray.tasks.prompt import Prompt
 
-Generate = Callable[[Request, list[int]], Awaitable[list[Completion]]]
-Play = Callable[[list[Move]], Awaitable[list[Reply]]]
+Generate = Callable[[Request, list[int]], Awaitable[list[Completion]]]  # an engine: one completion for each seed
+Play = Callable[[list[Move]], Awaitable[list[Reply]]]  # an environment worker: one reply for each move
 
 
 @dataclass(frozen=True)
 class Setup:
-    """The same for a whole run."""
+    """What stays the same for a whole run."""
 
     job: Job
     models: dict[str, Model]  # by role
@@ -32,7 +32,7 @@ class ChunkRequest:
     stage: Stage
     chunk: int
     tasks: list[Task]
-    work: Callable[..., Any]
+    work: Callable[..., Any]  # a method's `Program` in an explore stage, and its `Builder` in a select stage
     earlier: list[str]  # the episode files of these tasks that `work` builds on
     policies: dict[str, Policy]  # of the roles that take part
     sampling: Sampling
@@ -46,8 +46,8 @@ class Services:
     """What the groups of one chunk share."""
 
     setup: Setup
-    order: ChunkRequest
-    prompt: Callable[[str], Prompt]
-    sample: Callable[[tuple[str, Request], int], Awaitable[Completion]]
-    act: Callable[[Move], Awaitable[Reply]]
-    trained: Callable[[Policy], bool]  # by a method, in this run or another
+    request: ChunkRequest
+    prompt: Callable[[str], Prompt]  # a role's wording
+    sample: Callable[[tuple[str, Request], int], Awaitable[Completion]]  # for a role, a request and a seed
+    act: Callable[[Move], Awaitable[Reply]]  # ask the environment
+    trained: Callable[[Policy], bool]  # whether a method trained it, in this run or another

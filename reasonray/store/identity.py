@@ -1,15 +1,13 @@
 """Decides whether a folder holds this job, so that running it there is a resume."""
 
 import json
-from typing import Any, TypeVar
-
-from pydantic import BaseModel, ValidationError
+from typing import Any
 
 from reasonray.config.keys import meaning
 from reasonray.config.load import dump_job
 from reasonray.config.schema import Job
 from reasonray.config.secrets import MASK, watch, without_secrets
-from reasonray.core.errors import DamagedFile, StorageError, UserError
+from reasonray.core.errors import StorageError, UserError
 from reasonray.core.records import GENERATOR
 from reasonray.store import progress
 from reasonray.store.files import SCRATCH, Store
@@ -22,8 +20,6 @@ STATUS_FILE, REPORT_FILE = "status.json", "report.html"
 
 FIRST_WEIGHTS = "the first weights"
 NAMED_FILE = "the file "  # begins the fingerprint's key of a file that a user's plug-in names
-
-Record = TypeVar("Record", bound=BaseModel)
 
 
 def read_run(store: Store, *, secrets: bool = False) -> tuple[Job, dict[str, Any]]:
@@ -51,13 +47,6 @@ def begun_in(store: Store) -> int:
     return json.loads(store.read(RUN_FILE))["format"]
 
 
-def read_record(store: Store, name: str, kind: type[Record]) -> Record:
-    try:
-        return kind.model_validate_json(store.read(name))
-    except ValidationError:
-        raise DamagedFile(f"{store.uri}: its {name} is not one that this version of reasonray wrote") from None
-
-
 def check_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
     """Whether the run has work to resume. Refuses a folder that holds anything else."""
     try:
@@ -74,7 +63,7 @@ def check_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
         return False
 
     begun = progress.last_round(store)
-    reinforcing = any(name.startswith("ppo-") for name in progress.stages_of(store, begun))
+    reinforcing = any(stage.series for stage in progress.begun_stages(store, begun))  # only PPO has steps
     was, now = _comparable(store, job, fingerprints)
     changes = _changed_keys(store, job, reinforcing, by_content=was.keys() & now.keys())
     for key in _differ(was, now):

@@ -35,6 +35,12 @@ def in_context(opening: list[Message], messages: list[Message]) -> list[Message]
     return [*before, asked]
 
 
+def with_worked_examples(opening: list[Message], examples: Sequence[Message]) -> list[Message]:
+    """An opening with worked examples as its earliest turns, after any system message."""
+    place = 1 if opening[0]["role"] == "system" else 0
+    return [*opening[:place], *examples, *opening[place:]]
+
+
 class Prompt:
     """Words tasks for one role, by its settings in the job. `columns` are those that its template shows."""
 
@@ -50,10 +56,10 @@ class Prompt:
             raise UserError(f"{self._key}: uses no column of the task; write them as {{{{ question }}}}")
         if secret := self.columns & {"answer", "solution"}:
             raise UserError(f"{self._key}: '{secret.pop()}' would show the model what it is graded on")
-        self._examples: list[Message] = []
+        self.worked_examples: list[Message] = []
         for number, example in enumerate(role.examples, 1):
             asked = self._fill(f"worked example {number}", example.row | {"question": example.question})
-            self._examples += [
+            self.worked_examples += [
                 Message(role="user", content=asked),
                 Message(role="assistant", content=example.response),
             ]
@@ -75,14 +81,6 @@ class Prompt:
         if text.startswith(above):
             text = passages(task.row, task.question, shown=self.columns) + text.removeprefix(above)
         return self._fill(f"task '{task.id}'", task.row | {"id": task.id, "question": text})
-
-    def with_examples(
-        self, messages: list[Message], more: Sequence[Message] = (), role_examples: bool = True
-    ) -> list[Message]:
-        """The messages with worked examples after the system message: the role's own, and then `more`."""
-        start = 1 if messages[0]["role"] == "system" else 0
-        examples = [*self._examples, *more] if role_examples else more
-        return [*messages[:start], *examples, *messages[start:]]
 
     def _fill(self, subject: str, columns: dict[str, Any]) -> str:
         try:

@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reasonray.core.records import Example
+from reasonray.store.tables import example_from_row
 from reasonray.training import plan
 from reasonray.training.worker import Worker
 
@@ -35,4 +36,4 @@ class Dataset:
         return self._example(self.groups[0][0])
 
     def _example(self, row: int) -> Example:
-        return Example(**self._table.slice(row, 1).to_pylist()[0])
+        return example_from_row(self._table.slice(row, 1).to_pylist()[0])

@@ -1,6 +1,6 @@
 import pytest
 
-from reasonray.driver import stages
+from reasonray.driver import chunks, training
 from reasonray.rollout import worker
 from tests.support.local import LocalRun, sum_rows, sums, write_jsonl
 
@@ -19,7 +19,9 @@ def clock(monkeypatch):
             self.now += 1
             return sums(*args)
 
-    monkeypatch.setattr(stages, "time", clock := Clock())
+    clock = Clock()
+    for module in (chunks, training):
+        monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(worker, "time", clock)
     return clock
 

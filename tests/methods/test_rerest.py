@@ -201,7 +201,7 @@ def test_reflection_at_test_time_hears_no_grade_and_votes_with_the_first_answers
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("method=rest", "rest has no 'reflection'; .*`rerest` has"),
+        ("method=rest", "rest has no 'reflection' .*; choose from: best"),
         ("evaluation.procedures=[reflect]", "did you mean 'reflection'"),
         (f"env={PLUGINS}:Graded", "Graded has no answers to vote on"),
         ("evaluation.temperature=0", "varied answers"),

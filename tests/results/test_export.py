@@ -6,7 +6,8 @@ import torch
 from datasets import load_dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from reasonray.results.conversations import Reader
+from reasonray.results.format_1_chats import Reader
+from reasonray.store.tables import message_from_row
 from tests.results.runs import RELEASE_1, a_job, lines, really_trained
 from tests.support import models
 from tests.support.local import PLUGINS, LocalRun
@@ -15,6 +16,10 @@ from tests.support.local import PLUGINS, LocalRun
 @pytest.fixture(scope="module")
 def trained(tiny, tmp_path_factory):
     return really_trained(tiny, tmp_path_factory.mktemp("trained"))
+
+
+def as_chat(stored):
+    return [message_from_row(message) for message in stored]
 
 
 def asked(run):
@@ -47,7 +52,7 @@ def test_plain_transformers_gives_the_runs_answers(command, trained, tiny, tmp_p
     assert (tmp_path / "out/adapter_config.json").exists() == (kind == "adapter")
     card, (prompts, replies) = follow_the_card(tmp_path / "out", monkeypatch), asked(run)
     (trained_on,) = run.rows("episodes", stage="validation", task_id="t0")[0]["turns"]
-    assert (card["messages"], card["reply"]) == (trained_on["messages"], trained_on["text"])
+    assert (card["messages"], card["reply"]) == (as_chat(trained_on["messages"]), trained_on["text"])
     text = (tmp_path / "out/README.md").read_text()
     assert str(tmp_path.parent) not in text and not any(prompt[-1]["content"] in text for prompt in prompts)
     stop = {"eos_token_id": run.backend.renderer.end_of_turn} if kind == "adapter" else {}
@@ -110,7 +115,7 @@ def test_trl_trains_on_both_formats(command, rerest, roomy, tmp_path):
     for row in data:
         good, bad = episodes[row["episode_id"]], episodes[row["rejected_episode_id"]]
         assert (good["outcome"], bad["outcome"], bad["stage"]) == ("correct", "wrong", "attempt")
-        assert good["parent_id"] in (None, bad["episode_id"]) and row["prompt"] == bad["turns"][0]["messages"]
+        assert good["parent_id"] in (None, bad["episode_id"]) and row["prompt"] == as_chat(bad["turns"][0]["messages"])
         assert [row[side][0]["content"] for side in ("chosen", "rejected")] == [
             e["turns"][-1]["text"] for e in (good, bad)
         ]
@@ -166,7 +171,7 @@ def test_mistakes_are_named_and_nothing_is_lost(command, rerest, tiny, tmp_path)
         ([rerest.folder, "out", "--role=reflecter", "--as=chat"], "did you mean 'reflector'"),
         ([rerest.folder, "out", "--role=reflector", "--as=preference"], "beside a worse first attempt"),
         ([RELEASE_1, "out"], "holds no weights"),
-        ([changed, "out", "--as=chat"], "has changed since this run used it"),
+        ([changed, "out", "--as=preference"], "has changed since this run used it"),
     ]:
         code, _, err = command("export", *arguments)
         assert code == 2 and message in err

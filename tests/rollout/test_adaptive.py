@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from reasonray.driver import stages
+from reasonray.driver import chunks
 from tests.support.local import LocalRun
 from tests.support.plugins import sums
 
@@ -13,7 +13,7 @@ def test_solved_tasks_give_their_samples_to_unsolved_ones(job, monkeypatch, hope
         a, b = map(int, prompt.split("user\n")[1].split("?")[0].split("+"))
         return "no idea" if a < hopeless else str(a + b)
 
-    monkeypatch.setattr(stages, "MIN_CHUNKS", 1)
+    monkeypatch.setattr(chunks, "MIN_CHUNKS", 1)
     run = LocalRun(job, "rounds=1", "sampling.enough=2", script=script).go()
     counts = Counter(row["task_id"] for row in run.rows("episodes", stage="attempt"))
     assert counts == {f"t{n}": each if n < hopeless else 2 for n in range(12)}
@@ -21,7 +21,7 @@ def test_solved_tasks_give_their_samples_to_unsolved_ones(job, monkeypatch, hope
 
 
 def test_it_keeps_the_budget_and_draws_the_same_samples(job, tmp_path, monkeypatch):
-    monkeypatch.setattr(stages, "MIN_CHUNKS", 3)
+    monkeypatch.setattr(chunks, "MIN_CHUNKS", 3)
     adaptive = LocalRun(job, "rounds=1", "sampling.enough=3", script=sums).go().rows("episodes", stage="attempt")
     plain = LocalRun(job, "rounds=1", "sampling.samples=16", f"output={tmp_path}/plain").go().rows("episodes")
     assert 12 * 3 < len(adaptive) <= 12 * 4 and all(episode in plain for episode in adaptive)

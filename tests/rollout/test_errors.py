@@ -27,7 +27,7 @@ def retried(monkeypatch):
         return await ChunkRetrier(attempt, 0, lambda cause: None).run(order)
 
     monkeypatch.setattr(LocalBackend, "run_chunk", run_chunk)
-    monkeypatch.setattr("reasonray.driver.stages.MIN_CHUNKS", 2)
+    monkeypatch.setattr("reasonray.driver.chunks.MIN_CHUNKS", 2)
 
 
 @pytest.mark.parametrize(

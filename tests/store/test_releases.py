@@ -28,5 +28,5 @@ def test_it_opens_and_goes_on(job):
     assert run.summary.rounds[1].eval["eval"].accuracy == before["rounds"][1]["eval"]["eval"]["accuracy"]
     assert "no verdict, since an earlier version scored the start" in run.shown
     examples = tables.read_examples(store, run.backend.orders[0].files)
-    assert examples.schema.equals(tables.EXAMPLES) and set(examples["round"].to_pylist()) == {1, 2}
+    assert {tables.example_from_row(row).round for row in examples.to_pylist()} == {1, 2}
     assert len(pd.read_parquet(folder / "episodes")) == 3 + 2 * 2 * 4

@@ -1,12 +1,11 @@
 import random
-from dataclasses import replace
 
 import pyarrow as pa
 import pytest
 import torch
 
 from reasonray.config.schema import Ppo, Train
-from reasonray.core.records import Example, Policy
+from reasonray.core.records import Example, Policy, PreferencePair, SegmentedExample
 from reasonray.models.find import Weights
 from reasonray.store.files import Store
 from reasonray.store.tables import EXAMPLES
@@ -31,7 +30,12 @@ def random_examples(tasks, seed=0):
 def random_pairs(tasks):
     examples, others = random_examples(tasks), random_examples(4 * tasks, seed=1)
     return [
-        replace(e, rejected_ids=o.input_ids[o.prefix_length :], rejected_mask=o.loss_mask[o.prefix_length :])
+        PreferencePair(
+            **vars(e),
+            rejected_episode_id=o.episode_id,
+            rejected_ids=o.input_ids[o.prefix_length :],
+            rejected_mask=o.loss_mask[o.prefix_length :],
+        )
         for e, o in zip(examples, others, strict=False)
     ]
 
@@ -64,7 +68,7 @@ def segmented(tasks):
         while left:
             segments.append(rng.randint(1, min(4, left)))
             left -= segments[-1]
-        examples.append(replace(example, segments=segments, rewards=[rng.random() for _ in segments]))
+        examples.append(SegmentedExample(**vars(example), segments=segments, rewards=[rng.random() for _ in segments]))
     return examples
 
 

@@ -17,7 +17,7 @@ from reasonray.core.requests import Completion
 from reasonray.driver.display import Display
 from reasonray.driver.prepare import Prepared, prepare
 from reasonray.driver.rounds import run_rounds
-from reasonray.driver.session import new_run
+from reasonray.driver.run import Run
 from reasonray.rollout.worker import RolloutWorker
 from reasonray.store.files import Store
 from reasonray.store.identity import open_folder
@@ -77,7 +77,7 @@ class LocalRun:
     """One invocation of a job. `go` may raise, and leaves what it did on the object."""
 
     def __init__(self, job, *overrides, script=sums, others=None):
-        self.prepared = job if isinstance(job, Prepared) else prepare(load_job(job, overrides), others=others)
+        self.prepared = job if isinstance(job, Prepared) else prepare(load_job(job, overrides), others)
         self._script = script
         self.folder, self._text = Path(self.prepared.job.output), io.StringIO()
 
@@ -87,7 +87,7 @@ class LocalRun:
         worker, console = env or worker_for(job), Console(file=self._text, width=200)
         self.backend, display = LocalBackend(self.prepared, self._script, worker), Display(console, console)
         try:
-            self.summary = asyncio.run(run_rounds(new_run(self.prepared, store, self.backend, display)))
+            self.summary = asyncio.run(run_rounds(Run(self.prepared, store, self.backend, display)))
         finally:
             if env is None:
                 worker.close()

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from reasonray.backends.ray import actors, backend, nodes
 from reasonray.cli import main
 from reasonray.core.requests import Completion
-from reasonray.driver import stages
+from reasonray.driver import chunks
 from reasonray.engines.base import EngineStatus
 from tests.support.plain_model import PlainModel
 from tests.support.plugins import sums
@@ -85,7 +85,7 @@ class Engine(actors.Engine):
 if __name__ == "__main__":
     from tests.support import scripted  # under the name by which workers import it
 
-    stages.CHUNK_EPISODES = int(os.environ.get("CHUNK_EPISODES", stages.CHUNK_EPISODES))
+    chunks.CHUNK_EPISODES = int(os.environ.get("CHUNK_EPISODES", chunks.CHUNK_EPISODES))
     if not os.environ.get("REAL_ENGINE"):
         actors.Engine = scripted.Engine
         backend.resources.check_engine = lambda plan: None

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from reasonray.config.schema import Ppo, Train
-from reasonray.core.records import Example
+from reasonray.core.records import SegmentedExample
 from reasonray.store.files import Store
 from reasonray.training.adapters import lora_config
 from reasonray.training.logprobs import Scorer
@@ -95,7 +95,9 @@ def test_it_raises_the_reward(tiny, tmp_path):
             ids = torch.cat([ids, model(ids).logits[:, -1].softmax(-1).multinomial(1, generator=draws)], 1)
         rewards = (ids[:, 1:] < 64).float().mean(1).tolist()
         examples = [
-            Example(str(i), "", str(i), 1, "", 0, row, [False, True, True], 1, segments=[1, 1], rewards=[0, rewards[i]])
+            SegmentedExample(
+                str(i), "", str(i), 1, "", 0, row, [False, True, True], 1, segments=[1, 1], rewards=[0, rewards[i]]
+            )
             for i, row in enumerate(ids.tolist())
         ]
         means.append(sum(rewards) / 64)

@@ -18,6 +18,7 @@ from reasonray.backends.variables import ONE_MACHINE, QUIET_HUB, set_variables
 from reasonray.config.shipping import unpack_plugin
 from reasonray.core.errors import RunError, UserError
 from reasonray.core.records import TrainResult
+from reasonray.core.tally import Tally
 from reasonray.driver.debugger import debugger_attached
 from reasonray.driver.display import Display
 from reasonray.driver.observations import Observations
@@ -26,7 +27,6 @@ from reasonray.envs.runtime.worker import DebuggerQuit
 from reasonray.rollout.requests import ChunkRequest, Play
 from reasonray.rollout.worker import RolloutWorker
 from reasonray.store.files import Store
-from reasonray.store.manifests import Tally
 from reasonray.training.requests import TrainProgress, TrainRequest
 
 

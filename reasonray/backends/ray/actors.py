@@ -17,6 +17,7 @@ from reasonray.backends.replica import EngineReplica
 from reasonray.config.shipping import unpack_plugin
 from reasonray.core.errors import RunError, UserError
 from reasonray.core.requests import Completion, Request
+from reasonray.core.tally import Tally
 from reasonray.driver.observations import WorkerReport
 from reasonray.engines.base import EngineSpec
 from reasonray.engines.start import start_engine
@@ -25,7 +26,6 @@ from reasonray.models.find import Weights
 from reasonray.rollout.requests import ChunkRequest, Setup
 from reasonray.rollout.worker import RolloutWorker
 from reasonray.store.files import Store
-from reasonray.store.manifests import Tally
 
 CONCURRENCY = 100_000  # the pools bound the work in flight, not Ray's default of 1,000 calls
 

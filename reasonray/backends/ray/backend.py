@@ -19,6 +19,7 @@ from reasonray.backends.ray.train_messages import GroupSpec
 from reasonray.backends.ray.training import Training
 from reasonray.core.errors import RunError, UserError
 from reasonray.core.records import GENERATOR, TrainResult
+from reasonray.core.tally import Tally
 from reasonray.driver import preflight, resources
 from reasonray.driver.display import Display, duration
 from reasonray.driver.observations import Observations, WorkerReport
@@ -27,7 +28,6 @@ from reasonray.driver.resources import Card, PoolPlan, Resources
 from reasonray.models.memory import Shape
 from reasonray.rollout.requests import ChunkRequest
 from reasonray.store.files import Store
-from reasonray.store.manifests import Tally
 from reasonray.training.requests import TrainProgress, TrainRequest
 
 QUIET_SECONDS = 10  # of waiting for nodes, before the run says so

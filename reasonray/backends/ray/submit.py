@@ -120,7 +120,7 @@ def _on_hub(location: Any) -> bool:
 
 def _gather_files(job: Job, folder: Path) -> dict[str, Any]:
     """The job, with its local task and plug-in files copied into the folder and named relative to it."""
-    raw = job.model_dump(mode="json")
+    raw = job.model_dump(mode="json", exclude_unset=True)  # or its method could not give it defaults
     for source in sources_of(raw):
         path = Path(source["path"])
         if path.is_absolute():  # neither a URI nor a Hub name

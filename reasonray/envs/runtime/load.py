@@ -17,7 +17,7 @@ def build_env(plugin: Plugin) -> Extended:
     if convention := recognise(found, plugin):
         return Reward(found, convention, plugin)
     try:
-        env = extended(plugins.build("env", plugin))
+        env = extended(_build_checked(plugin))
     except Exception as error:
         if _may_be_reward_function(found, plugin):
             failure = error if isinstance(error, UserError) else describe(error)
@@ -28,6 +28,14 @@ def build_env(plugin: Plugin) -> Extended:
     if isinstance(env.stop, str):
         raise UserError(f"env: its `stop` should be a tuple of strings, such as ({env.stop!r},)")
     return env
+
+
+def _build_checked(plugin: Plugin) -> Any:
+    built = plugins.build("env", plugin)
+    for member in ("prepare", "start", "open"):
+        if not hasattr(built, member):
+            raise plugins.lacking("env", plugin, member, built)
+    return built
 
 
 def _may_be_reward_function(found: Any, plugin: Plugin) -> bool:

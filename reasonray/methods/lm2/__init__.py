@@ -8,11 +8,11 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from reasonray.config.schema import Job
 from reasonray.core.errors import UserError
-from reasonray.core.records import DECOMPOSER, GENERATOR, TEACHER, VERIFIER, Episode, Example, Outcome
+from reasonray.core.records import GENERATOR, VERIFIER, Episode, Example, Outcome
 from reasonray.envs.diagnosis.verifier import numbered
-from reasonray.methods.base import Procedure, Round
+from reasonray.methods.base import Method, Procedure, Round
 from reasonray.methods.lm2 import lessons
-from reasonray.methods.lm2.decomposer import Plan, socratic
+from reasonray.methods.lm2.decomposer import DECOMPOSER, TEACHER, Plan, socratic
 from reasonray.methods.lm2.lessons import MODEL_LABELLED, SYNTHETIC
 from reasonray.methods.lm2.loop import ErrorClass, Feedback, Loop
 from reasonray.methods.ppo import in_segments
@@ -23,7 +23,7 @@ from reasonray.rollout import Group
 PAPERS_KL = 0.01
 
 
-class Lm2:
+class Lm2(Method):
     def __init__(
         self,
         teacher: bool = False,
@@ -42,18 +42,18 @@ class Lm2:
         self.roles = self.eval_roles + (TEACHER,) * teacher
         self.trains = (VERIFIER, DECOMPOSER) if verifier == "trained" else (DECOMPOSER,)
         self.eval_procedures = {"plain": Procedure(self.plain, (GENERATOR, *verifiers))}
-        self.eval_procedures |= (
-            {"planted": Procedure(on_planted_errors, verifiers, needs_gold=True)} if verifiers else {}
-        )
+        if verifiers:
+            self.eval_procedures["planted"] = Procedure(on_planted_errors, verifiers, needs_gold=True)
 
     def configure(self, job: Job, guides: bool) -> Job:
         if job.ppo and not (self._loop.verifies or self._loop.final_reward):
             raise UserError("ppo: without a verifier there is no reward; set method.final_reward")
-        if job.ppo and "kl" not in job.ppo.model_fields_set:
-            job = job.model_copy(update={"ppo": job.ppo.model_copy(update={"kl": PAPERS_KL})})
-        if "procedures" in job.evaluation.model_fields_set:
-            return job
-        return job.model_copy(update={"evaluation": job.evaluation.model_copy(update={"procedures": ["plain"]})})
+        return job.model_copy(
+            update={
+                "ppo": job.ppo and job.ppo.model_copy(update={"kl": PAPERS_KL}),
+                "evaluation": job.evaluation.model_copy(update={"procedures": ["plain"]}),
+            }
+        )
 
     async def round(self, r: Round) -> None:
         labelled = await r.explore("label", self.label, assisted=self._teacher)
@@ -78,7 +78,7 @@ class Lm2:
         elif group.round > 1 or not plan.pairs:
             traces = await asyncio.gather(*(self._loop.solve(group, sample) for sample in range(group.samples)))
             played = [episode for trace in traces for episode in (trace.answer, *trace.asides)]
-            if own := [trace.plan for trace in traces if trace.plan.pairs and group.select([trace.answer])]:
+            if own := [trace.plan for trace in traces if trace.plan.pairs and group.accepts(trace.answer)]:
                 plan, label = min(own, key=lambda plan: len(plan.pairs)), MODEL_LABELLED
         if plan.pairs:
             played.append(lessons.plan_lesson(group, problem, plan, self._loop.concepts, label))

@@ -8,6 +8,9 @@ from reasonray.core.records import Message
 from reasonray.envs.diagnosis.planting import operations
 from reasonray.envs.diagnosis.verifier import TYPES, numbered, parts
 
+DECOMPOSER = "decomposer"  # the role that asks the sub-questions
+TEACHER = "teacher"  # the role that writes lessons; it is never trained
+
 SYSTEM = (
     "You help a solver with a problem, and never solve it yourself. Reply in one line. When asked for concepts, list "
     "the theorems and formulas that it needs, with commas between them. When asked for a question, ask the one "

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from reasonray.core.records import DECOMPOSER, TEACHER, VERIFIER, Episode
+from reasonray.core.records import VERIFIER, Episode
 from reasonray.envs.diagnosis import planting, verifier
 from reasonray.envs.diagnosis.verifier import Diagnosis
 from reasonray.methods.lm2 import decomposer
-from reasonray.methods.lm2.decomposer import Plan
+from reasonray.methods.lm2.decomposer import DECOMPOSER, TEACHER, Plan
 from reasonray.rollout import Group
 
 SYNTHETIC, MODEL_LABELLED = "synthetic", "model-labelled"  # the labels of the episodes that are trained on
@@ -50,7 +50,7 @@ def planted(group: Group, right: Sequence[Solution]) -> list[Marking]:
 
 async def taught_plan(group: Group, problem: str) -> tuple[Plan, list[Episode]]:
     """The teacher's plan, if the environment accepts its last answer."""
-    aside = group.aside(TEACHER, "plan", most=group.job.verifier.max_tokens)
+    aside = group.aside(TEACHER, "plan", max_tokens=group.job.verifier.max_tokens)
     plan = decomposer.read_plan(await aside.ask(group.word(TEACHER, decomposer.ask_plan(problem, group.task.solution))))
     graded = [await group.play(script=[plan.pairs[-1][1]], parent=aside.episode())] if plan.pairs else []
     group.count("teacher's plans left out", not group.select(graded))
@@ -60,7 +60,10 @@ async def taught_plan(group: Group, problem: str) -> tuple[Plan, list[Episode]]:
 async def taught_errors(group: Group, right: Sequence[Solution]) -> tuple[list[Marking], list[Episode]]:
     markings, asides = list[Marking](), []
     for number, (question, steps) in enumerate(right):
-        rng, aside = group.random(question), group.aside(TEACHER, "error", number, most=group.job.verifier.max_tokens)
+        rng, aside = (
+            group.random(question),
+            group.aside(TEACHER, "error", number, max_tokens=group.job.verifier.max_tokens),
+        )
         step, kind = rng.randint(1, len(steps)), rng.choice(list(verifier.TYPES))
         reply = await aside.ask(group.word(TEACHER, decomposer.ask_error(question, steps, step, kind)))
         asides.append(aside.episode())

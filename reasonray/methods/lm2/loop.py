@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from reasonray.core.records import DECOMPOSER, GENERATOR, Episode, Message, Outcome
+from reasonray.core.records import GENERATOR, Episode, Message, Outcome
 from reasonray.envs.diagnosis import verifier
 from reasonray.envs.diagnosis.verifier import Diagnosis
 from reasonray.methods.lm2 import decomposer
-from reasonray.methods.lm2.decomposer import Plan
+from reasonray.methods.lm2.decomposer import DECOMPOSER, Plan
 from reasonray.methods.verify import verify
-from reasonray.rollout import Brief, Group
+from reasonray.rollout import Brief, Group, Player
 from reasonray.tasks.messages import context
 from reasonray.tasks.prompt import in_context
 
@@ -82,8 +82,8 @@ class Loop:
             said = decomposer.rejected("" if self.feedback == "binary" else found.reason)
 
         last = f"{plan.known(problem)}\nQ: {decomposer.FINAL}" if plan.pairs else plan.known(problem)
-        brief = Brief([*opening[:-1], Message(role="user", content=last)], greedy=True)
-        final = await group.play(sample=sample, parent=parent, brief=brief)
+        brief = Brief([*opening[:-1], Message(role="user", content=last)])
+        final = await Player(group.conversation(GENERATOR, sample, temperature=0), brief).play(parent)
         by_turn = [rewards.get(turn, 0.0) for turn in range(len(lead.turns))]
         if by_turn:
             by_turn[-1] += self.final_reward * final.reward

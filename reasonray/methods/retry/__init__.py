@@ -9,7 +9,7 @@ from reasonray.rollout import Group
 
 def failed(group: Group, episodes: Iterable[Episode]) -> list[Episode]:
     """Those that the job does not accept, and that there is something to learn from."""
-    return [e for e in episodes if e.played and e.outcome != Outcome.ERROR and not group.select([e])]
+    return [e for e in episodes if e.played and e.outcome != Outcome.ERROR and not group.accepts(e)]
 
 
 def recall(
@@ -53,7 +53,7 @@ def first_attempt(group: Group, episode: Episode) -> Episode:
 def standalone(group: Group, episodes: Iterable[Episode]) -> list[Episode]:
     """The accepted episodes that make sense without the attempts before them."""
     kept = []
-    for episode in filter(lambda episode: group.select([episode]), episodes):
+    for episode in filter(lambda episode: group.accepts(episode), episodes):
         opening = first_attempt(group, episode).turns[0].messages
         if episode.parent_id and reflection.mentions(reflection.LOOKS_BACK, episode, opening):
             group.count("late successes left out for mentioning an earlier attempt")

@@ -7,16 +7,16 @@ from itertools import chain, count
 from pydantic import PositiveInt
 
 from reasonray.core.records import GENERATOR, Episode, Example, Outcome
-from reasonray.methods.base import Procedure, Round
+from reasonray.methods.base import Method, Procedure, Round
 from reasonray.methods.retry import as_first_attempts, failed, recall
 from reasonray.methods.retry.reflection import AGAIN
 from reasonray.methods.smart.strategies import SWITCH, Strategies, built_in
 from reasonray.rollout import Brief, Group, Way
 
 
-class Smart:
-    roles = (GENERATOR,)
-    default_patience, min_rounds = 1, 2  # the first round has no retries
+class Smart(Method):
+    default_patience = 1
+    min_rounds = 2  # the first round has no retries
 
     def __init__(self, strategies: Strategies | None = None, shots: PositiveInt = 4) -> None:
         self._strategies, self._shots = {s.name: s for s in strategies or built_in().values()}, shots
@@ -30,7 +30,7 @@ class Smart:
         if r.number == 1:
             await r.train(GENERATOR, self.accepted, await r.explore("attempt", self.bootstrap))
             return
-        tries = await r.explore("attempt", self.attempt)
+        tries = await r.explore("attempt", self.eval_program)
         await r.train(GENERATOR, self.accepted, tries, await r.explore("retry", self.retry, over=[tries]))
 
     async def bootstrap(self, group: Group) -> list[Episode]:
@@ -39,10 +39,8 @@ class Smart:
         names = [self._names[i % n] for i in range(first, max(n, first + group.samples))]
         return await asyncio.gather(*(self.play(group, i, [name], teach=True) for i, name in enumerate(names)))
 
-    async def attempt(self, group: Group) -> list[Episode]:
+    async def eval_program(self, group: Group) -> list[Episode]:
         return await asyncio.gather(*(self.play(group, sample, self._names) for sample in range(group.samples)))
-
-    eval_program = attempt
 
     async def retry(self, group: Group) -> list[Episode]:
         async def switch(first: Episode) -> list[Episode]:
@@ -54,7 +52,7 @@ class Smart:
         return list(chain(*await asyncio.gather(*map(switch, group.earlier))))
 
     def accepted(self, group: Group, episodes: Sequence[Episode] | None = None) -> list[Example]:
-        right = [episode for episode in (group.earlier if episodes is None else episodes) if group.select([episode])]
+        right = [episode for episode in (group.earlier if episodes is None else episodes) if group.accepts(episode)]
         true = list(filter(self.followed, right))
         group.count("successes left out for not following their strategy", len(right) - len(true))
         return as_first_attempts(group, true)

@@ -11,7 +11,7 @@ WITH accepted AS (FROM examples WHERE role = $role AND segments IS NULL)
     FROM accepted
     JOIN episodes AS source USING (episode_id)
     JOIN graded AS worse ON worse.task_id = accepted.task_id AND worse.role = accepted.role
-    WHERE worse.parent_id IS NULL AND NOT evaluates(worse.stage) AND worse.reward < accepted.reward
+    WHERE worse.parent_id IS NULL AND worse.scores IS NULL AND worse.reward < accepted.reward
         AND worse.outcome NOT IN ('correct', 'error') AND worse.completion_tokens > 0
     GROUP BY ALL
 ), rejected AS (
@@ -21,13 +21,15 @@ WITH accepted AS (FROM examples WHERE role = $role AND segments IS NULL)
     FROM episodes
     WHERE episode_id IN (SELECT worse_id FROM pairs)
 )
-SELECT example_id AS key, input_ids, loss_mask, turns, task_id, episode_id, worse_id AS rejected_episode_id, round, reward
+SELECT
+    example_id AS key, messages, input_ids, loss_mask, turns,
+    task_id, episode_id, worse_id AS rejected_episode_id, round, reward
 FROM accepted JOIN pairs USING (example_id) JOIN rejected USING (worse_id)
 {% else %}
 -- A pair's id also stands for its rejected side.
 SELECT
     if(rejected_episode_id IS NULL, example_id, md5(input_ids::VARCHAR)) AS key,
-    input_ids, loss_mask, task_id, episode_id, round, reward
+    messages, input_ids, loss_mask, task_id, episode_id, round, reward
 FROM accepted
 {% endif %}
 ORDER BY task_id, episode_id, key

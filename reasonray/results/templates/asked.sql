@@ -1,5 +1,5 @@
--- One prompt that a role was trained on.
-SELECT input_ids[:prefix_length] AS ids
+-- One example that a role was trained on.
+SELECT messages, input_ids, loss_mask
 FROM examples
 WHERE role = $role
 ORDER BY task_id, example_id

@@ -1,5 +1,5 @@
 SELECT
-    round, stem(stage) AS stage, role, label, outcome, parent_id IS NULL AS first,
+    round, reported_stage AS stage, role, label, outcome, parent_id IS NULL AS first,
     count(*) AS n, sum(prompt_tokens) AS prompt_tokens, sum(completion_tokens) AS completion_tokens,
     min(clip(feedback, 300)) FILTER (outcome = 'error') AS error
 FROM episodes

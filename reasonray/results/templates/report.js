@@ -175,7 +175,7 @@ const texts = new Map(TASKS.flat().map((episode) => [episode, [
   episode.episode_id, episode.label, episode.feedback,
   ...episode.turns.flatMap((turn) => [turn.text, ...turn.messages.map((message) => message.content)]),
 ].join("\n").toLowerCase()]));
-const field = (episode, key) => (key === "stage" ? episode.stage.replace(/^ppo-\d+$/, "ppo") : String(episode[key]));
+const field = (episode, key) => String(key === "stage" ? episode.reported_stage : episode[key]);
 const filters = ["round", "stage", "role", "outcome"].map((key) => {
   const values = distinct(TASKS.flat().map((episode) => field(episode, key))).sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
   const options = [new Option(`any ${key}`, ""), ...values.map((value) => new Option(value, value))];

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from reasonray.config.schema import Ppo
-from reasonray.core.records import Example
+from reasonray.core.records import Example, SegmentedExample
 from reasonray.training.collective import all_sum
 from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients
@@ -65,6 +65,7 @@ class ActorCritic:
         advantages: ByExample = {}
         returns: ByExample = {}
         for example in examples:
+            assert isinstance(example, SegmentedExample)
             key = example.example_id
             values = segment_starts(old_values[key], [example])  # [segments]
             rewards = values.new_tensor(example.rewards)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from reasonray.config.schema import Ppo
-from reasonray.core.records import Example
+from reasonray.core.records import Example, SegmentedExample
 
 DUAL_CLIP = 3.0  # the largest ratio that counts where the advantage is negative (Ye et al. 2020)
 VALUE_CLIP = 0.5  # how far a value may move from its estimate before the step, and still lower the loss
@@ -84,7 +84,8 @@ def _segment_lengths(examples: list[Example], device: torch.device) -> Tensor:
 
 
 def _segments(example: Example) -> Sequence[int]:
-    return example.segments or ()
+    assert isinstance(example, SegmentedExample)
+    return example.segments
 
 
 def _concatenate(tensors: ByExample, examples: list[Example]) -> Tensor:

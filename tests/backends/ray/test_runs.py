@@ -19,7 +19,7 @@ import ray
 import reasonray as api
 from reasonray.backends.ray import connect
 from reasonray.core.errors import RunError
-from reasonray.driver.stages import DurableRound
+from reasonray.driver.ledger import Ledger
 from tests.support import models
 from tests.support.cluster import wait_until
 from tests.support.command import Background, reasonray, write_job
@@ -186,7 +186,7 @@ def test_full_fine_tuning_from_python_stops_cleanly_and_outlives_its_actors(job,
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
     with connect.connect(None, cpus=2):  # fewer than the pools ask for
         with monkeypatch.context() as patched, pytest.raises(RunError, match="stop here"):
-            patched.setattr(DurableRound, "_seal", stop)  # while the trainer waits for its first order
+            patched.setattr(Ledger, "seal", stop)  # while the trainer waits for its first order
             api.run(job, "train.full=true", "train.learning_rate=1e-3")
         assert not threads_waiting_on_ray()  # Ray's shutdown would end this process
         wait_until(lambda: not any("mailbox" in name for name in ray.util.list_named_actors()))

@@ -1,19 +1,21 @@
 """MR-GSM8K's scores, against those that its authors published (Zeng et al. 2023)."""
 
 import random
-from collections import Counter
 
 import pytest
 
 from reasonray.cli.diagnose import stored
-from reasonray.envs.diagnosis.scores import Marked, agreement, cells, mr_score, score_marks
+from reasonray.core.tally import Confusion
 from reasonray.envs.diagnosis.verifier import Diagnosis
+from reasonray.evaluation.agreement import agreement
+from reasonray.evaluation.mr_score import mr_score, score_marks
+from reasonray.methods.diagnose import Marked
 
 CORRECT, WRONG = 1427, 1573
 
 
 def counts(tp, tn):
-    return {"tp": tp, "tn": tn, "fn": CORRECT - tp, "fp": WRONG - tn}
+    return Confusion(**{"tp": tp, "tn": tn, "fn": CORRECT - tp, "fp": WRONG - tn})
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,7 @@ def test_the_counts_of_the_authors_files_from_their_raw_replies(data, name, step
 
 
 def test_no_verdict_is_a_miss_in_either_class():
-    found = agreement(Counter(cells(True, None) + cells(False, None)))
+    found = agreement(Confusion.of(True, None) + Confusion.of(False, None))
     assert (found.n, found.tpr, found.tnr, found.unparsed) == (2, 0, 0, 2)
 
 
@@ -59,7 +61,7 @@ def test_no_verdict_is_a_miss_in_either_class():
 def test_the_interval_covers_the_true_mcc(skill):
     rng, covered = random.Random(0), 0
     for _ in range(400):
-        found = agreement(Counter(cells(t, t == (rng.random() < skill))[0] for t in [True, False] * 64))
+        found = agreement(sum((Confusion.of(t, t == (rng.random() < skill)) for t in [True, False] * 64), Confusion()))
         covered += found.low <= 2 * skill - 1 <= found.high
     assert covered >= 0.9 * 400
 

@@ -1,4 +1,4 @@
-"""Training examples as chat messages. An example keeps only tokens, and its prompt may be that of no episode."""
+"""The chats of examples that were stored as tokens alone, as format 1 did. Later examples hold their messages."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from jinja2 import TemplateError
 
 from reasonray.core.errors import UserError
 from reasonray.core.records import Message
-from reasonray.models.renderer import THINK, Renderer
+from reasonray.models.renderer import Renderer
 
 _TEXT, _DATE = "reasonray0text0mark", "reasonray0date0mark"
 
@@ -34,15 +34,10 @@ class Reader:
         for trained, part in groupby(zip(ids[start:], mask[start:], strict=True), itemgetter(1)):
             tokens = [token for token, _ in part]
             if trained:
-                said.append(
-                    self.reply(self.renderer.decode(tokens[: -1 if tokens[-1] in self.renderer.stop_ids else None]))
-                )
+                said.append(self.renderer.as_message(self.renderer.reply_text(tokens)))
             else:
                 said += self.prompt(tokens, first=False)
         return self.prompt(ids[:start]), said
-
-    def reply(self, text: str) -> Message:
-        return Message(role="assistant", content=f"{THINK}\n" * self.renderer.opens_reasoning + text)
 
     def prompt(self, ids: list[int], *, first: bool = True) -> list[Message]:
         text, counts = self.renderer.decode(ids), range(1, 2 * ids.count(self.renderer.end_of_turn) + 3)

@@ -1,0 +1,25 @@
+"""Laying proposed defaults under a job, so that whatever the user has set stands."""
+
+from typing import Any, TypeVar
+
+from reasonray.config.schema import Section
+
+T = TypeVar("T")
+
+
+def with_defaults(given: T, proposed: T) -> T:
+    """A job or a part of one, with the proposed values for the keys that it leaves unset or null."""
+    if given is None:
+        return proposed
+    merged: Any = given
+    if isinstance(given, Section) and isinstance(proposed, Section):
+        current = dict(given)
+        changes = {
+            name: with_defaults(current[name], value) if name in given.model_fields_set else value
+            for name, value in proposed
+            if value != current.get(name)
+        }
+        merged = given.model_copy(update=changes)
+    elif isinstance(given, dict) and isinstance(proposed, dict):
+        merged = given | {name: with_defaults(given.get(name), value) for name, value in proposed.items()}
+    return merged

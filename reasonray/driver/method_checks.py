@@ -1,0 +1,93 @@
+"""Fitting a method to a job: taking its defaults, finding its roles, and refusing what the two cannot do together."""
+
+import random
+from collections.abc import Sequence
+
+from reasonray.config.defaults import with_defaults
+from reasonray.config.schema import Job
+from reasonray.core.errors import UserError, suggest
+from reasonray.core.records import GENERATOR, VERIFIER, Task
+from reasonray.envs.base import Environment, Extended
+from reasonray.methods.base import Method
+from reasonray.methods.load import build_method
+from reasonray.methods.verify import procedures
+
+
+def configured(job: Job, method: Method, env: Extended, training_tasks: list[Task]) -> tuple[Job, Method]:
+    """The job with the environment's and the method's defaults, and the method as that job describes it."""
+    if not job.sampling.stop and env.stop:
+        job = job.model_copy(update={"sampling": job.sampling.model_copy(update={"stop": list(env.stop)})})
+    if job.tasks.validation and not job.patience:
+        job = job.model_copy(update={"patience": method.default_patience})
+    if not _has_defaults(method):  # so the environment need not be asked about every task
+        return job, method
+
+    proposed = method.configure(job, has_guidance(env, training_tasks))
+    if not isinstance(proposed, Job):
+        raise UserError(f"method: its `configure` must return the job, and returned {proposed!r}")
+    result = with_defaults(job, proposed)
+    if result.method != job.method:  # it has chosen some of its own options
+        method = build_method(result.method)
+    return result, method
+
+
+def _has_defaults(method: Method) -> bool:
+    return getattr(method.configure, "__func__", None) is not Method.configure
+
+
+def has_guidance(env: Environment, tasks: list[Task]) -> bool:
+    return any(env.guide(task, ["", ""], 1, random.Random(0)) for task in tasks)
+
+
+def checked_roles(job: Job, method: Method, env: Environment, training_tasks: list[Task]) -> list[str]:
+    """The roles that take part. The job may also hold settings for the verifier, which any job can use."""
+    for name in job.evaluation.procedures:
+        _check_procedure(job, method, env, name)
+    roles = [GENERATOR, *method.roles]
+    if job.select.verified:
+        roles.append(VERIFIER)
+    roles += [role for name in job.evaluation.procedures for role in procedures(method)[name].roles]
+    known = list(dict.fromkeys([*roles, VERIFIER]))
+    for role in job.roles:
+        if role not in known:
+            raise UserError(f"unknown key 'roles.{role}'; {suggest(role, known)}")
+    for hook, named in {
+        "trains": method.trains,
+        "warm_roles": method.warm_roles,
+        "eval_roles": method.eval_roles,
+    }.items():
+        for role in named:
+            if role not in known:
+                raise UserError(f"method: its `{hook}` has '{role}', and its `roles` do not; {suggest(role, known)}")
+    _check_bases(job, method.eval_roles, "method")
+    if method.needs_guidance and job.rounds and not has_guidance(env, training_tasks):
+        raise UserError(
+            f"method: {job.method.name} needs guidance, and {job.env.name} has none for these tasks; "
+            "docs/guided.md says which environments have it, and what their tasks need"
+        )
+    return list(dict.fromkeys(roles))
+
+
+def _check_procedure(job: Job, method: Method, env: Environment, name: str) -> None:
+    offered = procedures(method)
+    if name not in offered:
+        raise UserError(
+            f"evaluation.procedures: the method {job.method.name} has no '{name}' "
+            f"(docs/methods.md lists each method's); {suggest(name, offered)}"
+        )
+    procedure = offered[name]
+    if procedure.votes and not env.gives_answers:
+        raise UserError(f"evaluation.procedures: '{name}' votes, and {job.env.name} has no answers to vote on")
+    answers_vary = job.evaluation.temperature > 0 and job.evaluation.samples > 1
+    if (procedure.votes or procedure.picks) and not answers_vary:
+        example = "evaluation.samples=3 evaluation.temperature=0.7"
+        raise UserError(f"evaluation: '{name}' votes among several varied answers; set, say, {example}")
+    _check_bases(job, procedure.roles, f"evaluation.procedures: '{name}'")
+
+
+def _check_bases(job: Job, together: Sequence[str], what: str) -> None:
+    """After full fine-tuning each role has a base of its own, and a pool serves one base."""
+    settings = {role: job.role(role) for role in together}
+    sharing = [role for role, own in settings.items() if not (own.model or own.engine or own.endpoint)]
+    if job.train.full and len(sharing) > 1:
+        raise UserError(f"{what} needs roles.{sharing[-1]}.engine with train.full")

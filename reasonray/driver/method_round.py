@@ -1,0 +1,118 @@
+"""The `Round` that a method is given: it turns the method's calls into durable stages."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from reasonray.config.schema import Train
+from reasonray.core.errors import UserError, suggest
+from reasonray.core.records import GENERATOR, VERIFIER, Outcome, Policy, Task
+from reasonray.core.tally import Tally
+from reasonray.driver.chunks import StageInputs
+from reasonray.driver.exploring import explore
+from reasonray.driver.reinforcing import reinforce
+from reasonray.driver.roles import RoleState
+from reasonray.driver.run import Run
+from reasonray.driver.selecting import select
+from reasonray.driver.training import train, train_request
+from reasonray.methods.base import Builder, Program
+from reasonray.methods.verify import verify_all, vetted
+from reasonray.store.manifests import Stage
+from reasonray.training.requests import supervised_objective
+
+
+class MethodRound:
+    """Begins from the roles' `states`, and keeps its own copy of them, which its training moves on."""
+
+    def __init__(
+        self, run: Run, number: int, tasks: list[Task], states: Mapping[str, RoleState], settings: Train | None = None
+    ) -> None:
+        """`settings` take the place of the job's `train`."""
+        self.number = number
+        self.states = dict(states)
+        self.stages: list[Stage] = []  # those that are sealed, in order
+        self._run = run
+        self._tasks = tasks
+        self._settings = settings or run.job.train
+
+    async def explore(
+        self,
+        name: str,
+        program: Program,
+        *,
+        over: Sequence[Stage] = (),
+        roles: Sequence[str] | None = None,
+        assisted: bool = False,
+    ) -> Stage:
+        stage = Stage(round=self.number, name=name, kind="explore", assisted=assisted)
+        inputs = self._inputs(self._run.prepared.method.roles if roles is None else roles, over)
+        stage = await explore(self._run, stage, program, inputs)
+        self.stages.append(stage)
+        return stage
+
+    async def train(self, role: str, build: Builder, *stages: Stage) -> None:
+        run = self._run
+        if run.job.role(role).endpoint:
+            raise UserError(f"roles.{role}.endpoint: the method trains this role, and an endpoint cannot be trained")
+        selected = await self._select(role, build, stages)
+        state = self.states[role]
+        self.states[role] = state = replace(state, examples=(*state.examples, selected))
+        if not selected.tally.examples:
+            return
+
+        settings = self._settings
+        examples = state.examples if settings.data == "all" else [selected]
+        start = state.origin if settings.start == "fresh" else state.policy
+        stage = Stage(round=self.number, name=f"train-{role}", kind="train", role=role)
+        request = train_request(run, stage, examples, start, settings, supervised_objective(run.job, role, self.number))
+        trained = await train(run, stage, request, state.steps)
+        run.store.delete(request.checkpoint)
+        self.stages.append(trained)
+        self.states[role] = state.after(trained)
+
+    async def reinforce(self, role: str, program: Program, build: Builder, others: Sequence[str] = ()) -> None:
+        policies = self._policies([role, *others])
+        self.states[role], stages = await reinforce(
+            self._run, self.number, role, self.states[role], policies, program, build
+        )
+        self.stages += stages
+
+    async def _select(self, role: str, build: Builder, sources: Sequence[Stage]) -> Stage:
+        """The role's examples of this round, and a note to the user if some or all were lost."""
+        run = self._run
+        if run.job.select.verified and role == GENERATOR and self.number:
+            sources = [*sources, await self.explore("verify", verify_all, over=sources, roles=[VERIFIER])]
+            build = partial(vetted, build)
+        stage = Stage(round=self.number, name=f"select-{role}", kind="select", role=role)
+        selected = await select(run, stage, build, self._inputs([role], sources))
+        self.stages.append(selected)
+
+        kept = selected.tally.examples
+        played = sum((source.tally for source in sources), Tally())
+        run.track("acceptance", role, kept / (played.episodes or kept or 1), self.number)
+        if selected.tally.overlong:
+            run.display.note(f"Dropped {selected.tally.overlong} examples that are too long to train on.")
+        if not kept:
+            run.display.note(_nothing_accepted(role, self.number, played))
+        return selected
+
+    def _inputs(self, roles: Sequence[str], over: Sequence[Stage]) -> StageInputs:
+        explored = [stage for stage in self.stages if stage.kind == "explore"]
+        return StageInputs(self._tasks, self._policies(roles), self._run.job.sampling, over, beside=explored)
+
+    def _policies(self, roles: Sequence[str]) -> dict[str, Policy]:
+        for role in roles:
+            if role not in self.states:
+                raise UserError(f"method: '{role}' is not among its `roles`; {suggest(role, self.states)}")
+        return {role: self.states[role].policy for role in roles}
+
+
+def _nothing_accepted(role: str, number: int, played: Tally) -> str:
+    text = f"Round {number} accepted nothing for the {role}, which keeps its weights"
+    counts = [f"{played.count(outcome)} {outcome}" for outcome in Outcome if played.count(outcome)]
+    text += f": {', '.join(counts)}." if counts else "."
+    if played.count(Outcome.TRUNCATED) > played.episodes / 2:
+        text += " Raise sampling.max_tokens or engine.context."
+    if played.failure:
+        text += f" For example, {played.failure}"
+    return text

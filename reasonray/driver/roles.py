@@ -1,0 +1,28 @@
+"""What each role has learned so far. A state never changes: training makes a new one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from reasonray.core.records import Policy
+from reasonray.store.manifests import Stage
+
+
+@dataclass(frozen=True)
+class RoleState:
+    policy: Policy  # its latest weights
+    origin: Policy  # what `train.start: fresh` goes back to
+    examples: tuple[Stage, ...] = ()  # the select stages of all rounds so far
+    steps: int = 0  # of the optimiser, in all its training
+
+    def after(self, trained: Stage) -> Self:
+        assert trained.training
+        return replace(self, policy=trained.training.policy, steps=self.steps + len(trained.training.losses))
+
+
+def starting_from(policies: Mapping[str, Policy]) -> dict[str, RoleState]:
+    return {role: RoleState(policy, origin=policy) for role, policy in policies.items()}
+
+
+def policies_of(states: Mapping[str, RoleState]) -> dict[str, Policy]:
+    return {role: state.policy for role, state in states.items()}

@@ -1,0 +1,58 @@
+"""A role's stored examples as chats, for `export`."""
+
+from functools import cached_property
+from itertools import groupby
+
+from reasonray.core.errors import UserError
+from reasonray.core.records import Message
+from reasonray.driver.prepare import NEW_MODEL
+from reasonray.models.find import Model, find_model, load_tokenizer
+from reasonray.results.folder import RunFolder
+from reasonray.results.format_1_chats import Reader
+from reasonray.results.query import Row
+from reasonray.store.tables import message_from_row
+
+
+class RoleChats:
+    def __init__(self, run: RunFolder, role: str) -> None:
+        self._run = run
+        self._role = role
+
+    @cached_property
+    def model(self) -> Model:
+        """The model that the role began from, as the run had it."""
+        job = self._run.job
+        own_model = job.role(self._role).model
+        key = f"roles.{self._role}.model" if own_model else "model"
+        name = own_model or job.model
+        if job.architecture is not None and not own_model:
+            name = str(self._run.store.fetch(NEW_MODEL))
+        fingerprint = self._run.fingerprints[key]
+        model = find_model(job, key, name, fingerprint.partition("@")[2] or None)
+        if model.weights.fingerprint() != fingerprint:
+            raise UserError(f"{key}: {name} has changed since this run used it")
+        return model
+
+    def example(self, row: Row) -> tuple[list[Message], list[Message]]:
+        """An example's prompt, and the messages from its first reply on."""
+        if row["messages"] is None:
+            return self._format_1.example(row["input_ids"], row["loss_mask"])
+        messages = [message_from_row(message) for message in row["messages"]]
+        # The assistant's earlier messages belong to the prompt: worked examples, or a task's own history.
+        trained_replies = sum(trained for trained, _ in groupby(row["loss_mask"]))
+        places = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
+        first_reply = places[-trained_replies]
+        return messages[:first_reply], messages[first_reply:]
+
+    def replies(self, turns: list[Row]) -> list[Message]:
+        """An episode's messages from its first reply on."""
+        messages = []
+        for turn in turns:
+            messages += [message_from_row(message) for message in turn["messages"]]
+            messages.append(self.model.renderer.as_message(turn["text"]))
+        return messages
+
+    @cached_property
+    def _format_1(self) -> Reader:
+        tokenizer = load_tokenizer(self.model.weights)
+        return Reader(tokenizer, self._run.job.chat_template_args, self.model.renderer.stop_ids)

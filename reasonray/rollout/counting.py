@@ -1,0 +1,71 @@
+"""A chunk's counts, from its groups and the episodes that they played."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+
+from reasonray.core.records import Episode, Outcome
+from reasonray.core.tally import Part, Tally
+from reasonray.rollout.group import Group
+
+REPLY_SHOWN = 200  # characters of a failed reply that the user is shown
+FEEDBACK_SHOWN = 2000
+
+
+def count_episodes(groups: list[Group], played: list[list[Episode]]) -> Tally:
+    """`played` has each group's episodes. Asides count toward the tokens, and toward nothing else."""
+    everything = [episode for episodes in played for episode in episodes]
+    graded_by_task = [[episode for episode in episodes if episode.outcome != Outcome.UNGRADED] for episodes in played]
+    graded = [episode for episodes in graded_by_task for episode in episodes]
+    solved = [group for group, episodes in zip(groups, graded_by_task, strict=True) if _any_correct(episodes)]
+    return reported_by(groups) + Tally(
+        tasks=len(groups),
+        solved=len(solved),
+        rescued=sum(bool(group.earlier) and not _any_correct(group.earlier) for group in solved),
+        labels=_parts(graded, lambda episode: episode.label),
+        roles=_parts(everything, lambda episode: episode.role),
+        outcomes=Counter(episode.outcome for episode in graded),
+        reward=sum(episode.reward for episode in graded),
+        right_when_cut=sum(episode.right_when_cut for episode in graded),
+        duplicates=sum(len(episodes) - len({episode.text for episode in episodes}) for episodes in graded_by_task),
+        prompt_tokens=sum(episode.prompt_tokens for episode in everything),
+        completion_tokens=sum(episode.completion_tokens for episode in everything),
+        failure=_describe_first(graded, set(Outcome) - {Outcome.CORRECT}),
+        error=_describe_first(graded, {Outcome.ERROR}),
+    )
+
+
+def reported_by(groups: list[Group]) -> Tally:
+    """What the method itself counted and measured."""
+    return sum((group.reported for group in groups if group.reported), Tally())
+
+
+def _any_correct(episodes: list[Episode]) -> bool:
+    return any(episode.outcome == Outcome.CORRECT for episode in episodes)
+
+
+def _parts(episodes: list[Episode], name_of: Callable[[Episode], str | None]) -> dict[str, Part]:
+    by_name = defaultdict(list)
+    for episode in episodes:
+        if name := name_of(episode):
+            by_name[name].append(episode)
+    return {
+        name: Part(
+            n=len(alike),
+            correct=sum(episode.outcome == Outcome.CORRECT for episode in alike),
+            prompt_tokens=sum(episode.prompt_tokens for episode in alike),
+            completion_tokens=sum(episode.completion_tokens for episode in alike),
+        )
+        for name, alike in by_name.items()
+    }
+
+
+def _describe_first(episodes: list[Episode], outcomes: Collection[Outcome]) -> str:
+    for episode in episodes:
+        if episode.outcome in outcomes:
+            reply = f" said {_tail(episode.text, REPLY_SHOWN)!r}" if episode.turns else ""
+            return f"task '{episode.task_id}'{reply} ({episode.outcome}): {_tail(episode.feedback, FEEDBACK_SHOWN)}"
+    return ""
+
+
+def _tail(text: str, limit: int) -> str:
+    return text.strip() if len(text) <= limit else f"...{text[-limit:].rstrip()}"

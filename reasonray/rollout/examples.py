@@ -1,0 +1,81 @@
+"""From an episode to a training example: its tokens, its masks, and the chat that they render."""
+
+from dataclasses import replace
+
+from reasonray.core.records import Episode, Example, Message, Turn, digest
+from reasonray.models.renderer import Renderer
+from reasonray.rollout.conversation import recited_turn
+from reasonray.rollout.prompts import TaskPrompts
+from reasonray.rollout.requests import Services
+from reasonray.tasks.prompt import with_worked_examples
+
+
+def make_example(services: Services, prompts: TaskPrompts, episode: Episode, opening: list[Message] | None) -> Example:
+    """An episode as an example of the role that the stage selects for, as played or behind another opening."""
+    (role,) = services.request.policies
+    turns = _turns_to_train(services, prompts, role, episode, opening)
+    first = turns[0]
+    ids: list[int] = []
+    loss_mask: list[bool] = []
+    sampled_mask: list[bool] = []
+    for turn in turns:  # masks go by position, never by token id, so the end-of-turn token is always trained
+        in_prompt = [False] * len(turn.prompt_ids)
+        ids += turn.prompt_ids + turn.completion_ids
+        loss_mask += in_prompt + [True] * len(turn.completion_ids)
+        sampled_mask += in_prompt + turn.sampled_mask
+
+    sampled = [turn for turn in turns if turn.logprobs]
+    as_sampled = _tokens(turns) == _tokens(episode.turns) and not any(turn.hinted for turn in turns)
+    return Example(
+        # Without the prompt's tokens, which change once worked examples are dropped.
+        example_id=digest(episode.task_id, first.messages, ids[len(first.prompt_ids) :]),
+        episode_id=episode.episode_id,
+        task_id=episode.task_id,
+        round=services.request.stage.round,
+        role=role,
+        reward=episode.reward,
+        input_ids=ids,
+        loss_mask=loss_mask,
+        prefix_length=len(first.prompt_ids),
+        source=episode.source,
+        messages=_chat(services.setup.models[role].renderer, turns),
+        sampled_mask=sampled_mask,
+        policy=sampled[-1].policy if sampled else None,
+        logprobs=[logprob for turn in turns for logprob in turn.logprobs] if as_sampled else None,
+    )
+
+
+def _turns_to_train(
+    services: Services, prompts: TaskPrompts, role: str, episode: Episode, opening: list[Message] | None
+) -> list[Turn]:
+    """The episode's turns, in the role's own tokens and behind the prompt that it is to learn them with."""
+    models = services.setup.models
+    first, *later = episode.played if opening else episode.turns
+    settings = services.prompt(role if opening else episode.role).role
+    drops_examples = bool(settings.examples) and not settings.examples_in_training
+    other_model = models[role] is not models[episode.role]
+    if not (opening or drops_examples or other_model):
+        return episode.turns
+
+    prompt = prompts.opening(role, opening or first.messages, role_examples=settings.examples_in_training)
+    if other_model:  # its tokens mean nothing to this one
+        renderer = models[role].renderer
+        recited = [recited_turn(renderer, prompts.follow_up(role, turn.messages), turn.text) for turn in later]
+        return [recited_turn(renderer, prompt, first.text), *recited]
+    first = replace(first, messages=prompt.messages, prompt_ids=prompt.ids, worked_examples=prompt.worked_examples)
+    return [first, *later]
+
+
+def _tokens(turns: list[Turn]) -> list[tuple[list[int], list[int]]]:
+    return [(turn.prompt_ids, turn.completion_ids) for turn in turns]
+
+
+def _chat(renderer: Renderer, turns: list[Turn]) -> list[Message] | None:
+    """None if the episode was stored without the worked examples that its prompt may hold."""
+    if turns[0].worked_examples is None:
+        return None
+    chat: list[Message] = []
+    for turn in turns:
+        chat += with_worked_examples(turn.messages, turn.worked_examples or [])
+        chat.append(renderer.as_message(renderer.reply_text(turn.completion_ids)))
+    return chat

@@ -1,0 +1,136 @@
+"""The episode loop: the environment speaks, a role replies, and so on until the verdict."""
+
+from collections.abc import Sequence
+
+from reasonray.core.records import Episode, Message, Outcome, Turn, Verdict
+from reasonray.envs.runtime.action import action_of
+from reasonray.envs.runtime.worker import Move, Reply
+from reasonray.models.renderer import final_answer
+from reasonray.rollout.brief import Brief, Note, Way
+from reasonray.rollout.conversation import Conversation
+from reasonray.rollout.prompts import TurnPrompt
+
+SET_ASIDE = Verdict(0.0, Outcome.ERROR, "Set aside: this task crashed its worker every time.")
+
+
+class Player:
+    """Plays one episode for one role.
+
+    The loop in `play` is the same for every method. A method that writes turns in its own way overrides `write`,
+    and one that labels its episodes sets `label`.
+    """
+
+    no_reply = "The context is full."  # the feedback when `write` gives no turn
+
+    def __init__(self, conversation: Conversation, brief: Brief | None = None, prefill: str = "") -> None:
+        self.conversation = conversation
+        self.brief = brief or Brief()
+        self.prefill = prefill  # the first reply continues this
+        self.way: Way | None = None  # that the first reply has taken
+        self.label: str | None = None  # of an episode that takes no way
+        self._notes = 0
+
+    async def play(self, parent: Episode | None = None) -> Episode:
+        """Play to the verdict. `parent` is the episode that this one builds on."""
+        actions: list[str] = []
+        right_when_cut = False
+        reply = await self._act(actions)
+        while not isinstance(reply, Verdict):
+            turn = await self.write(await self._prompt(reply), len(actions))
+            if turn is None:
+                reply = _truncated(self.no_reply)
+                break
+            text = turn.text
+            if self.way and not actions:
+                text = text.removeprefix(self.way.prefill)
+            answer = self.answer_in(text)
+            if answer is None:
+                reply = _truncated("The reasoning was never closed.")
+                break
+            actions.append(action_of(text, answer))
+            reply = await self._act(actions)
+            if turn.finish == "length":
+                right_when_cut = isinstance(reply, Verdict) and reply.outcome == Outcome.CORRECT
+                reply = _truncated("The reply was cut off at the token limit.")
+
+        label = self.way.label if self.way else self.label
+        return self.conversation.episode(reply, parent, right_when_cut=right_when_cut, label=label, notes=self._notes)
+
+    async def write(self, prompt: TurnPrompt, number: int) -> Turn | None:
+        """Add the reply to a prompt to the conversation, or return None if there is none. Turns count from 0."""
+        if number > 0:
+            return await self.conversation.reply(prompt)
+        prefill = self.prefill
+        if ways := self.brief.ways:
+            self.way = ways[await self.conversation.choose(prompt.ids, [way.prefill for way in ways])]
+            prefill = self.way.prefill + prefill
+        return await self.conversation.reply(prompt, prefill)
+
+    def answer_in(self, text: str) -> str | None:
+        """A reply without its reasoning, or None if the reasoning was never closed."""
+        return final_answer(text, opened=self.conversation.renderer.opens_reasoning)
+
+    async def _act(self, actions: list[str]) -> Reply:
+        """What the environment says after these actions. After none, that is the opening."""
+        conversation = self.conversation
+        if conversation.task.id in conversation.services.request.set_aside:
+            return SET_ASIDE
+        executed = bool(self.way and self.way.executed)
+        return await conversation.services.act(Move(conversation.id, conversation.task, tuple(actions), executed))
+
+    async def _prompt(self, reply: Reply) -> TurnPrompt:
+        """An observation or the opening, as the role is to read it."""
+        conversation = self.conversation
+        if isinstance(reply, str):
+            return conversation.prompt([Message(role="user", content=reply)])
+        assert isinstance(reply, list)
+        messages = self.brief.opening or conversation.word(reply)
+        note = self.brief.note
+        if note and await self._write_note(messages, note):
+            self._notes = 1
+            return conversation.prompt([Message(role="user", content=note.then)])
+        return conversation.prompt(messages, self.brief.examples)
+
+    async def _write_note(self, messages: list[Message], note: Note) -> bool:
+        """Returns whether there was room for it."""
+        conversation = self.conversation
+        prefill = ""
+        if note.prefill and conversation.model.endpoint:  # a chat API continues no reply, so it is asked to begin so
+            *before, last = messages
+            request = f'{last["content"]}\n\nBegin your reply with "{note.prefill}".'
+            messages = [*before, Message(role=last["role"], content=request)]
+        elif note.prefill:  # a note is too short to close a reasoning that the template has opened
+            prefill = conversation.renderer.as_reply(note.prefill)
+        turn = await conversation.reply(conversation.prompt(messages, self.brief.examples), prefill, note.max_tokens)
+        if turn:
+            conversation.end_turn()
+        return turn is not None
+
+
+class ScriptedPlayer(Player):
+    """Gives replies that someone else wrote, so that the environment grades them and they can be trained on."""
+
+    no_reply = "The script ended early."
+
+    def __init__(self, conversation: Conversation, script: Sequence[str], brief: Brief | None = None) -> None:
+        super().__init__(conversation, brief)
+        self._script = script
+
+    async def write(self, prompt: TurnPrompt, number: int) -> Turn | None:
+        if number >= len(self._script):
+            return None
+        if number == 0:
+            self.way = way_taken(self._script[0], self.brief.ways)
+        return self.conversation.recite(prompt, self._script[number])
+
+    def answer_in(self, text: str) -> str | None:
+        return final_answer(text)  # its author saw no template that opens the reasoning
+
+
+def way_taken(text: str, ways: Sequence[Way]) -> Way | None:
+    """The first of the ways whose beginning a reply has."""
+    return next((way for way in ways if text.startswith(way.prefill)), None)
+
+
+def _truncated(reason: str) -> Verdict:
+    return Verdict(0.0, Outcome.TRUNCATED, reason)
