@@ -75,31 +75,38 @@ def committed(folder):
 
 
 def test_kill_9_in_each_kind_of_stage_then_the_same_command_finishes(job, tmp_path):
-    path, folder, held, before = write_job(tmp_path / "job.yaml", job), tmp_path / "run", tmp_path / "held", {}
-    for stage, gate in [
-        ("round-001/attempt", "grade train 31"),
-        ("round-001/select-generator", "select-1 train 31"),
-        ("round-001/train-generator", ""),
+    """Ray is killed in training, when it has an actor of every kind. The other stages are spared its slow start."""
+    path = write_job(tmp_path / "job.yaml", job)
+    folder, held, log = tmp_path / "run", tmp_path / "held", tmp_path / "run/run.log"
+    before = {}
+    for stage, gate, options in [
+        ("round-000/train-generator", "", []),
+        ("round-001/attempt", "grade train 31", ["--local"]),
+        ("round-001/select-generator", "select-1 train 31", ["--local"]),
     ]:
         (tmp_path / "gate").write_text(gate)
         held.unlink(missing_ok=True)
-        with Background(tmp_path, "run", path) as run:
+        (folder / "status.json").unlink(missing_ok=True)  # only the last run waits for a dead driver's lease to end
+        with Background(tmp_path, "run", path, *options) as run:
             if gate:
                 run.until(lambda stage=stage: held.exists() and list(folder.glob(f"e*/{stage}/*.parquet")))
             else:
-                run.until(lambda: "round-001: step 2/" in (folder / "run.log").read_text())
+                run.until(lambda: log.exists() and "round-000: step 2/" in log.read_text())
             run.process.kill()
             (tmp_path / "gate").write_text("")
             run.assert_leaves_nothing()
         assert not (folder / f"stages/{stage}.json").exists()
-        assert before.items() <= (before := committed(folder)).items()
+        after = committed(folder)
+        assert before.items() <= after.items()
+        before = after
     result = reasonray("run", path)
     assert result.returncode == 0, result.stderr
+    assert "95% interval" in result.stdout and "pid=" not in result.stdout + result.stderr
     assert before.items() < committed(folder).items()
     assert_whole_and_learned(folder)
 
 
-def test_ctrl_c_then_two_workers_on_loopback_alone_then_eval(job, tmp_path):
+def test_two_workers_on_loopback_alone_then_ctrl_c_then_resume_and_eval(job, tmp_path, command):
     path, folder = write_job(tmp_path / "job.yaml", job), tmp_path / "run"
     (home := tmp_path / "home").mkdir()
     with socket.create_server(("127.0.0.1", 0)) as proxy:  # any HTTP request to another host would come here
@@ -126,14 +133,13 @@ def test_ctrl_c_then_two_workers_on_loopback_alone_then_eval(job, tmp_path):
         with pytest.raises(BlockingIOError):
             proxy.accept()
 
-    result = reasonray("run", path)
-    assert result.returncode == 0, result.stderr
-    assert "95% interval" in result.stdout and "pid=" not in result.stdout + result.stderr
+    status, _, error = command("run", path, "--local")
+    assert status == 0, error
     assert_whole_and_learned(folder)
 
-    result = reasonray("eval", folder, "--json", cwd=tmp_path)
+    _, printed, error = command("eval", folder, "--json")
     first = json.loads((folder / "summary.json").read_text())["rounds"][0]["eval"]["eval"]
-    assert json.loads(result.stdout)["eval"]["low"] > first["high"], result.stderr
+    assert json.loads(printed)["eval"]["low"] > first["high"], error
 
 
 def test_sigterm_to_every_process_stops_a_run_as_ctrl_c_does(job, tmp_path):
@@ -167,6 +173,7 @@ def threads_waiting_on_ray():
     return [stack for stack in stacks if any(re.search("/ray/(train|data)/", frame.filename) for frame in stack)]
 
 
+@pytest.mark.cluster
 def test_full_fine_tuning_from_python_stops_cleanly_and_outlives_its_actors(job, tmp_path, monkeypatch):
     def kill_actors():
         while not (tmp_path / "held").exists():
