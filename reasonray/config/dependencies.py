@@ -5,6 +5,7 @@ import importlib.util
 import re
 import sys
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def modules_of(file: Path, locate: Locate, name: str | None = None) -> dict[str,
     while waiting:
         importer = waiting.pop()
         package = importer.split("/")[:-1]
-        for level, parts in _imports(found[importer]):
+        for level, parts in _imports_of(found[importer].read_bytes()):
             root: Path | None
             if level:  # `from . import x` is read from the importer's own place
                 parts = package[: max(0, len(package) - level + 1)] + parts
@@ -98,9 +99,14 @@ def module_files(parts: list[str]) -> Iterator[str]:
         yield "/".join(parts[:end]) + "/__init__.py"
 
 
-def _imports(file: Path) -> Iterator[tuple[int, list[str]]]:
+@lru_cache(maxsize=256)  # a run asks about each file several times
+def _imports_of(source: bytes) -> list[tuple[int, list[str]]]:
+    return list(_imports(_parse(source)))
+
+
+def _imports(tree: ast.AST) -> Iterator[tuple[int, list[str]]]:
     """Each import's number of leading dots, and its dotted name. Those inside functions count too."""
-    for node in ast.walk(_parse(file)):
+    for node in ast.walk(tree):
         match node:
             case ast.Import(names=names):
                 yield from ((0, alias.name.split(".")) for alias in names)
@@ -116,9 +122,10 @@ def _imports(file: Path) -> Iterator[tuple[int, list[str]]]:
 
 def _paths_relative_to_module(file: Path) -> Iterator[str]:
     """The text in each expression that uses `__file__`, or a variable that was made from it."""
-    if b"__file__" not in file.read_bytes():  # as for most modules, and the search is slow
+    source = file.read_bytes()
+    if b"__file__" not in source:  # as for most modules, and the search is slow
         return
-    tree = _parse(file)
+    tree = _parse(source)
     anchors = {"__file__"}
 
     def anchored(node: ast.AST) -> bool:
@@ -134,8 +141,8 @@ def _paths_relative_to_module(file: Path) -> Iterator[str]:
             yield "/".join(constant.value for constant in constants if isinstance(constant.value, str))
 
 
-def _parse(file: Path) -> ast.AST:
+def _parse(source: bytes) -> ast.AST:
     try:
-        return ast.parse(file.read_bytes())
+        return ast.parse(source)
     except (SyntaxError, ValueError):  # importing it will say so, with the line
         return ast.Module([], [])
