@@ -152,10 +152,10 @@ def test_a_resumed_run_spends_as_an_uninterrupted_one(ladder, tmp_path, monkeypa
 
     async def dies(self, order):
         if (order.stage.round, order.stage.name) == (2, "decomposition"):
-            raise KeyboardInterrupt
+            raise InterruptedError
         return await play(self, order)
 
-    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patched, pytest.raises(InterruptedError):
         patched.setattr(LocalBackend, "run_chunk", dies)
         LocalRun(job, script=script).go()
     resumed = LocalRun(job, script=script).go()

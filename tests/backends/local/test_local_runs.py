@@ -1,6 +1,7 @@
 """Whole runs in one process, with a tiny real model."""
 
 import asyncio
+import contextlib
 import json
 import os
 import signal
@@ -16,7 +17,7 @@ from reasonray.backends import gpus
 from reasonray.backends.local import engines
 from reasonray.engines.transformers import TransformersEngine
 from reasonray.training.trainer import Trainer
-from tests.support.command import Background, write_job
+from tests.support.command import Background, alive, write_job
 from tests.support.gpus import fake_gpu
 from tests.support.local import PLUGINS, read_rows
 
@@ -141,7 +142,10 @@ def reward(row, response):
     graders = [line for line in printed if line.startswith("graded by")]
     assert graders[0] != graders[1]
     orphans = [int(line.split()[1]) for line in printed if line.startswith("started")]
-    assert orphans and not [pid for pid in orphans if psutil.pid_exists(pid) and psutil.Process(pid).cmdline()]
+    assert orphans
+    for pid in orphans:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            assert not alive(psutil.Process(pid))
 
 
 def test_a_run_inside_a_running_event_loop(job):
