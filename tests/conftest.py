@@ -1,3 +1,5 @@
+"""Fixtures for every test, and the settings of the processes that tests start."""
+
 import gc
 import os
 import sys
