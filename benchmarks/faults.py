@@ -46,14 +46,22 @@ TITLES["hang"] = "Engine.generate"
 
 class Storm:
     def __init__(self, folder, cluster, s3, real, seed, outage):
-        self.folder, self.cluster, self.s3, self.real, self.outage = folder, cluster, s3, real, outage
-        self.rng, self.pace = random.Random(seed), folder / "pace"
+        self.folder = folder
+        self.cluster = cluster
+        self.s3 = s3
+        self.real = real  # the Transformers engine, instead of the scripted one
+        self.outage = outage  # seconds without any node
+        self.rng = random.Random(seed)
+        self.pace = folder / "pace"  # grading is slow while this file exists
         self.nodes = [cluster.add_node(), cluster.add_node()]
-        self.struck, self.restarts = Counter(), 0
+        self.struck = Counter()
+        self.restarts = 0
         self.drivers = contextlib.ExitStack()
 
     def job(self, tasks, rounds):
         model = models.make_model(self.folder / "model")
+        stop = list("aeiou") if self.real else []
+        epochs = 2 if tasks < 100 else 1  # so that training lasts until it is struck
         return {
             "model": str(model),
             "env": {"name": f"{PLUGINS}:Paced", "pace": str(self.pace), "any_reply": self.real},
@@ -63,16 +71,17 @@ class Storm:
             },
             "rounds": rounds,
             "gpus": 2,
-            "sampling": {"samples": 4, "max_tokens": 16, "temperature": 1.0, "stop": list("aeiou") * self.real},
+            "sampling": {"samples": 4, "max_tokens": 16, "temperature": 1.0, "stop": stop},
             "engine": {"kind": "transformers", "max_batch": 4},
             "env_workers": {"replicas": 1},
-            "train": {"min_workers": 1, "checkpoint_seconds": 1, "batch_size": 4, "epochs": 1 + (tasks < 100)},
+            "train": {"min_workers": 1, "checkpoint_seconds": 1, "batch_size": 4, "epochs": epochs},
             "limits": {"stall_seconds": 12, "step_seconds": 60},
             "output": str(self.folder / "undisturbed"),
         }
 
     def start(self, *arguments):
-        self.arguments, self.store = arguments, Store(arguments[1].removeprefix("output="))
+        self.arguments = arguments
+        self.store = Store(arguments[1].removeprefix("output="))
         environment = self.cluster.environment | {"RAY_ADDRESS": self.cluster.address, "CHUNK_EPISODES": "8"}
         environment |= {"REAL_ENGINE": "1"} if self.real else {}
         self.run = Background(self.folder, "run", *arguments, env=environment, module="tests.support.scripted")
@@ -100,7 +109,10 @@ class Storm:
         if kind in TITLES:
             victims = wait_until(lambda: self.cluster.named(f"ray::{TITLES[kind]}"))
             victim = self.rng.choice(victims)
-            victim.suspend() if kind == "hang" else victim.kill()
+            if kind == "hang":
+                victim.suspend()
+            else:
+                victim.kill()
             wait_until(lambda: not alive(victim), explain=lambda: self.run.output)
         elif kind in ("node", "all nodes"):
             lost = [self.rng.randrange(2)] if kind == "node" else [0, 1]
@@ -155,21 +167,23 @@ def rows(store, kind):
     return sorted(table.to_pylist(), key=lambda row: row["episode_id"])
 
 
-def compare(job, ours, undisturbed, real):
+def compare(job, episodes, undisturbed, real):
     if not real:
-        assert ours == undisturbed
-        return f"{len(ours)} episodes equal the undisturbed run's"
-    assert [e["episode_id"] for e in ours] == [e["episode_id"] for e in undisturbed]
+        assert episodes == undisturbed
+        return f"{len(episodes)} episodes equal the undisturbed run's"
+    assert [e["episode_id"] for e in episodes] == [e["episode_id"] for e in undisturbed]
     grader = Paced(**{name: value for name, value in job["env"].items() if name != "name"})
-    for episode in ours:
+    for episode in episodes:
         (turn,) = episode["turns"]
         regraded = grader.grade(Task("", ""), turn["text"].strip()).outcome
         assert (
             episode["outcome"] == ("truncated" if turn["finish"] == "length" else regraded) or "<think>" in turn["text"]
         )
-    first = [(a["turns"][0], b["turns"][0]) for a, b in zip(ours, undisturbed, strict=True)]
+    first = [(a["turns"][0], b["turns"][0]) for a, b in zip(episodes, undisturbed, strict=True)]
     first = [a["completion_ids"] == b["completion_ids"] for a, b in first if a["policy"] == "base"]
-    return f"{len(ours)} episodes have the same ids; so have the tokens of {sum(first)} of {len(first)} first attempts"
+    return (
+        f"{len(episodes)} episodes have the same ids; so have the tokens of {sum(first)} of {len(first)} first attempts"
+    )
 
 
 def weather(faults, *, real=False, seed=0, outage=180, tasks=240, rounds=2):

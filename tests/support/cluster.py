@@ -94,10 +94,12 @@ class LocalCluster:
 
     def __init__(self, head_cpus=0, head_gpus=0, grows_to=0, **environment):
         self._scratch = tempfile.TemporaryDirectory(prefix="rr-")  # short: socket paths are limited
-        self.folder, self._roots = Path(self._scratch.name), []
+        self.folder = Path(self._scratch.name)
+        self._roots = []  # the process of `ray start` for each node
         (self.folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")  # no metadata requests
         port, dashboard = free_port(), free_port()
-        self.address, self.dashboard = f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}"
+        self.address = f"127.0.0.1:{port}"
+        self.dashboard = f"http://127.0.0.1:{dashboard}"
         self.environment = os.environ | LOOPBACK | environment
         self.environment |= {
             "HOME": str(self.folder),
@@ -180,7 +182,7 @@ class LocalCluster:
             self._roots.append(psutil.Popen(command, env=self.environment, stdout=log, stderr=subprocess.STDOUT))
         return self._roots[-1]
 
-    def _autoscaler(self, most):
+    def _autoscaler(self, max_workers):
         self.environment |= {
             "RAY_FAKE_CLUSTER": "1",
             "RAY_enable_autoscaler_v2": "1",
@@ -193,19 +195,20 @@ class LocalCluster:
         worker = {"CPU": 4, "GPU": 1, "object_store_memory": 200_000_000}
         config = {
             "cluster_name": "local",
-            "max_workers": most,
+            "max_workers": max_workers,
             "idle_timeout_minutes": 0.4,
             "provider": {"type": "external", "module": provider, "head_node_id": HEAD_ID, "gcs_address": self.address}
             | dict.fromkeys(switches, True),
             "head_node_type": "ray.head.default",
             "available_node_types": {
                 "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-                "gpu": {"resources": worker, "node_config": {}, "min_workers": 0, "max_workers": most},
+                "gpu": {"resources": worker, "node_config": {}, "min_workers": 0, "max_workers": max_workers},
             },
         }
         config |= {key: {} for key in ("auth", "docker", "file_mounts")}
         config |= {"cluster_synced_files": [], "file_mounts_sync_continuously": False}
         steps = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
         config |= {f"{step}_commands": [] for step in steps}
-        (path := self.folder / "autoscaler.yaml").write_text(yaml.safe_dump(config))
+        path = self.folder / "autoscaler.yaml"
+        path.write_text(yaml.safe_dump(config))
         return path
