@@ -19,15 +19,17 @@ from transformers import AutoConfig
 
 from benchmarks import peers, scale
 from benchmarks.measure import flops, now
+from reasonray.backends.choose import choose_backend
 from reasonray.config.load import load_job
 from reasonray.core.records import Example, derive_seed
 from reasonray.core.requests import Request
 from reasonray.driver.prepare import prepare
+from reasonray.driver.rounds import run_rounds
+from reasonray.driver.session import open_run
 from reasonray.engines.base import EngineSpec
 from reasonray.engines.start import start_engine
 from reasonray.engines.vllm import engine_args
 from reasonray.envs.math import Math
-from reasonray.launch import launch
 from reasonray.models.find import Weights
 from reasonray.store.files import Store
 from reasonray.training.trainer import Trainer
@@ -118,7 +120,8 @@ class Sides:
         """The summary of a stage that samples the training tasks, with no training after it."""
         settings["tasks"]["eval"] = {"path": str(self.data / "test.jsonl"), "limit": 1}
         job = load_job(settings | {"rounds": 1, "method": f"{Path(__file__).with_name('only.py')}:SampleOnly"})
-        return launch(prepare(job)).rounds[1].stages[0]
+        with open_run(prepare(job), choose_backend()) as session:
+            return session.complete(run_rounds(session.run)).rounds[1].stages[0]
 
     def pairs(self):
         """Four answers for each task: the solutions that GSM8K's authors published from four models."""

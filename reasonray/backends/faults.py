@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from typing import Literal
 
-from reasonray.core.errors import RunError, first_line
+from reasonray.core.errors import MethodFailed, RunError, first_line
 from reasonray.core.records import Task
 from reasonray.core.tally import Tally
 from reasonray.rollout.requests import ChunkRequest
@@ -23,7 +23,8 @@ class Failed(Exception):
     """One attempt at a request failed, in a way that another attempt might not."""
 
     def __init__(self, cause: Cause, error: BaseException) -> None:
-        super().__init__(f"{type(error).__name__}: {first_line(error)}")
+        kind = "" if isinstance(error, MethodFailed) else f"{type(error).__name__}: "
+        super().__init__(kind + first_line(error))
         self.cause = cause
 
 

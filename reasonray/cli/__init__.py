@@ -8,8 +8,7 @@ from typing import Annotated
 
 import typer
 
-from reasonray.cli import jobs, results
-from reasonray.cli.jobs import Address, Overrides
+from reasonray.cli import inference, jobs, results
 from reasonray.core.errors import RunError, UserError, is_from_users_file, plugin_traceback
 
 app = typer.Typer(
@@ -26,11 +25,6 @@ Config = Annotated[str | None, typer.Option(help="A Hub data set's configuration
 Split = Annotated[str | None, typer.Option(help="A Hub data set's split, or a workbook's sheet.")]
 Columns = Annotated[list[str] | None, typer.Option(metavar="FIELD=COLUMN", help="Read a field from this column.")]
 Options = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of the environment.")]
-Target = Annotated[str, typer.Argument(help="A run folder, a job file or a model.")]
-Number = Annotated[int | None, typer.Option("--round", help="A run's round. Default: its best.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")]
-Trust = Annotated[bool, typer.Option("--trust", help="Run the code that someone else's run folder names.")]
-PROCEDURES = "best, or the method's: reflection, strategies, plain or planted"
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Read only the first rows.")]
 
 
@@ -62,8 +56,8 @@ def tasks(
 
     for task in read(file, env, config, split, column or [], options=option, limit=limit)[1]:
         solution = {"solution": task.solution} if task.solution else {}
-        ours = {"id": task.id, "question": task.question, "answer": task.answer, **solution}
-        print(json.dumps(ours | {name: value for name, value in task.row.items() if name not in ours}))
+        fields = {"id": task.id, "question": task.question, "answer": task.answer, **solution}
+        print(json.dumps(fields | {name: value for name, value in task.row.items() if name not in fields}))
 
 
 @app.command()
@@ -81,90 +75,17 @@ def grade(
     ] = None,
 ) -> None:
     """Grade existing answers, with no model. A row is a task plus `response`, or a list of `actions`."""
-    from reasonray.cli.rows import grade_rows, read
+    from reasonray.cli.rows import read
+    from reasonray.envs.runtime.grading import grade_rows
 
     plugin, rows = read(file, env, config, split, column or [], graded=True, options=option, limit=limit)
     for task, verdict in grade_rows(plugin, rows, workers, timeout):
-        print(json.dumps({"id": task.id} | {k: v for k, v in vars(verdict).items() if k != "answer"}), flush=True)
+        row = {"id": task.id, "reward": verdict.reward, "outcome": verdict.outcome, "feedback": verdict.feedback}
+        print(json.dumps(row), flush=True)
 
 
-@app.command("eval")
-def score(
-    target: Target,
-    overrides: Overrides = None,
-    tasks: Annotated[str | None, typer.Option(metavar="FILE", help="Default: the job's eval sets.")] = None,
-    env: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the job's, or math.")] = None,
-    number: Number = None,
-    as_json: AsJson = False,
-    address: Address = None,
-    procedure: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help=f"Also answer this way: {PROCEDURES}.")
-    ] = None,
-    trust: Trust = False,
-) -> None:
-    """Score a model or a run on a task set. With output=DIR, the episodes are kept there."""
-    from reasonray.cli.evaluate import evaluate
-
-    given = {"tasks.eval": tasks, "env": env, "evaluation.procedures": procedure}
-    options = [f"{key}={json.dumps(value)}" for key, value in given.items() if value]
-    scores = evaluate(target, [*options, *(overrides or [])], number, address, tables=not as_json, trusted=trust)
-    if as_json:
-        print(json.dumps({name: each.model_dump(mode="json") for name, each in scores.items()}))
-
-
-@app.command("solve")
-def answer(
-    target: Target,
-    question: str,
-    overrides: Overrides = None,
-    column: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="More of the task's row.")] = None,
-    procedure: Annotated[str | None, typer.Option(metavar="NAME", help="best, reflection or plain.")] = None,
-    number: Number = None,
-    address: Address = None,
-    trust: Trust = False,
-) -> None:
-    """Answer one question as the job's method does, and show the steps."""
-    from reasonray.cli.solve import solve
-
-    print(solve(target, question, overrides or [], column or [], procedure, number, address, trust))
-
-
-@app.command("diagnose")
-def measure_verifier(
-    target: Annotated[str | None, typer.Argument(help="The verifier: a run folder, a job file or a model.")] = None,
-    overrides: Overrides = None,
-    tasks: Annotated[str | None, typer.Option(metavar="FILE", help="Solutions to mark, in MR-GSM8K's format.")] = None,
-    shots: Annotated[int, typer.Option(min=0, max=3, help="Worked examples to show.")] = 0,
-    judge: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The model that judges reasons; with --replies, their column.")
-    ] = None,
-    endpoint: Annotated[str | None, typer.Option(metavar="URL", help="Where the verifier is served.")] = None,
-    judge_endpoint: Annotated[str | None, typer.Option(metavar="URL", help="Where the judge is served.")] = None,
-    replies: Annotated[str | None, typer.Option(metavar="FILE", help="Score stored replies, with no model.")] = None,
-    build: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a set from the run's episodes.")] = None,
-    number: Number = None,
-    as_json: AsJson = False,
-    address: Address = None,
-    trust: Trust = False,
-) -> None:
-    """Measure a verifier as MR-GSM8K does, or build a set to measure one on."""
-    if sum(map(bool, (tasks, replies, build))) != 1 or bool(target) == bool(replies):
-        raise UserError("diagnose takes one of: TARGET --tasks FILE; --replies FILE; RUN --build DIR")
-    if judge_endpoint and not judge:
-        raise UserError("--judge-endpoint: name its model with --judge")
-    from reasonray.cli import diagnose as marking
-    from reasonray.cli.diagnostic_set import write_set
-
-    if target and build:
-        print(write_set(target, build))
-        return
-    if target and tasks:
-        options = [f"tasks.eval={json.dumps(tasks)}", f"method.shots={shots}", *(overrides or [])]
-        marks = marking.by_model(target, number, endpoint, judge, judge_endpoint, options, address, trust)
-    else:
-        marks, judge = marking.stored(str(replies), judge)
-    marking.show(marks, judge, as_json)
-
+for name, inference_command in inference.COMMANDS.items():
+    app.command(name)(inference_command)
 
 for result_command in results.COMMANDS:
     app.command()(result_command)

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from reasonray import api
 from reasonray.core.errors import RunError
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="A job file.")]
@@ -57,13 +58,11 @@ def pilot(
 
 def run(job: JobFile, overrides: Overrides = None, address: Address = None, local: Local = False) -> None:
     """Run a job, or resume it if its output folder holds it already."""
-    import reasonray
-
     how_to_resume = shlex.join(["reasonray", *sys.argv[1:]])
     if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
         how_to_resume = "submit the job again"
     try:
-        reasonray.run(job, *overrides or [], address=address, local=local)
+        api.run(job, *overrides or [], address=address, local=local)
     except KeyboardInterrupt as interrupt:
         print(f"\nInterrupted. Finished work is saved. To resume: {how_to_resume}", file=sys.stderr)
         raise _exit_after(interrupt) from None

@@ -23,6 +23,17 @@ class Unusable(ValueError):
     """A row that a published data set is known to hold, and that cannot be a task. It is left out, with a note."""
 
 
+class Untrusted(UserError):
+    """A run folder that someone else made names code, and the caller has not said that it may run."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.problem}. If you trust whoever made the folder, add --trust (in Python, trust=True)"
+
+
 class DamagedFile(UserError):
     """A file of a run folder that is not as the run wrote it."""
 
@@ -33,6 +44,10 @@ class MissingFile(DamagedFile, FileNotFoundError):
 
 class RunError(Exception):
     """A run had to stop. What it committed stands, and the same command resumes it."""
+
+
+class MethodFailed(Exception):
+    """A user's method raised in a worker. The message has the line, which a traceback would lose on its way back."""
 
 
 class StorageError(RunError):

@@ -30,6 +30,7 @@ class Outcome(StrEnum):
     TRUNCATED = "truncated"
     TIMEOUT = "timeout"
     ERROR = "error"  # the system's fault, never the model's
+    UNKNOWN = "unknown"  # an answer to an unlabelled task, which may be right or wrong
     UNGRADED = "ungraded"  # an aside, such as a verdict: no environment saw it, and no score counts it
 
 
@@ -64,6 +65,7 @@ class Task:
     answer: str | None = None
     solution: str | None = None  # a worked reference solution
     row: dict[str, Any] = field(default_factory=dict)  # the other columns
+    unlabelled: bool = False  # its answer is known to nobody, as with the question that `solve` is asked
     # Where it comes from is no part of what it asks. A run fills these in once the task is read.
     source: str | None = field(default=None, compare=False)  # the job's key for its source, such as `tasks.train`
     env: str | None = field(default=None, compare=False)  # the name of the environment that plays it

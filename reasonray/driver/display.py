@@ -39,7 +39,7 @@ class Bar:
 
     def update(self, done: int, detail: str, total: int | None = None) -> None:
         self._total = total or self._total
-        self.status = f"{done}/{self._total} {self._unit}" + f", {detail}" * self._display.scores
+        self.status = f"{done}/{self._total} {self._unit}, {detail}"
         self._first = done - 1 if total and not self._display.position.progress else self._first  # from a checkpoint
         seconds, gained = time.monotonic() - self._begun, done - self._first
         left = seconds * (self._total - done) / gained if self._total and gained > 0 else None
@@ -51,9 +51,8 @@ class Bar:
 
 
 class Display:
-    def __init__(self, results: Console | None, progress: Console, scores: bool = True) -> None:
+    def __init__(self, results: Console | None, progress: Console) -> None:
         self._results, self._console = results, progress
-        self.scores = scores  # they mean nothing for a task whose answer is not known
         self.position = Position()  # for `status`
         self._waited = -float(LOG_EVERY)
         self._draws = progress.is_terminal

@@ -27,7 +27,8 @@ async def explore(run: Run, stage: Stage, program: Program, inputs: StageInputs)
         chunked.done = {number: tally for number, tally in chunked.done.items() if not tally.error}
     if not chunked.is_complete:
         run.ledger.require_weights(inputs.policies.values())
-    finished = await chunked.finish(partial(_play_chunk, run), partial(_describe, stage), limit.check)
+    describe = partial(_describe, stage, all(task.unlabelled for task in inputs.tasks))
+    finished = await chunked.finish(partial(_play_chunk, run), describe, limit.check)
 
     total = finished.tally
     if errors := total.count(Outcome.ERROR):
@@ -82,10 +83,10 @@ class _ErrorLimit:
             )
 
 
-def _describe(stage: Stage, total: Tally) -> str:
+def _describe(stage: Stage, unlabelled: bool, total: Tally) -> str:
     correct = total.count(Outcome.CORRECT)
     if stage.assisted:
         return f"{correct} solved with help"
-    if total.episodes:
+    if total.episodes and not unlabelled:
         return f"{correct / total.episodes:.0%} correct"
     return f"{sum(part.n for part in total.roles.values())} replies"

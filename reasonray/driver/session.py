@@ -60,11 +60,11 @@ class Session:
 
 @contextmanager
 def open_run(
-    prepared: Prepared, make_backend: BackendFactory, *, tables: bool = True, scores: bool = True, announce: bool = True
+    prepared: Prepared, make_backend: BackendFactory, *, tables: bool = True, announce: bool = True
 ) -> Iterator[Session]:
     """Check the job, claim its folder, and send libraries' output to its log.
 
-    `tables` and `scores` say what the display prints, and `announce` whether it names the folder.
+    `tables` says whether the display prints results, and `announce` whether it names the folder.
     """
     job = prepared.job
     fingerprints = prepared.fingerprints()
@@ -88,7 +88,7 @@ def open_run(
         if prepared.start.base == NEW_MODEL:
             store.put_folder(Path(prepared.models[GENERATOR].weights.name), NEW_MODEL)
         out, err = stack.enter_context(noise_to_log(impatient_store))
-        display = Display(out if tables else None, err, scores)
+        display = Display(out if tables else None, err)
         for note in prepared.tasks.notes:
             display.note(note)
         if announce:

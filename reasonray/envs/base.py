@@ -54,7 +54,7 @@ class Environment(ABC):
         """Returns the task, checked and completed. Called once for each task as it is read.
 
         A task is frozen, so change it with `dataclasses.replace`. Raise ValueError to say what is wrong with it; the
-        message gains the file and the row.
+        message gains the file and the row. The task that `solve` asks is `unlabelled`, and has no answer.
         """
         return task
 

@@ -242,4 +242,4 @@ def summarise(stage: Stage) -> StageSummary:
 
 
 def _all_outcomes(tally: Tally) -> dict[Outcome, int]:
-    return {outcome: tally.count(outcome) for outcome in Outcome if outcome != Outcome.UNGRADED}
+    return {outcome: tally.count(outcome) for outcome in Outcome if outcome not in (Outcome.UNKNOWN, Outcome.UNGRADED)}

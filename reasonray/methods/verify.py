@@ -49,13 +49,17 @@ async def verify_all(group: Group, episodes: Sequence[Episode] | None = None) ->
     """A verdict on each distinct finished answer. The wrong ones too, or its agreement would be unknown."""
     distinct: dict[str, Episode] = {}
     for episode in group.earlier if episodes is None else episodes:
-        if episode.played and episode.outcome in (Outcome.CORRECT, Outcome.WRONG):
+        if episode.played and episode.outcome in (Outcome.CORRECT, Outcome.WRONG, Outcome.UNKNOWN):
             distinct.setdefault(episode.text, episode)
 
     async def one(number: int, episode: Episode) -> Episode:
         question = first_attempt(group, episode).turns[0].messages[-1]["content"]
         steps, right = verifier.numbered(verifier.split_steps(transcript(episode))), episode.outcome == Outcome.CORRECT
-        return (await verify(group, str(number), question, steps, truth=right, parent=episode))[1]
+        return (
+            await verify(
+                group, str(number), question, steps, truth=None if group.task.unlabelled else right, parent=episode
+            )
+        )[1]
 
     return await asyncio.gather(*(one(*each) for each in enumerate(distinct.values())))
 

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+from reasonray.backends.choose import choose_backend
 from reasonray.config.schema import Job
 from reasonray.core.errors import RunError
 from reasonray.driver import preflight
@@ -13,7 +14,6 @@ from reasonray.driver.method_checks import has_guidance
 from reasonray.driver.prepare import Prepared, prepare
 from reasonray.driver.session import open_run
 from reasonray.envs.runtime.load import build_env
-from reasonray.launch import choose_backend
 from reasonray.pilot.checks import Check, check_flight, check_storage
 from reasonray.pilot.flight import Flight, sample_of
 from reasonray.pilot.forecast import Forecaster

@@ -1,5 +1,6 @@
 """`report`: a run as one HTML file. This gathers the figures, and `report.js` draws them."""
 
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import groupby
@@ -12,8 +13,9 @@ from plotly.offline import get_plotlyjs
 
 from reasonray.config import plugins
 from reasonray.config.locations import split_plugin
-from reasonray.core.errors import UserError
+from reasonray.core.errors import UserError, first_line
 from reasonray.core.records import Outcome
+from reasonray.driver.display import Display
 from reasonray.envs.base import Extended
 from reasonray.evaluation import verdict
 from reasonray.evaluation.gains import episodes_folder, measure
@@ -23,7 +25,10 @@ from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query, whole
 from reasonray.results.settings import settings
 from reasonray.results.text import render
+from reasonray.store.files import Store
 from reasonray.store.identity import REPORT_FILE
+
+log = logging.getLogger(__name__)
 
 MOST_BYTES = 9_500_000
 MOST_EPISODES, MOST_OF_A_TASK, MOST_CHARACTERS = 3000, 64, 4000  # in the browser; characters of each text
@@ -46,6 +51,15 @@ def write_report(location: str, output: Path | None = None, *, trusted: bool = F
     except OSError as error:
         raise UserError(f"--output: {output}: {error.strerror}") from None
     return str(output)
+
+
+def leave_report(store: Store, display: Display) -> None:
+    """At the end of a run, which does not fail for it."""
+    try:
+        display.note(f"The report: {write_report(store.uri, trusted=True)}")
+    except Exception as error:  # the run's own work is done and saved
+        log.exception("writing the report failed")
+        display.note(f"The report was not written: {first_line(error)}. To try again: reasonray report {store.uri}")
 
 
 def _page(run: RunFolder, trusted: bool) -> str:

@@ -3,11 +3,13 @@
 import asyncio
 import functools
 import time
-from collections.abc import Mapping
+from bdb import BdbQuit
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar
 
 from reasonray.config import plugins
 from reasonray.config.shipping import unpack_plugin
-from reasonray.core.errors import UserError
+from reasonray.core.errors import MethodFailed, RunError, UserError, describe, is_from_users_file
 from reasonray.core.records import GENERATOR, Episode, Example, SegmentedExample
 from reasonray.core.requests import Completion, Request
 from reasonray.core.tally import Tally
@@ -23,6 +25,8 @@ from reasonray.store import tables
 from reasonray.store.files import Store
 from reasonray.store.weights import trained_by_method
 from reasonray.tasks.prompt import Prompt
+
+T = TypeVar("T")
 
 
 class RolloutWorker:
@@ -41,9 +45,16 @@ class RolloutWorker:
         earlier = await self._read_earlier(request)
         services = self._services(request, engines, env)
         groups = [Group(task, earlier[task.id], services) for task in request.tasks]
-        if request.stage.kind == "select":
-            return await self._select(request, groups)
-        return await self._explore(request, groups)
+        try:
+            if request.stage.kind == "select":
+                return await self._select(request, groups)
+            return await self._explore(request, groups)
+        except (UserError, RunError, BdbQuit):
+            raise
+        except Exception as error:
+            if not is_from_users_file(error):
+                raise
+            raise MethodFailed(describe(error)) from error
 
     async def _explore(self, request: ChunkRequest, groups: list[Group]) -> Tally:
         # Only first attempts are adaptive: a later stage builds on however many those were.
@@ -72,7 +83,7 @@ class RolloutWorker:
         kept: list[Example] = []
         overlong = 0
         for group in groups:
-            built = request.work(group)
+            built = _checked(request, request.work(group), Example)
             fitting = [example for example in built if len(example.input_ids) <= max_length]
             overlong += len(built) - len(fitting)
             if wants_pairs and not any(isinstance(example, SegmentedExample) for example in built):
@@ -118,8 +129,18 @@ async def _play_groups(request: ChunkRequest, groups: list[Group]) -> list[list[
 
 async def _play_group(request: ChunkRequest, group: Group) -> list[Episode]:
     if not (request.earlier and group.task.id in request.set_aside):
-        return await request.work(group)
+        return _checked(request, await request.work(group), Episode)
     # What a later stage does with a task is not known, so one error stands for it all.
     group.report().skipped = 1
     role = next(iter(request.policies), GENERATOR)
     return [await group.play(role, parent=next(iter(group.earlier), None))]
+
+
+def _checked(request: ChunkRequest, returned: Any, record: type[T]) -> list[T]:
+    """What a method's function returned, if that is a list of such records."""
+    if isinstance(returned, Collection) and all(isinstance(item, record) for item in returned):
+        return list(returned)
+    raise UserError(
+        f"method: the function of stage '{request.stage.name}' must return a list of {record.__name__}s, "
+        f"and returned {returned!r:.80}"
+    )

@@ -1,7 +1,7 @@
 """Episodes and examples as Parquet. Every file has the same explicit schema, even an empty one."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from reasonray.core.records import Episode, Example, Message, Outcome, PreferencePair, SegmentedExample, Turn
 from reasonray.core.tally import Tally
 from reasonray.store.files import Store
-from reasonray.store.manifests import FORMAT
+from reasonray.store.manifests import FORMAT, Stage
 
 Row = dict[str, Any]
 
@@ -120,6 +120,12 @@ def read_episodes(store: Store, name: str) -> list[Episode]:
         turns = [_turn_from_row(turn) for turn in row["turns"]]
         episodes.append(Episode(**row | {"outcome": Outcome(row["outcome"]), "turns": turns}))
     return episodes
+
+
+def read_stage(store: Store, stage: Stage) -> Iterator[Episode]:
+    """The episodes of a sealed explore stage."""
+    for file in stage.files:
+        yield from read_episodes(store, file)
 
 
 def read_examples(store: Store, names: Sequence[str]) -> pa.Table:

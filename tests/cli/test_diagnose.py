@@ -1,14 +1,14 @@
-"""`diagnose` and `solve`. Those that start no Ray have a scripted engine."""
+"""`diagnose` and `solve`. Most have a scripted engine."""
 
 import csv
 import json
+from functools import partial
 
 import pytest
 
 from reasonray.envs.diagnosis import LABEL, REASON, STEP, STEPS
-from tests.support.command import reasonray
 from tests.support.endpoint import MockEndpoint, completion
-from tests.support.local import LocalRun, write_jsonl
+from tests.support.local import LocalRun, script_inference, write_jsonl
 from tests.support.models import ALWAYS_THINKING, make_model
 
 
@@ -36,15 +36,7 @@ def benchmark(tmp_path):
 
 @pytest.fixture
 def locally(monkeypatch):
-    def use(script):
-        def launch(prepared, address, **shown):
-            runs.append(LocalRun(prepared, script=script).go())
-
-        for module in ("diagnose", "solve"):
-            monkeypatch.setattr(f"reasonray.cli.{module}.launch", launch)
-        return (runs := [])
-
-    return use
+    return partial(script_inference, monkeypatch)
 
 
 def check(scores, judge):
@@ -60,9 +52,7 @@ def test_a_model_is_scored_with_or_without_a_judge(command, locally, benchmark, 
     code, out, error = command("diagnose", model, "--tasks", benchmark, *options)
     assert code == 0, error
     check(json.loads(out), model if judged else None)
-    assert (
-        runs[0].backend.renderer.decode(runs[0].backend.requests[0][0].prompt_ids).count("<|im_start|>assistant") == 3
-    )
+    assert runs[0].renderer.decode(runs[0].requests[0][0].prompt_ids).count("<|im_start|>assistant") == 3
 
 
 def test_stored_replies_score_alike_from_json_and_from_a_table(command, tmp_path):
@@ -117,25 +107,24 @@ def test_solve_shows_the_steps_with_the_runs_adapters(command, locally, job, roo
     code, out, error = command("solve", "--round=1", run.folder, "Twice two?")
     assert code == 0, error
     assert "What is 2 + 2?" in out and "[verifier, passed]" in out and out.endswith("Answer: 4\n")
-    assert str(run.folder / "adapters/decomposer/round-001") in {r.adapter for r, _ in runs[0].backend.requests}
+    assert str(run.folder / "adapters/decomposer/round-001") in {r.adapter for r, _ in runs[0].requests}
     assert "needs the answer" in command("solve", run.folder, "Twice two?", "--procedure", "planted")[2]
 
 
-@pytest.mark.ray
-def test_a_served_verifier_and_judge_need_no_weights(benchmark, tmp_path):
+def test_a_served_verifier_and_judge_need_no_weights(command, benchmark):
     with MockEndpoint(lambda asked: completion(script(str(asked["messages"])))) as mock:
         options = ["--endpoint", mock.url, "--judge", "wise", "--judge-endpoint", mock.url, "--json"]
-        result = reasonray("diagnose", "marker", "--tasks", benchmark, *options, cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    check(json.loads(result.stdout), "wise")
+        code, out, error = command("diagnose", "marker", "--tasks", benchmark, *options)
+    assert code == 0, error
+    check(json.loads(out), "wise")
     assert sorted(request["model"] for request in mock.requests) == ["marker"] * 5 + ["wise"] * 2
 
 
-@pytest.mark.ray
-def test_solve_reports_no_score_for_a_question_without_a_known_answer(roomy, tmp_path):
-    result = reasonray("solve", roomy, "Twice two?", "evaluation.max_tokens=4", cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert "> Twice two?" in result.stdout and "1/1 tasks" in result.stderr and "correct" not in result.stderr
+def test_solve_reports_no_score_for_a_question_without_a_known_answer(command, roomy, tmp_path):
+    code, out, error = command("solve", roomy, "Twice two?", "evaluation.max_tokens=4")
+    assert code == 0, error
+    assert "> Twice two?" in out and "1/1 tasks" in error and "correct" not in error
+    assert not list(tmp_path.glob("eval-*"))
 
 
 def test_escape_codes_do_not_reach_the_terminal(command, locally, roomy, tmp_path):

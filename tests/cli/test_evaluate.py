@@ -9,7 +9,7 @@ import pytest
 
 from reasonray.backends.ray.submit import submit
 from reasonray.config.load import load_job
-from tests.support.local import LocalRun, sum_rows, sums, write_jsonl
+from tests.support.local import LocalRun, script_inference, sum_rows, sums, write_jsonl
 
 
 def ruined(prompt, adapter, rng):
@@ -18,14 +18,7 @@ def ruined(prompt, adapter, rng):
 
 @pytest.fixture
 def runs(monkeypatch):
-    def launch(prepared, *_, **__):
-        launched.append(LocalRun(prepared, script=ruined).go())
-        return launched[-1].summary
-
-    launched = []
-    for module in ("evaluate", "solve"):
-        monkeypatch.setattr(f"reasonray.cli.{module}.launch", launch)
-    return launched
+    return script_inference(monkeypatch, ruined)
 
 
 @pytest.fixture
@@ -46,7 +39,7 @@ def test_eval_scores_the_held_out_part_with_the_start_if_training_did_not_help(j
     assert runs[1].prepared.tasks.eval == run.prepared.tasks.eval
 
     code, out, error = command("solve", "run", "20 + 20?")
-    assert code == 0 and "Training did not help" in error and not runs[2].backend.requests[0][0].adapter
+    assert code == 0 and "Training did not help" in error and not runs[2].requests[0][0].adapter
 
 
 def test_submit_sends_the_file_once_and_the_cluster_splits_it_alike(job, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 from reasonray.backends.ray.submit import submit
 from reasonray.config.load import load_job
-from tests.support.local import LocalRun
+from tests.support.local import LocalRun, script_inference
 
 REWARD = """
 from pathlib import Path
@@ -34,10 +34,7 @@ def user(monkeypatch, tmp_path):
 
 @pytest.fixture(autouse=True)
 def locally(monkeypatch):
-    for module in ("evaluate", "solve"):
-        monkeypatch.setattr(
-            f"reasonray.cli.{module}.launch", lambda prepared, *_, **__: LocalRun(prepared).go().summary
-        )
+    script_inference(monkeypatch)
 
 
 @pytest.fixture
@@ -71,7 +68,7 @@ def test_a_terminal_is_asked(job, command, user, monkeypatch, answer, code):
     LocalRun(job).go()
     user("stranger")
     terminal, questions = SimpleNamespace(isatty=lambda: True), []
-    monkeypatch.setattr("reasonray.cli.trust.sys", SimpleNamespace(stdin=terminal, stderr=terminal))
+    monkeypatch.setattr("reasonray.cli.inference.sys", SimpleNamespace(stdin=terminal, stderr=terminal))
     monkeypatch.setattr("typer.confirm", lambda question, **_: questions.append(question) or answer)
     assert command("eval", "run")[0] == code and "reward.py:score" in questions[0]
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from reasonray import Task, UserError
-from reasonray.cli.evaluate import find_target, scratch_run
+from reasonray import Task, UserError, evaluate
 from reasonray.config import plugins
 from reasonray.config.load import load_job
 from reasonray.config.schema import Limits
@@ -20,7 +19,7 @@ from reasonray.envs.runtime.worker import EnvWorker, Move
 from reasonray.models.find import Model, Weights
 from reasonray.store.files import Store
 from reasonray.store.identity import check_folder, open_folder
-from tests.support.local import LocalRun
+from tests.support.local import LocalRun, script_inference
 
 REWARD = """
 import json
@@ -240,13 +239,10 @@ def test_first_weights_may_move_and_not_change(tmp_path, part):
     assert not resumes()
 
 
-def test_a_retrained_run_is_not_given_its_old_score(job):
-    def evaluate():
-        with scratch_run(*find_target(job["output"], 1), ["output=scores"]) as prepared:
-            LocalRun(prepared).go()
-
+def test_a_retrained_run_is_not_given_its_old_score(job, monkeypatch, tmp_path):
+    script_inference(monkeypatch)
     folder = LocalRun(job, "rounds=1").go().folder
-    evaluate()
+    evaluate(folder, f"output={tmp_path}/scores", round=1)
     (folder / "adapters/generator/round-001/adapter_model.safetensors").write_bytes(b"other weights")
     with pytest.raises(UserError, match="the first weights changed"):
-        evaluate()
+        evaluate(folder, f"output={tmp_path}/scores", round=1)

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from reasonray import UserError
-from reasonray.cli.rows import grade_rows
 from reasonray.config.schema import Plugin, Source
 from reasonray.envs.runtime.action import action_of, whole_reply
+from reasonray.envs.runtime.grading import grade_rows
 from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.read import read_for
 from tests.support.local import LocalRun, write_jsonl

@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from reasonray import UserError
-from reasonray.cli.rows import env_plugin, grade_rows, read
+from reasonray.cli.rows import env_plugin, read
 from reasonray.config.load import load_job
 from reasonray.config.locations import locate_tasks
 from reasonray.config.schema import Limits, Source
 from reasonray.config.shipping import pack_plugin, unpack_plugin
+from reasonray.envs.runtime.grading import grade_rows
 from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.read import read_for
 from reasonray.envs.runtime.worker import EnvWorker, Move

@@ -4,11 +4,12 @@ import random
 
 import pytest
 
-from reasonray.cli.diagnose import stored
+from reasonray.config.schema import Source
 from reasonray.core.tally import Confusion
 from reasonray.envs.diagnosis.verifier import Diagnosis
 from reasonray.evaluation.agreement import agreement
 from reasonray.evaluation.mr_score import mr_score, score_marks
+from reasonray.inference.diagnosing import diagnose_replies
 from reasonray.methods.diagnose import Marked
 
 CORRECT, WRONG = 1427, 1573
@@ -47,8 +48,7 @@ def test_without_a_judge_the_score_is_unknown_and_its_bounds_hold_the_judged_one
 )
 def test_the_counts_of_the_authors_files_from_their_raw_replies(data, name, steps, human, judge):
     for column, reasons in ((None, human), ("gpt4_error_reason_correctness_analysis", judge)):
-        marks, by = stored(str(data / f"mr-gsm8k/{name}_eval_results.json"), column)
-        score = score_marks([mark for _, mark in marks], bool(by))
+        score = diagnose_replies(Source(path=str(data / f"mr-gsm8k/{name}_eval_results.json")), column).overall
         assert (score.step_hits, score.reason_hits, score.unparsed) == (steps, reasons, 0)
 
 

@@ -9,8 +9,8 @@ from rich.console import Console
 
 from reasonray import RunError
 from reasonray.driver.display import Display
-from reasonray.launch import leave_report
 from reasonray.results import report
+from reasonray.results.report import leave_report
 from reasonray.store.files import Store
 from tests.results.runs import RELEASE_1, a_job, answer, embedded
 from tests.support.local import PLUGINS, LocalRun, read_rows

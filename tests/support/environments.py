@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from reasonray.envs.runtime.load import build_env
-from reasonray.envs.runtime.player import Player
+from reasonray.envs.runtime.sessions import SessionHost
 from reasonray.envs.runtime.worker import EnvWorker
 
 PLUGINS = Path(__file__).with_name("plugins.py")
@@ -17,10 +17,10 @@ class InlineWorker:
     def __init__(self, plugin):
         env = build_env(plugin)
         env.start()
-        self._player = Player(env, debugging=False)
+        self._host = SessionHost(env, debugging=False)
 
     def play(self, moves):
-        return [self._player.play(move) for move in moves]
+        return [self._host.play(move) for move in moves]
 
     def close(self):
         pass

@@ -1,6 +1,7 @@
 """The real stages, store and rollout worker in one process, with a scripted engine and trainer."""
 
 import asyncio
+import contextlib
 import io
 import itertools
 import json
@@ -30,11 +31,18 @@ PLUGINS = Path(__file__).with_name("plugins.py")
 
 class LocalBackend:
     chunks_at_once = 3
+    trackers = ()
 
     def __init__(self, prepared, script, env):
         self.renderer, self._script, self._env = prepared.models["generator"].renderer, script, env
         self._store, self._worker = Store(prepared.job.output), RolloutWorker(prepared.setup)
         self.requests, self.chunks, self.orders = [], [], []
+        self.prepared = prepared
+
+    @contextlib.asynccontextmanager
+    async def attach(self, display, marker):
+        with contextlib.closing(self._env):
+            yield
 
     async def run_chunk(self, order):
         tally = await self._worker.run(order, dict.fromkeys(order.policies, self._generate), self._play)
@@ -102,6 +110,18 @@ class LocalRun:
         """Validation may play the training tasks again, so its episodes come only when their `stage` is named."""
         rows = [row for row in read_rows(self.folder, kind) if all(row[k] == v for k, v in where.items())]
         return [row for row in rows if "stage" in where or not row.get("stage", "").startswith("validation")]
+
+
+def script_inference(monkeypatch, script=sums):
+    """Gives `evaluate`, `solve` and `diagnose` a scripted engine. Returns the list that their back ends go to."""
+    backends = []
+
+    def make_backend(prepared, store):
+        backends.append(LocalBackend(prepared, script, worker_for(prepared.job)))
+        return backends[-1]
+
+    monkeypatch.setattr("reasonray.inference.workspace.choose_backend", lambda address, local: make_backend)
+    return backends
 
 
 def trained_text(run, example):

@@ -10,7 +10,7 @@ from reasonray.config.schema import Limits, Plugin
 from reasonray.core.errors import RunError, plugin_traceback
 from reasonray.driver.display import Display
 from reasonray.envs.runtime.load import build_env
-from reasonray.envs.runtime.player import Player
+from reasonray.envs.runtime.sessions import SessionHost
 from reasonray.envs.runtime.worker import DebuggerQuit, EnvWorker, Move, Reply, is_error
 from reasonray.rollout.requests import Play
 
@@ -89,7 +89,7 @@ class InProcessEnvironment:
     def __init__(self, env: Plugin, limits: Limits) -> None:
         self._env = env
         self._retries = limits.retries
-        self._player: Player | None = None
+        self._host: SessionHost | None = None
         self._fatal: RunError | None = None
 
     @contextlib.contextmanager
@@ -122,18 +122,18 @@ class InProcessEnvironment:
     def _play_one(self, move: Move) -> Reply:
         if self._fatal:
             raise self._fatal
-        player = self._player or self._start()
-        reply = player.play(move)
+        host = self._host or self._start()
+        reply = host.play(move)
         for _ in range(self._retries):
             if is_error(reply):
-                reply = player.play(move)
+                reply = host.play(move)
         return reply
 
-    def _start(self) -> Player:
+    def _start(self) -> SessionHost:
         try:
             env = build_env(self._env)
             env.start()
         except Exception as error:
             raise RunError(f"the environment did not start: {plugin_traceback(error)}") from error
-        self._player = Player(env, debugging=True)
-        return self._player
+        self._host = SessionHost(env, debugging=True)
+        return self._host

@@ -50,11 +50,11 @@ class Choice(WithPassage):
     def prepare(self, task: Task) -> Task:
         """Puts the options in the question and in `row["options"]`, and the right letters in the answer."""
         answer = task.answer or layouts.answer_key(task.row)
-        if not answer:
+        if not answer and not task.unlabelled:
             raise ValueError("no answer; fill it in, or name its column in `columns` or --column")
         answer_type = str(task.row.get("type")).lower()
         if answer_type in _NUMBER_TYPES:
-            if not re.fullmatch(r"[+-]?\d*\.?\d+", answer):
+            if answer and not re.fullmatch(r"[+-]?\d*\.?\d+", answer):
                 raise ValueError(
                     f"the type is {answer_type}, so the answer should be a plain number, not '{answer[:40]}'"
                 )
@@ -68,9 +68,9 @@ class Choice(WithPassage):
         if len(options) < 2:
             raise ValueError("no options; give them in `options`, in columns A, B, ..., or as (A), (B) in the question")
 
-        letters = layouts.right_letters(task, answer, list(listed), options, self._index_from)
+        letters = layouts.right_letters(task, answer, list(listed), options, self._index_from) if answer else None
         if answer_type != _SEVERAL_OPTIONS:
-            answer_type = _ONE_OPTION if len(letters) == 1 else _SEVERAL_OPTIONS
+            answer_type = _SEVERAL_OPTIONS if letters and len(letters) > 1 else _ONE_OPTION
         row = task.row | {"options": options, "answer_type": answer_type}
         return replace(task, question=question, answer=letters, row=row)
 
@@ -91,14 +91,14 @@ class Choice(WithPassage):
     def open(self, task: Task) -> Session:
         instruction = _INSTRUCTIONS[task.row["answer_type"]]
         if task.row["answer_type"] == _DECIMAL:
-            places = marking.decimal_places(str(task.answer))
+            places = marking.decimal_places(task.answer or "")
             instruction = instruction.replace("{places}", "two" if places == 2 else str(places))
         return super().open(replace(task, question=f"{task.question}\n\n{instruction}"))
 
     def grade(self, task: Task, response: str) -> Verdict:
         if task.row["answer_type"] in _NUMBER_TYPES:
-            return marking.grade_number(str(task.answer), response)
-        return marking.grade_letters(str(task.answer), task.row["options"], response)
+            return marking.grade_number(task.answer, response)
+        return marking.grade_letters(task.answer or "", task.row["options"], response)
 
 
 def _as_lines(options: Options) -> str:

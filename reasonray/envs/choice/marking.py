@@ -25,12 +25,12 @@ def grade_letters(gold: str, options: Options, response: str) -> Verdict:
     return _verdict(given == gold, given)
 
 
-def grade_number(gold: str, response: str) -> Verdict:
+def grade_number(gold: str | None, response: str) -> Verdict:
     number = final_number(response)
     if number is None:
         return Verdict(0.0, Outcome.UNPARSED, "No one final number was found.")
-    tolerance = Fraction(1, 10 ** decimal_places(gold))
-    return _verdict(abs(number - Fraction(gold)) <= tolerance, f"{float(number):g}")
+    is_right = bool(gold and abs(number - Fraction(gold)) <= Fraction(1, 10 ** decimal_places(gold)))
+    return _verdict(is_right, f"{float(number):g}")
 
 
 def decimal_places(gold: str) -> int:

@@ -69,7 +69,7 @@ class Hotpot(Extended):
         return row | {"context": context_pages(context or [])}
 
     def prepare(self, task: Task) -> Task:
-        if not task.answer:
+        if not task.answer and not task.unlabelled:
             raise ValueError("no answer; fill it in, or name its column in `columns` or --column")
         return task
 
@@ -88,7 +88,7 @@ class _SearchSession(react.ReactSession):
 
     def __init__(self, task: Task, get_index: Callable[[], Index], max_steps: int) -> None:
         super().__init__(SYSTEM, task.question, max_steps)
-        self._gold_answer = str(task.answer)
+        self._gold_answer = task.answer or ""
         self._get_index = get_index
         self._sentences: list[str] | None = None  # of the page last found
         self._lookups: Counter[str] = Counter()  # how often each word has been looked up on it

@@ -43,12 +43,12 @@ class Math(WithPassage):
 
     def prepare(self, task: Task) -> Task:
         answer, solution = _answer_and_solution(task)
-        if not answer or _PLACEHOLDER.fullmatch(answer):
+        if not task.unlabelled and (not answer or _PLACEHOLDER.fullmatch(answer)):
             others = f" (other columns: {', '.join(task.row)})" if task.row else ""
             raise ValueError(f"no answer{others}; fill it in, or name its column in `columns` or --column")
         # In a competition problem, which has a solution or is written in LaTeX, `3,14` is a list.
         is_competition = solution or re.search(r"[$\\]", task.question)
-        if _DECIMAL_COMMA.fullmatch(answer) and not is_competition:
+        if answer and _DECIMAL_COMMA.fullmatch(answer) and not is_competition:
             raise ValueError(f"the answer {answer} is ambiguous; write a decimal with a point, or a list with ', '")
 
         question = task.question
@@ -64,8 +64,8 @@ class Math(WithPassage):
             raise RuntimeError("math-verify rejects a correct answer; check its installation")
 
     def grade(self, task: Task, response: str) -> Verdict:
-        gold = read_gold(str(task.answer), task.question)
-        of_gold_kind = gold.find(response)
+        gold = None if task.answer is None else read_gold(task.answer, task.question)
+        of_gold_kind = gold.find(response) if gold else None
         found = of_gold_kind or FORMULA_READER.read(response)  # an answer of another kind is wrong, but still a vote
         if found is None:
             return Verdict(0.0, Outcome.UNPARSED, "No final answer was found.")
@@ -75,7 +75,9 @@ class Math(WithPassage):
             return Verdict(0.0, Outcome.UNPARSED, "The final answer is too long.")
         try:
             with algebra.time_limit():
-                is_right = of_gold_kind is not None and gold.accepts(answer) and not _contradicts_itself(answer)
+                is_right = (
+                    gold and of_gold_kind is not None and gold.accepts(answer) and not _contradicts_itself(answer)
+                )
                 vote = _vote(answer)
         except algebra.TooSlow:
             return Verdict(0.0, Outcome.UNPARSED, "The final answer is too hard to evaluate. Simplify it.")

@@ -17,7 +17,7 @@ from reasonray.config.schema import Plugin
 from reasonray.core.errors import plugin_traceback
 from reasonray.envs.base import Environment
 from reasonray.envs.runtime.load import build_env
-from reasonray.envs.runtime.player import Player
+from reasonray.envs.runtime.sessions import SessionHost
 from reasonray.envs.runtime.worker import Deadline, DebuggerPrompt, DebuggerQuit, Move, is_error
 from reasonray.sandbox.client import wait_listeners
 
@@ -60,7 +60,7 @@ class _Child:
             return
         self._pipe.send(self._step_seconds)
         wait_listeners.append(self._allow_program)
-        player = Player(
+        host = SessionHost(
             env,
             debugging=has_terminal,
             before_step=partial(self._allow, self._step_seconds),
@@ -68,13 +68,13 @@ class _Child:
         )
         while True:
             moves = self._backlog.popleft() if self._backlog else self._pipe.recv()
-            self._answer(player, moves)
+            self._answer(host, moves)
 
-    def _answer(self, player: Player, moves: list[Move]) -> None:
+    def _answer(self, host: SessionHost, moves: list[Move]) -> None:
         for move in moves:
             self._in_debugger = False
             self._watchdog.set(self._step_seconds)
-            reply = player.play(move)
+            reply = host.play(move)
             self._pipe.send(reply)
             if is_error(reply):  # the parent may want it tried again
                 break

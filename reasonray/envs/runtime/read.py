@@ -1,7 +1,9 @@
 """A source's tasks, as an environment reads them."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any
 
 from reasonray.config.schema import Source
 from reasonray.core.errors import UserError
@@ -49,6 +51,31 @@ def read_for(
         return foreign_reward.as_table(tasks)
     except ValueError as error:
         raise UserError(f"{source.path}: {error}") from None
+
+
+def read_question(env: Extended, row: Mapping[str, Any], note: Callable[[str], None], is_built_in: bool) -> Task:
+    """One row as a task. Without an answer it is `unlabelled`, and an environment that refuses that gets a `note`."""
+
+    def prepare(task: Task) -> Task:
+        if task.answer is not None:
+            return env.prepare(task)
+        task = replace(task, unlabelled=True)
+        try:
+            return replace(env.prepare(task), unlabelled=True)
+        except (AttributeError, TypeError, ValueError) as error:
+            if is_built_in:  # it takes unlabelled tasks, so the row lacks something else
+                raise
+            note(
+                f"The environment's `prepare` refuses this task ({reason(error)}), so the question is asked as it "
+                "stands. If it needs an answer, give any with --column answer=..."
+            )
+            return task
+
+    def one_row(*_: object) -> Rows:
+        yield "the question", dict(row)
+
+    source = Source(path="solve")
+    return read_tasks(source, prepare, read_row=env.read_row, read_rows=one_row, whole_row=env.whole_row)[0]
 
 
 def _check_replies(task: Task) -> None:

@@ -101,7 +101,7 @@ class Visual(OneAnswer, Extended):
         return row
 
     def prepare(self, task: Task) -> Task:
-        if not normalize(task.answer or ""):
+        if not normalize(task.answer or "") and not task.unlabelled:
             raise ValueError("no answer; fill it in, or name its column in `columns` or --column")
         if replies(task) and not self._has_picture(task):
             raise ValueError(NO_BACK_END)

@@ -37,6 +37,6 @@ def grade_program(sandbox: Sandbox, program: str, picture: Picture, task: Task, 
     except TimeoutError:
         return too_slow
 
-    if run.answer == normalize(str(task.answer)):
+    if task.answer and run.answer == normalize(task.answer):
         return Verdict(1.0, Outcome.CORRECT, "The answer is correct.", run.answer)
     return Verdict(0.0, Outcome.WRONG, f"The function returned {run.answer!r}, which is wrong.", run.answer)

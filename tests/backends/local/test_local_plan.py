@@ -3,10 +3,10 @@
 import pytest
 
 from reasonray import UserError
+from reasonray.backends.choose import choose_backend
 from reasonray.backends.local.plan import plan_locally
 from reasonray.config.load import load_job
 from reasonray.driver.prepare import prepare
-from reasonray.launch import choose_backend
 from reasonray.store.files import Store
 from tests.support.command import write_job
 from tests.support.gpus import fake_gpu

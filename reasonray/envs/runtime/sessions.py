@@ -14,7 +14,7 @@ from reasonray.envs.runtime.worker import DebuggerQuit, Move, Reply
 MAX_SESSIONS = 4096  # older ones are dropped, and replayed if they turn out to be alive
 
 
-class Player:
+class SessionHost:
     def __init__(
         self,
         env: Environment,
@@ -51,6 +51,8 @@ class Player:
         replaying = False
         if session is None or not move.actions or taken != move.actions[:-1]:
             session = self._env.open(move.task)
+            if not hasattr(session, "messages"):
+                raise TypeError(f"`open` returns an object with `messages` and `step`, not {session!r:.100}")
             taken = ()
             replaying = True
         reply: Reply = session.messages
@@ -62,7 +64,7 @@ class Player:
                 action = self._run_program(move.actions[0])
             if isinstance(action, Verdict):
                 return action
-            reply = _checked(session.step(action))
+            reply = _step_unlabelled(session, action) if move.task.unlabelled else _checked(session.step(action))
             if isinstance(reply, Verdict):
                 return reply
         self._sessions[move.episode_id] = (session, move.actions)
@@ -82,6 +84,17 @@ class Player:
         return printed
 
 
+def _step_unlabelled(session: Session, action: str) -> str | Verdict:
+    """The environment may still observe, and read the reply's answer. It cannot tell whether that is right."""
+    try:
+        reply = _checked(session.step(action))
+    except (AttributeError, KeyError, TypeError, ValueError) as error:  # as a grader that needs the answer raises
+        return Verdict(0.0, Outcome.UNKNOWN, plugin_traceback(error))
+    if isinstance(reply, Verdict) and reply.outcome in (Outcome.CORRECT, Outcome.WRONG):
+        return Verdict(0.0, Outcome.UNKNOWN, answer=reply.answer)
+    return reply
+
+
 def _checked(reply: Any) -> str | Verdict:
     if isinstance(reply, str):
         return reply
@@ -91,4 +104,11 @@ def _checked(reply: Any) -> str | Verdict:
     if not 0 <= reward <= 1:
         raise ValueError(f"a reward lies between 0 and 1, and this is {reply.reward}")
     answer = None if reply.answer is None else str(reply.answer)
-    return Verdict(float(reward), Outcome(reply.outcome), str(reply.feedback), answer)
+    return Verdict(float(reward), _outcome(reply.outcome), str(reply.feedback), answer)
+
+
+def _outcome(given: Any) -> Outcome:
+    try:
+        return Outcome(given)
+    except ValueError:
+        raise ValueError(f"a verdict's outcome is an `Outcome`, such as Outcome.CORRECT, not {given!r}") from None

@@ -1,19 +1,12 @@
-"""Runs a prepared job: chooses its back end, plays the rounds, and leaves the report."""
+"""Chooses between the back ends. Each is imported only once it is chosen."""
 
-import logging
 import os
 import sys
 
-from reasonray.core.errors import UserError, first_line
+from reasonray.core.errors import UserError
 from reasonray.driver.backend import Backend, BackendFactory
-from reasonray.driver.display import Display
 from reasonray.driver.prepare import Prepared
-from reasonray.driver.rounds import run_rounds
-from reasonray.driver.session import open_run
-from reasonray.evaluation.summary import Summary
 from reasonray.store.files import Store
-
-log = logging.getLogger(__name__)
 
 
 def choose_backend(address: str | None = None, local: bool | None = False) -> BackendFactory:
@@ -46,30 +39,3 @@ def _has_cluster(address: str | None) -> bool:
         return True
     ray = sys.modules.get("ray")  # if it was never imported, it is not connected
     return ray is not None and ray.is_initialized()
-
-
-def launch(
-    prepared: Prepared,
-    address: str | None = None,
-    *,
-    local: bool | None = False,
-    tables: bool = True,
-    scores: bool = True,
-) -> Summary:
-    with open_run(prepared, choose_backend(address, local), tables=tables, scores=scores) as session:
-        run = session.run
-        summary = session.complete(run_rounds(run))
-        if prepared.job.tasks.train or prepared.job.warm_start:  # `eval`, `solve` and `diagnose` have neither
-            leave_report(run.store, run.display)
-        run.display.conclusion(summary, run.store)
-    return summary
-
-
-def leave_report(store: Store, display: Display) -> None:
-    try:
-        from reasonray.results.report import write_report
-
-        display.note(f"The report: {write_report(store.uri, trusted=True)}")
-    except Exception as error:  # the run's own work is done and saved
-        log.exception("writing the report failed")
-        display.note(f"The report was not written: {first_line(error)}. To try again: reasonray report {store.uri}")

@@ -6,14 +6,13 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from reasonray.cli.evaluate import episodes_of, read_summary
-from reasonray.config.locations import locate
 from reasonray.core.errors import UserError
 from reasonray.core.records import Episode, Outcome, derive_seed, digest
 from reasonray.envs.diagnosis import LABEL, REASON, STEP, STEPS, planting, verifier
 from reasonray.envs.diagnosis.verifier import Diagnosis
 from reasonray.methods.retry.reflection import transcript
-from reasonray.store.files import Store
+from reasonray.results.folder import RunFolder
+from reasonray.store.tables import read_stage
 
 TEST_EVERY = 5  # one problem in so many is held out
 PER_PROBLEM = 8  # answers, at most, so that memory goes by the number of problems
@@ -21,10 +20,11 @@ PER_PROBLEM = 8  # answers, at most, so that memory goes by the number of proble
 
 def write_set(run: str, folder: Path) -> str:
     files = {name: folder / f"{name}.json" for name in ("train", "test")}
-    for file in filter(Path.exists, files.values()):
-        raise UserError(f"--build: {file} exists already")
+    for file in files.values():
+        if file.exists():
+            raise UserError(f"--build: {file} exists already")
     sets: dict[str, list[dict[str, Any]]] = {name: [] for name in files}
-    for question, answers in _answers(Store(locate(run, Path.cwd()))).items():
+    for question, answers in _answers(RunFolder(run)).items():
         held_out = derive_seed("".join(question.casefold().split())) % TEST_EVERY == 0
         sets["test" if held_out else "train"] += [row for episode in answers for row in _rows(question, episode)]
     if not any(sets.values()):
@@ -38,17 +38,17 @@ def write_set(run: str, folder: Path) -> str:
     return "\n".join(f"{files[name]}: {len(rows)} solutions, with synthetic labels" for name, rows in sets.items())
 
 
-def _answers(store: Store) -> dict[str, list[Episode]]:
-    """Never those to eval or validation tasks: a verifier that is trained on them could not be used on them."""
+def _answers(run: RunFolder) -> dict[str, list[Episode]]:
+    """By question. Never those to eval or validation tasks: a verifier trained on them could not be used on them."""
+    run.round()  # refuses a run that has finished none
+    stages = [stage for stage in run.stages if stage.kind == "explore" and not (stage.evaluates or stage.series)]
     found: dict[str, dict[str, Episode]] = {}
-    for result in read_summary(store).rounds:
-        for stage in (stage for stage in result.stages if not stage.evaluates and any(stage.outcomes.values())):
-            for episode in episodes_of(store, result.round, stage.name):
-                if episode.played and not episode.parent_id and episode.outcome in (Outcome.CORRECT, Outcome.WRONG):
-                    own = found.setdefault(episode.turns[0].messages[-1]["content"], {})
-                    if len(own) < PER_PROBLEM and episode.text.strip():
-                        own.setdefault(episode.text, episode)
-    return {question: list(own.values()) for question, own in found.items()}
+    for episode in (episode for stage in stages for episode in read_stage(run.store, stage)):
+        if episode.played and not episode.parent_id and episode.outcome in (Outcome.CORRECT, Outcome.WRONG):
+            distinct = found.setdefault(episode.turns[0].messages[-1]["content"], {})
+            if len(distinct) < PER_PROBLEM and episode.text.strip():
+                distinct.setdefault(episode.text, episode)
+    return {question: list(distinct.values()) for question, distinct in found.items()}
 
 
 def _rows(question: str, episode: Episode) -> Iterator[dict[str, Any]]:
