@@ -1,9 +1,13 @@
-"""Guided-ReST (Moon et al. 2025): steer each failure along a known solution until it succeeds, and train on all."""
+"""Guided-ReST (Moon et al. 2025): steer each failure along a known solution until it succeeds, and train on all.
+
+The environment says how much of a failed episode to keep, and gives the next reply a beginning or a hint. The model
+plays on from there. If it fails again, it is helped one step further. So a success stays close to what the model
+would have written, even on a task that it cannot solve alone.
+"""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, count
 
 from reasonray.core.records import GENERATOR, Episode, Example, Guidance, Message, Turn
 from reasonray.methods.base import Method, Round
@@ -23,7 +27,32 @@ class Guided(Method):
     async def round(self, r: Round) -> None:
         tries = await r.explore("attempt", attempt)
         guided = await r.explore("guide", guide, over=[tries], assisted=True)
-        await r.train(GENERATOR, unaware, tries, guided)
+        await r.train(GENERATOR, without_hints, tries, guided)
+
+
+async def guide(group: Group, episodes: Sequence[Episode] | None = None) -> list[Episode]:
+    """The guided tries that follow each failure among `episodes`, which are by default the group's earlier ones."""
+    failures = failed(group, episodes or group.earlier)
+    chains = await asyncio.gather(*(_steer(group, failure) for failure in failures))
+    return [episode for chain in chains for episode in chain]
+
+
+async def _steer(group: Group, failure: Episode) -> list[Episode]:
+    """Try again with more and more help, until a try succeeds or the environment has no more help to give."""
+    tries: list[Episode] = []
+    latest = failure
+    while failed(group, [latest]):
+        guidance = await group.guidance(latest, depth=len(tries) + 1)
+        if guidance is None:
+            break
+        sample = len(tries) * len(group.earlier) + failure.sample  # distinct for each failure and depth
+        player = GuidedPlayer(group.conversation(GENERATOR, sample), latest, guidance)
+        latest = await player.play(parent=latest)
+        tries.append(latest)
+
+    group.count("failures")
+    group.count(f"solved at depth {len(tries)}" if group.accepts(latest) else "still unsolved")
+    return tries
 
 
 class GuidedPlayer(Player):
@@ -46,38 +75,27 @@ class GuidedPlayer(Player):
         hinted = None
         if guidance.hint:
             *before, last = prompt.messages
-            hinted = conversation.prompt(
-                [*before, Message(role="user", content=f"{last['content']}\n\n{guidance.hint}")]
-            )
+            with_hint = Message(role="user", content=f"{last['content']}\n\n{guidance.hint}")
+            hinted = conversation.prompt([*before, with_hint])
         begin = conversation.renderer.as_reply(guidance.begin) if guidance.begin else ""
         # With its beginning, it must be a reply that the model could have written within the limit.
         max_tokens = conversation.sampling.max_tokens - len(conversation.renderer.encode(begin))
         return await conversation.reply(prompt, begin, max_tokens, hinted)
 
 
-async def guide(group: Group, episodes: Sequence[Episode] | None = None) -> list[Episode]:
-    async def steer(first: Episode) -> list[Episode]:
-        tries = [first]
-        for depth in count(1):
-            if not (failed(group, tries[-1:]) and (guidance := await group.guidance(tries[-1], depth))):
-                break
-            sample = (depth - 1) * len(group.earlier) + first.sample
-            player = GuidedPlayer(group.conversation(GENERATOR, sample), tries[-1], guidance)
-            tries.append(await player.play(parent=tries[-1]))
-        group.count("failures")
-        group.count(f"solved at depth {len(tries) - 1}" if group.select(tries[-1:]) else "still unsolved")
-        return tries[1:]
-
-    return list(chain(*await asyncio.gather(*map(steer, failed(group, episodes or group.earlier)))))
-
-
-def unaware(group: Group, episodes: Sequence[Episode] | None = None) -> list[Example]:
-    """The successes that do not speak of a hint, since the trained model will get none."""
-    right = [episode for episode in (group.earlier if episodes is None else episodes) if group.accepts(episode)]
-    kept = [e for e in right if not (e.label == HINTED and _tells(e, first_attempt(group, e)))]
-    group.count("guided successes left out for mentioning the hint", len(right) - len(kept))
+def without_hints(group: Group, episodes: Sequence[Episode] | None = None) -> list[Example]:
+    """Examples of the successes that do not speak of a hint, since the trained model will get none."""
+    if episodes is None:
+        episodes = group.earlier
+    successes = [episode for episode in episodes if group.accepts(episode)]
+    kept = [success for success in successes if not _mentions_hint(group, success)]
+    group.count("guided successes left out for mentioning the hint", len(successes) - len(kept))
     return [group.example(episode) for episode in group.select(kept)]
 
 
-def _tells(episode: Episode, first: Episode) -> bool:
-    return mentions(HINT_WORDS, replace(episode, turns=[turn for turn in episode.turns if turn not in first.turns]), [])
+def _mentions_hint(group: Group, episode: Episode) -> bool:
+    if episode.label != HINTED:
+        return False
+    unguided_turns = first_attempt(group, episode).turns
+    new_turns = [turn for turn in episode.turns if turn not in unguided_turns]
+    return mentions(HINT_WORDS, replace(episode, turns=new_turns), opening=[])

@@ -1,4 +1,8 @@
-"""The verifier, for any method: dropping right answers with wrong reasoning, and picking the best of n."""
+"""The verifier, for any method: dropping right answers with wrong reasoning, and picking the best of n.
+
+The environment grades only an answer. The verifier is a role that marks the steps which led to it, without the gold
+answer. Each of its verdicts is stored as an episode, whose parent is the episode that it marked.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -18,7 +22,7 @@ LABELS = {True: "passed", False: "failed", None: "unparsed"}  # of a verdict's e
 
 
 def procedures(method: Method) -> dict[str, Procedure]:
-    """A method's own, and the one that every method has."""
+    """A method's evaluation procedures, and `best`, which every method has."""
     return {**method.eval_procedures, "best": Procedure(best_of_n, [VERIFIER], picks=True)}
 
 
@@ -36,13 +40,15 @@ async def verify(
     settings = group.job.verifier
     aside = group.aside(VERIFIER, name, max_tokens=settings.max_tokens)
     form = partial(verifier.blanks, len(steps)) if settings.constrained else None
-    reply = await aside.ask(group.word(VERIFIER, verifier.asking(question, steps)), form, examples)
-    found = verifier.read(reply, len(steps))
+    opening = group.word(VERIFIER, verifier.asking(question, steps))
+    reply = await aside.ask(opening, form, examples)
+    diagnosis = verifier.read(reply, len(steps))
+
     group.count("verdicts that had to be constrained", sum(bool(turn.given) for turn in aside.turns))
-    group.count("verdicts that could not be read", found.correct is None)
+    group.count("verdicts that could not be read", diagnosis.correct is None)
     if truth is not None:
-        group.record_judgement(truth, found.correct)
-    return found, aside.episode(parent, label=LABELS[found.correct])
+        group.record_judgement(truth, diagnosis.correct)
+    return diagnosis, aside.episode(parent, label=LABELS[diagnosis.correct])
 
 
 async def verify_all(group: Group, episodes: Sequence[Episode] | None = None) -> list[Episode]:
@@ -52,22 +58,21 @@ async def verify_all(group: Group, episodes: Sequence[Episode] | None = None) ->
         if episode.played and episode.outcome in (Outcome.CORRECT, Outcome.WRONG, Outcome.UNKNOWN):
             distinct.setdefault(episode.text, episode)
 
-    async def one(number: int, episode: Episode) -> Episode:
+    async def verdict_on(number: int, episode: Episode) -> Episode:
         question = first_attempt(group, episode).turns[0].messages[-1]["content"]
-        steps, right = verifier.numbered(verifier.split_steps(transcript(episode))), episode.outcome == Outcome.CORRECT
-        return (
-            await verify(
-                group, str(number), question, steps, truth=None if group.task.unlabelled else right, parent=episode
-            )
-        )[1]
+        steps = verifier.numbered(verifier.split_steps(transcript(episode)))
+        truth = None if group.task.unlabelled else episode.outcome == Outcome.CORRECT
+        _, verdict = await verify(group, str(number), question, steps, truth=truth, parent=episode)
+        return verdict
 
-    return await asyncio.gather(*(one(*each) for each in enumerate(distinct.values())))
+    return await asyncio.gather(*(verdict_on(number, episode) for number, episode in enumerate(distinct.values())))
 
 
 def passed(episodes: Sequence[Episode], verdicts: Sequence[Episode]) -> list[Episode]:
-    ids = {verdict.parent_id for verdict in verdicts if verdict.label == LABELS[True]}
-    texts = {episode.text for episode in episodes if episode.episode_id in ids}
-    return [episode for episode in episodes if episode.text in texts]
+    """The episodes that the verifier passed. A verdict holds for every episode with the same text."""
+    passed_ids = {verdict.parent_id for verdict in verdicts if verdict.label == LABELS[True]}
+    passed_texts = {episode.text for episode in episodes if episode.episode_id in passed_ids}
+    return [episode for episode in episodes if episode.text in passed_texts]
 
 
 def vetted(build: Builder, group: Group) -> list[Example]:
@@ -75,7 +80,10 @@ def vetted(build: Builder, group: Group) -> list[Example]:
     kept = passed(group.earlier, group.asides)
     dropped = [episode for episode in group.earlier if episode not in kept and group.accepts(episode)]
     group.count("accepted answers that the verifier dropped", len(dropped))
-    group.earlier = [replace(e, outcome=Outcome.UNPARSED, reward=0.0) if e in dropped else e for e in group.earlier]
+    group.earlier = [
+        replace(episode, outcome=Outcome.UNPARSED, reward=0.0) if episode in dropped else episode
+        for episode in group.earlier
+    ]
     return build(group)
 
 
@@ -86,7 +94,9 @@ def pick(episodes: Sequence[Episode], verdicts: Sequence[Episode]) -> Episode:
 
 
 async def best_of_n(group: Group) -> list[Episode]:
+    """Score the task by the answer that the verifier picks, at the cost of all the answers and verdicts."""
     verdicts = await verify_all(group)
-    right = pick(group.earlier, verdicts).outcome == Outcome.CORRECT
-    group.measure(f"the verifier's best of {len(group.earlier)}", right, [*group.earlier, *group.asides, *verdicts])
+    is_correct = pick(group.earlier, verdicts).outcome == Outcome.CORRECT
+    spent = [*group.earlier, *group.asides, *verdicts]
+    group.measure(f"the verifier's best of {len(group.earlier)}", is_correct, spent)
     return verdicts

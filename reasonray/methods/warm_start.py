@@ -6,21 +6,24 @@ from reasonray.rollout import Group
 from reasonray.tasks.read import replies
 
 
+async def warm_start(r: Round) -> None:
+    demonstrations = await r.explore("demonstrate", demonstrate, roles=())
+    await r.train(GENERATOR, as_given, demonstrations)
+
+
+async def demonstrate(group: Group) -> list[Episode]:
+    """Play the task's own replies through the environment. No model is asked."""
+    return [await group.play(script=demonstration(group.task))]
+
+
 def demonstration(task: Task) -> list[str]:
     """The replies that a task's row supplies: `actions`, a `response`, or its worked solution."""
-    if any(given := replies(task)):
+    given = replies(task)
+    if any(given):
         return given
     return [task.solution] if task.solution else []
 
 
-async def demonstrate(group: Group) -> list[Episode]:
-    return [await group.play(script=demonstration(group.task))]
-
-
 def as_given(group: Group) -> list[Example]:
-    # Whatever their grade: the user chose them.
+    """Examples of the demonstrations, whatever their grade: the user chose them."""
     return [group.example(episode) for episode in group.earlier if episode.outcome != Outcome.ERROR]
-
-
-async def warm_start(r: Round) -> None:
-    await r.train(GENERATOR, as_given, await r.explore("demonstrate", demonstrate, roles=()))

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reasonray import UserError
-from reasonray.methods.ladder import CLIMBED, EVENLY, HELD_BACK, WRITTEN, Record, shares
+from reasonray.methods.ladder.budget import EVEN_SHARE, Record, shares
+from reasonray.methods.ladder.rungs import CLIMBED, GIVEN_AWAY, HELD_BACK
 from reasonray.methods.lm2.decomposer import FINAL, NEXT
 from reasonray.methods.retry.reflection import NOTE_PREFILL
 from tests.methods.test_guided import COUNTDOWN, PUZZLE, lost
@@ -83,13 +84,13 @@ def test_each_task_climbs_only_as_far_as_it_must_and_is_learned_as_a_first_attem
 
 def test_answers_that_guidance_wrote_are_counted_apart(ladder):
     run = LocalRun(ladder(["guidance", "written"], rungs=["guidance"], budget=10**6), script=script).go()
-    assert (stages(run)["guidance"].rescued, stages(run)["guidance"].counts[WRITTEN]) == (2, 1)
+    assert (stages(run)["guidance"].rescued, stages(run)["guidance"].counts[GIVEN_AWAY]) == (2, 1)
 
 
 def test_on_countdown_a_spliced_last_step_is_written_by_guidance(ladder, tmp_path):
     job = ladder([], rungs=["guidance"], budget=10**6) | {"env": COUNTDOWN}
     write_jsonl(tmp_path / "train.jsonl", [PUZZLE])
-    assert stages(LocalRun(job, script=lost).go())["guidance"].counts[WRITTEN] == 1
+    assert stages(LocalRun(job, script=lost).go())["guidance"].counts[GIVEN_AWAY] == 1
 
 
 def test_the_budget_is_kept_and_moves_to_the_rung_that_solves(ladder):
@@ -165,7 +166,7 @@ def test_a_resumed_run_spends_as_an_uninterrupted_one(ladder, tmp_path, monkeypa
 @given(st.dictionaries(st.sampled_from(RUNGS), st.builds(Record, *[st.integers(0, 1000)] * 3)))
 def test_shares_add_up_and_starve_no_rung(records):
     found = shares(RUNGS, records)
-    assert sum(found.values()) == pytest.approx(1) and min(found.values()) >= EVENLY / len(RUNGS) - 1e-9
+    assert sum(found.values()) == pytest.approx(1) and min(found.values()) >= EVEN_SHARE / len(RUNGS) - 1e-9
 
 
 @pytest.mark.parametrize(("env", "rungs"), [("math", RUNGS), (None, ["reflection"])])

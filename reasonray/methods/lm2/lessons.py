@@ -1,86 +1,129 @@
-"""Supervised data for the decomposer and the verifier: from a teacher, or made by rule from right solutions."""
+"""Supervised data for the decomposer and the verifier: from a teacher, or made by rule from right solutions.
+
+A lesson is a stored conversation whose replies were supplied, and which its role is trained on.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from reasonray.core.records import VERIFIER, Episode
+from reasonray.core.records import VERIFIER, Episode, Message
 from reasonray.envs.diagnosis import planting, verifier
 from reasonray.envs.diagnosis.verifier import Diagnosis
-from reasonray.methods.lm2 import decomposer
-from reasonray.methods.lm2.decomposer import DECOMPOSER, TEACHER, Plan
+from reasonray.methods.lm2 import decomposer, teacher
+from reasonray.methods.lm2.decomposer import DECOMPOSER, Plan
+from reasonray.methods.lm2.teacher import TEACHER
 from reasonray.rollout import Group
 
-SYNTHETIC, MODEL_LABELLED = "synthetic", "model-labelled"  # the labels of the episodes that are trained on
+# A lesson's label says where it came from.
+SYNTHETIC = "synthetic"
+MODEL_LABELLED = "model-labelled"
 
-Solution = tuple[str, list[str]]  # a question, and the steps of a right answer
-Marking = tuple[str, list[str], Diagnosis]
+
+class Solution(NamedTuple):
+    """A question, and the steps of a right answer."""
+
+    question: str
+    steps: list[str]
 
 
-def plan_lesson(group: Group, problem: str, plan: Plan, concepts: bool, label: str, sample: int = 0) -> Episode:
-    """The whole plan as one talk, so that every sub-question is trained on behind those before it."""
-    aside = group.aside(DECOMPOSER, "lesson", sample)
-    questions = [question for question, _ in plan.pairs]
-    replies = [*([plan.concepts or "none"] if concepts else []), *questions, decomposer.DONE]
-    heard = [*([decomposer.NEXT] if concepts else []), *(decomposer.accepted(answer) for _, answer in plan.pairs)]
-    aside.recite(group.word(DECOMPOSER, decomposer.opening(problem, concepts)), replies[0])
-    for said, reply in zip(heard, replies[1:], strict=True):
-        aside.recite(said, reply)
+class Marking(NamedTuple):
+    """An answer that may be wrong, and what a verifier should say of it."""
+
+    question: str
+    steps: list[str]
+    diagnosis: Diagnosis
+
+
+def plan_lesson(group: Group, problem: str, plan: Plan, concepts: bool, label: str) -> Episode:
+    """The whole plan as one conversation, so that every sub-question is trained on behind those before it."""
+    aside = group.aside(DECOMPOSER, "lesson")
+    prompt: str | list[Message] = group.word(DECOMPOSER, decomposer.opening(problem, concepts))
+    if concepts:
+        aside.recite(prompt, plan.concepts or "none")
+        prompt = decomposer.NEXT
+    for question, answer in plan.pairs:
+        aside.recite(prompt, question)
+        prompt = decomposer.after_accepting(answer)
+    aside.recite(prompt, decomposer.DONE)
     return aside.episode(label=label)
 
 
-def solutions(group: Group, problem: str, plan: Plan) -> list[Solution]:
-    """The whole solution, and one sub-answer as the loop would show it."""
+def marking_lessons(group: Group, markings: Sequence[Marking], label: str) -> list[Episode]:
+    """One lesson for the verifier from each marking."""
+    lessons = []
+    for number, marking in enumerate(markings):
+        aside = group.aside(VERIFIER, f"lesson-{number}")
+        request = verifier.asking(marking.question, verifier.numbered(marking.steps))
+        aside.recite(group.word(VERIFIER, request), str(marking.diagnosis))
+        lessons.append(aside.episode(label=label))
+    return lessons
+
+
+def right_solutions(group: Group, problem: str, plan: Plan) -> list[Solution]:
+    """The whole solution, and one sub-answer as the loop would show it. With no plan, the task's own solution."""
     if not plan.pairs:
-        return [(problem, steps)] if (steps := verifier.split_steps(group.task.solution or "")) else []
-    question, answer = plan.pairs[k := group.random("pair").randrange(len(plan.pairs))]
-    whole = [step for _, answer in plan.pairs for step in verifier.split_steps(answer)]
+        steps = verifier.split_steps(group.task.solution or "")
+        return [Solution(problem, steps)] if steps else []
+
+    all_steps = [step for _, answer in plan.pairs for step in verifier.split_steps(answer)]
+    index = group.random("pair").randrange(len(plan.pairs))
+    sub_question, sub_answer = plan.pairs[index]
+    before = Plan(pairs=plan.pairs[:index])
     return [
-        (problem, whole),
-        (f"{plan.known(problem, k, concepts=False)}\nQ: {question}", verifier.split_steps(answer)),
+        Solution(problem, all_steps),
+        Solution(before.asking(problem, sub_question), verifier.split_steps(sub_answer)),
     ]
 
 
-def planted(group: Group, right: Sequence[Solution]) -> list[Marking]:
-    """Each solution as it is and with an error, or not at all: the classes stay level."""
+def planted_errors(group: Group, solutions: Sequence[Solution]) -> list[Marking]:
+    """Each solution both as it is and with an error, or else not at all, so that the classes stay balanced."""
     markings = []
-    for question, steps in right:
-        if (sound := planting.sound(steps)) and (wrong := planting.plant(question, steps, group.random(question))):
-            markings += [(question, steps, sound), (question, *wrong)]
+    for question, steps in solutions:
+        sound = planting.sound(steps)
+        if not sound:
+            continue
+        if planted := planting.plant(question, steps, group.random(question)):
+            wrong_steps, diagnosis = planted
+            markings += [Marking(question, steps, sound), Marking(question, wrong_steps, diagnosis)]
     return markings
 
 
-async def taught_plan(group: Group, problem: str) -> tuple[Plan, list[Episode]]:
-    """The teacher's plan, if the environment accepts its last answer."""
+async def teacher_plan(group: Group, problem: str) -> tuple[Plan, list[Episode]]:
+    """The teacher's plan and the episodes behind it. The plan is empty unless its last answer is accepted."""
     aside = group.aside(TEACHER, "plan", max_tokens=group.job.verifier.max_tokens)
-    plan = decomposer.read_plan(await aside.ask(group.word(TEACHER, decomposer.ask_plan(problem, group.task.solution))))
-    graded = [await group.play(script=[plan.pairs[-1][1]], parent=aside.episode())] if plan.pairs else []
-    group.count("teacher's plans left out", not group.select(graded))
-    return plan if group.select(graded) else Plan(), [aside.episode(), *graded]
+    reply = await aside.ask(group.word(TEACHER, teacher.ask_plan(problem, group.task.solution)))
+    plan = teacher.read_plan(reply)
+    episodes = [aside.episode()]
+
+    is_right = False
+    if plan.pairs:
+        _, last_answer = plan.pairs[-1]
+        graded = await group.play(script=[last_answer], parent=episodes[0])
+        episodes.append(graded)
+        is_right = group.accepts(graded)
+    group.count("teacher's plans left out", not is_right)
+    return (plan if is_right else Plan()), episodes
 
 
-async def taught_errors(group: Group, right: Sequence[Solution]) -> tuple[list[Marking], list[Episode]]:
-    markings, asides = list[Marking](), []
-    for number, (question, steps) in enumerate(right):
-        rng, aside = (
-            group.random(question),
-            group.aside(TEACHER, "error", number, max_tokens=group.job.verifier.max_tokens),
-        )
-        step, kind = rng.randint(1, len(steps)), rng.choice(list(verifier.TYPES))
-        reply = await aside.ask(group.word(TEACHER, decomposer.ask_error(question, steps, step, kind)))
-        asides.append(aside.episode())
-        rewritten, reason = decomposer.read_error(reply, step)
-        if not (rewritten and reason) or rewritten[0].split() == steps[step - 1].split():
+async def teacher_errors(group: Group, solutions: Sequence[Solution]) -> tuple[list[Marking], list[Episode]]:
+    """Each solution as it is and with an error that the teacher wrote; and the conversations with the teacher."""
+    markings: list[Marking] = []
+    episodes = []
+    for number, (question, steps) in enumerate(solutions):
+        rng = group.random(question)
+        step = rng.randint(1, len(steps))
+        error_type = rng.choice(list(verifier.TYPES))
+        aside = group.aside(TEACHER, "error", number, max_tokens=group.job.verifier.max_tokens)
+        reply = await aside.ask(group.word(TEACHER, teacher.ask_error(question, steps, step, error_type)))
+        episodes.append(aside.episode())
+
+        rewritten, reason = teacher.read_error(reply, step)
+        step_changed = bool(rewritten) and rewritten[0].split() != steps[step - 1].split()
+        if not (step_changed and reason):
             group.count("teacher's errors left out")
             continue
-        wrong = [*steps[: step - 1], *rewritten]
-        found = Diagnosis(False, step, frozenset({kind, verifier.position(step, len(wrong))}), reason)
-        markings += [(question, steps, Diagnosis(True, classes=frozenset({verifier.SOUND}))), (question, wrong, found)]
-    return markings, asides
-
-
-def marking_lessons(group: Group, markings: Sequence[Marking], label: str, sample: int = 0) -> list[Episode]:
-    lessons = []
-    for number, (question, steps, found) in enumerate(markings):
-        aside = group.aside(VERIFIER, f"lesson-{number}", sample)
-        aside.recite(group.word(VERIFIER, verifier.asking(question, verifier.numbered(steps))), str(found))
-        lessons.append(aside.episode(label=label))
-    return lessons
+        wrong_steps = [*steps[: step - 1], *rewritten]
+        classes = frozenset({error_type, verifier.position(step, len(wrong_steps))})
+        markings.append(Marking(question, steps, Diagnosis(True, classes=frozenset({verifier.SOUND}))))
+        markings.append(Marking(question, wrong_steps, Diagnosis(False, step, classes, reason)))
+    return markings, episodes

@@ -12,89 +12,143 @@ from reasonray.methods.lm2 import decomposer
 from reasonray.methods.lm2.decomposer import DECOMPOSER, Plan
 from reasonray.methods.verify import verify
 from reasonray.rollout import Brief, Group, Player
+from reasonray.rollout.aside import Aside
 from reasonray.tasks.messages import context
 from reasonray.tasks.prompt import in_context
 
-REWARDS = {1: -0.15, 2: -0.05, 3: -0.15, 4: -0.20, 5: -0.20, 6: -0.12, 7: -0.08, 8: -0.05, 9: 1.0}  # by class
-Feedback = Literal["classes", "type", "position", "binary"]
+# What a sub-question earns for each class that the verifier gives its answer.
+REWARDS = {
+    verifier.CONCEPT: -0.15,
+    verifier.CALCULATION: -0.05,
+    verifier.PROCEDURE: -0.15,
+    verifier.MISREAD: -0.20,
+    verifier.FIRST_STEP: -0.20,
+    verifier.FIRST_HALF: -0.12,
+    verifier.SECOND_HALF: -0.08,
+    verifier.LAST_STEP: -0.05,
+    verifier.SOUND: 1.0,
+}
+Feedback = Literal["classes", "type", "position", "binary"]  # which of an error's classes count; binary: none
 ErrorClass = Annotated[int, Field(ge=1, le=8)]
 
 
 @dataclass(frozen=True)
 class Trace:
+    """One run of the loop."""
+
     plan: Plan  # with the accepted pairs alone
     answer: Episode
-    asides: list[Episode]
+    asides: list[Episode]  # the decomposer's conversation, and then the sub-answers and their verdicts
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return [self.answer, *self.asides]
 
 
 @dataclass(frozen=True)
 class Loop:
     verifies: bool = True
-    concepts: bool = True
+    concepts: bool = True  # the decomposer first lists what the problem needs
     feedback: Feedback = "classes"
-    rejecting: frozenset[int] = frozenset({1, 3, 4, 5})
+    # The classes of error for which a sub-question is asked again.
+    rejecting: frozenset[int] = frozenset({verifier.CONCEPT, verifier.PROCEDURE, verifier.MISREAD, verifier.FIRST_STEP})
     max_steps: int = 8
-    retries: int = 2
-    gamma: float = 0.9
-    final_reward: float = 0.0
-
-    def rejects(self, found: Diagnosis) -> bool:
-        if found.correct:
-            return False
-        return self.feedback == "binary" or not found.classes or bool(found.classes & self.rejecting)
-
-    def reward(self, k: int, found: Diagnosis) -> float:
-        """Of the k-th sub-question, from 1. A verdict that cannot be read is no fault of the decomposer's."""
-        if found.correct is False and (self.feedback == "binary" or not found.classes):
-            return self.gamma**k * min(REWARDS.values())
-        ignored = {"type": verifier.POSITIONS, "position": set(verifier.TYPES)}.get(self.feedback, set())
-        return self.gamma**k * sum(REWARDS[number] for number in found.classes - ignored)
+    retries: int = 2  # of one step
+    gamma: float = 0.9  # discounts a later step's reward
+    final_reward: float = 0.0  # the weight of the environment's reward
 
     async def solve(self, group: Group, sample: int = 0, parent: Episode | None = None) -> Trace:
-        if not (opening := await group.problem()):
+        """Decompose the task, and then have the solver answer it with the accepted sub-answers in view."""
+        opening = await group.problem()
+        if not opening:
             return Trace(Plan(), await group.play(sample=sample, parent=parent), [])  # which records the error
-        problem, plan, steps = opening[-1]["content"], Plan(), list[Episode]()
-        lead, rewards, tries = group.aside(DECOMPOSER, "plan", sample, greedy=False), dict[int, float](), 0
-        said: str | list[Message] = group.word(DECOMPOSER, decomposer.opening(problem, self.concepts))
+        problem = opening[-1]["content"]
+
+        asker = group.aside(DECOMPOSER, "plan", sample, greedy=False)
+        plan, steps, rewards_by_turn = await self._decompose(group, asker, problem, sample)
+
+        request = plan.asking(problem, decomposer.FINAL) if plan.pairs else plan.progress(problem)
+        brief = Brief([*opening[:-1], Message(role="user", content=request)])
+        answer = await Player(group.conversation(GENERATOR, sample, temperature=0), brief).play(parent)
+
+        rewards = [rewards_by_turn.get(turn, 0.0) for turn in range(len(asker.turns))]
+        if rewards:
+            rewards[-1] += self.final_reward * answer.reward
+        decomposition = asker.episode(answer, reward=sum(rewards), rewards=rewards)
+        if answer.outcome == Outcome.ERROR:
+            decomposition = replace(decomposition, rewards=None)  # so that PPO leaves it out
+        return Trace(plan, answer, [decomposition, *steps])
+
+    async def _decompose(
+        self, group: Group, asker: Aside, problem: str, sample: int
+    ) -> tuple[Plan, list[Episode], dict[int, float]]:
+        """The accepted plan; every sub-answer and verdict; and the rewards, by the number of the decomposer's turn."""
+        plan = Plan()
+        steps: list[Episode] = []
+        rewards: dict[int, float] = {}
+        prompt: str | list[Message] = group.word(DECOMPOSER, decomposer.opening(problem, self.concepts))
         if self.concepts:
-            plan.concepts, said = decomposer.line(await lead.ask(said)), decomposer.NEXT
+            plan.concepts = decomposer.read_line(await asker.ask(prompt))
+            prompt = decomposer.NEXT
 
-        while len(plan.pairs) < self.max_steps and (question := decomposer.line(await lead.ask(said))):
-            solver = group.aside(GENERATOR, f"step-{len(lead.turns)}", sample)
-            answer = await solver.ask(_for_solver(group, f"{plan.known(problem)}\nQ: {question}"))
-            steps.append(solver.episode(lead.episode()))
-            found = Diagnosis(bool(answer) or None)
-            if self.verifies and answer:
-                name, lines = f"{sample}-step-{len(lead.turns)}", verifier.numbered(verifier.split_steps(answer))
-                shown = f"{plan.known(problem, concepts=False)}\nQ: {question}"
-                found, verdict = await verify(group, name, shown, lines, parent=steps[-1])
-                steps.append(verdict)
-                rewards[len(lead.turns) - 1] = self.reward(len(plan.pairs) + 1, found)
-            if not self.rejects(found):
-                group.count("sub-answers accepted")
-                plan.pairs.append((question, answer))
-                said, tries = decomposer.accepted(answer), 0
-                continue
-            group.count("sub-answers rejected")
-            if (tries := tries + 1) > self.retries:
-                group.count("decompositions given up")
+        rejections = 0  # in a row
+        while len(plan.pairs) < self.max_steps:
+            question = decomposer.read_line(await asker.ask(prompt))
+            if not question:
                 break
-            said = decomposer.rejected("" if self.feedback == "binary" else found.reason)
+            step_name = f"step-{len(asker.turns)}"
+            solver = group.aside(GENERATOR, step_name, sample)
+            answer = await solver.ask(_solver_opening(group, plan.asking(problem, question)))
+            steps.append(solver.episode(asker.episode()))
 
-        last = f"{plan.known(problem)}\nQ: {decomposer.FINAL}" if plan.pairs else plan.known(problem)
-        brief = Brief([*opening[:-1], Message(role="user", content=last)])
-        final = await Player(group.conversation(GENERATOR, sample, temperature=0), brief).play(parent)
-        by_turn = [rewards.get(turn, 0.0) for turn in range(len(lead.turns))]
-        if by_turn:
-            by_turn[-1] += self.final_reward * final.reward
-        led = lead.episode(final, reward=sum(by_turn), rewards=by_turn)
-        return Trace(plan, final, [replace(led, rewards=None) if final.outcome == Outcome.ERROR else led, *steps])
+            diagnosis = Diagnosis(correct=True if answer else None)
+            if self.verifies and answer:
+                shown = plan.asking(problem, question, concepts=False)
+                lines = verifier.numbered(verifier.split_steps(answer))
+                diagnosis, verdict = await verify(group, f"{sample}-{step_name}", shown, lines, parent=steps[-1])
+                steps.append(verdict)
+                rewards[len(asker.turns) - 1] = self.reward(len(plan.pairs) + 1, diagnosis)
+
+            if self.rejects(diagnosis):
+                group.count("sub-answers rejected")
+                rejections += 1
+                if rejections > self.retries:
+                    group.count("decompositions given up")
+                    break
+                prompt = decomposer.after_rejecting("" if self.feedback == "binary" else diagnosis.reason)
+            else:
+                group.count("sub-answers accepted")
+                rejections = 0
+                plan.pairs.append((question, answer))
+                prompt = decomposer.after_accepting(answer)
+        return plan, steps, rewards
+
+    def rejects(self, diagnosis: Diagnosis) -> bool:
+        """Whether a sub-answer is dropped, and its question asked another way."""
+        if diagnosis.correct:
+            return False
+        return self._is_unclassified(diagnosis) or bool(diagnosis.classes & self.rejecting)
+
+    def reward(self, step: int, diagnosis: Diagnosis) -> float:
+        """The reward of a step, counted from 1. A verdict that cannot be read is no fault of the decomposer's."""
+        discount = self.gamma**step
+        if diagnosis.correct is False and self._is_unclassified(diagnosis):
+            return discount * min(REWARDS.values())
+        ignored: set[int] = set()
+        if self.feedback == "type":
+            ignored = verifier.POSITIONS
+        elif self.feedback == "position":
+            ignored = set(verifier.TYPES)
+        return discount * sum(REWARDS[error_class] for error_class in diagnosis.classes - ignored)
+
+    def _is_unclassified(self, diagnosis: Diagnosis) -> bool:
+        return self.feedback == "binary" or not diagnosis.classes
 
 
-def _for_solver(group: Group, text: str) -> list[Message]:
-    """A sub-question. The generator's template has worded the problem in it already."""
+def _solver_opening(group: Group, text: str) -> list[Message]:
+    """The messages that ask a sub-question. The generator's template has worded the problem in `text` already."""
     system = group.job.role(GENERATOR).system
     if system is None:
-        system = decomposer.SOLVER
-    asked = decomposer.chat(system, text) if system else [Message(role="user", content=text)]
-    return in_context(asked, context(group.task.row))
+        system = decomposer.SOLVER_SYSTEM
+    messages = decomposer.chat(system, text) if system else [Message(role="user", content=text)]
+    return in_context(messages, context(group.task.row))

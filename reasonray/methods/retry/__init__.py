@@ -8,11 +8,15 @@ from reasonray.rollout import Group
 
 
 def failed(group: Group, episodes: Iterable[Episode]) -> list[Episode]:
-    """Those that the job does not accept, and that there is something to learn from."""
-    return [e for e in episodes if e.played and e.outcome != Outcome.ERROR and not group.accepts(e)]
+    """The episodes that the job does not accept, and that there is something to learn from."""
+    return [
+        episode
+        for episode in episodes
+        if episode.played and episode.outcome != Outcome.ERROR and not group.accepts(episode)
+    ]
 
 
-def recall(
+def retry_opening(
     group: Group,
     role: str,
     tries: Sequence[Episode],
@@ -20,31 +24,44 @@ def recall(
     *,
     graded: bool = True,
     examples: Sequence[Message] = (),
-    then: Episode | None = None,
+    next_try: Episode | None = None,
 ) -> list[Message]:
-    """An opening that shows attempts, from the first on. They lose their middle to leave room for another.
+    """An opening that shows the task, the `tries` so far, the feedback on the last, and then the `request`.
 
-    `then` is that other, if it is known already.
+    The tries lose their middle to leave room for the next one, which is given if it is known already. Unless `graded`,
+    the role is not told how the last try did.
     """
-    opening, last, renderer = tries[0].turns[0].messages, tries[-1], group.renderer(role)
+    first, last = tries[0], tries[-1]
+    opening = first.turns[0].messages
+    renderer = group.renderer(role)
 
-    def frame(attempts: str, feedback: str) -> list[Message]:
-        messages = reflection.recall(opening, attempts, feedback, request)
-        return messages if role == tries[0].role else group.word(role, messages)
+    def messages_with(attempts: str, feedback: str) -> list[Message]:
+        messages = reflection.with_attempts(opening, attempts, feedback, request)
+        return messages if role == first.role else group.word(role, messages)
 
-    # An episode of several turns is likely to need as much again as the last one took.
-    needed = sum(len(turn.prompt_ids + turn.completion_ids) for turn in (then or last).played[1:])
-    needed += len(then.played[0].completion_ids) if then else group.sampling.max_tokens
-    room = group.room(role, frame("", ""), examples)
-    note = reflection.NOTE_TOKENS + len(renderer.encode(opening[-1]["content"]))
-    budget = max(0 if then else room // 4, room - needed - note)
+    room = group.room(role, messages_with("", ""), examples)
+    note_tokens = reflection.NOTE_TOKENS + len(renderer.encode(opening[-1]["content"]))  # the question follows a note
+    spare_tokens = room - _tokens_needed(group, last, next_try) - note_tokens
+    # A try that is yet to be played may need less than was set aside, so the earlier ones get some room in any case.
+    min_tokens = 0 if next_try else room // 4
+    budget = max(min_tokens, spare_tokens)
+
     feedback = reflection.safe_feedback(last.feedback, group.task.answer) if graded else reflection.UNKNOWN
     feedback = renderer.shorten(feedback, budget // 2)
-    attempts = "\n\n".join(map(reflection.transcript, tries))
-    return frame(renderer.shorten(attempts, budget - len(renderer.encode(feedback))), feedback)
+    attempts = "\n\n".join(reflection.transcript(episode) for episode in tries)
+    attempts = renderer.shorten(attempts, budget - len(renderer.encode(feedback)))
+    return messages_with(attempts, feedback)
+
+
+def _tokens_needed(group: Group, last: Episode, next_try: Episode | None) -> int:
+    """The tokens of the next try. If it is not known, its later turns are taken to be as long as the last try's."""
+    first_reply = len(next_try.played[0].completion_ids) if next_try else group.sampling.max_tokens
+    later_turns = (next_try or last).played[1:]
+    return first_reply + sum(len(turn.prompt_ids) + len(turn.completion_ids) for turn in later_turns)
 
 
 def first_attempt(group: Group, episode: Episode) -> Episode:
+    """The episode that began this one's chain of retries."""
     while episode.parent_id:
         episode = next(other for other in group.earlier if other.episode_id == episode.parent_id)
     return episode
@@ -53,9 +70,10 @@ def first_attempt(group: Group, episode: Episode) -> Episode:
 def standalone(group: Group, episodes: Iterable[Episode]) -> list[Episode]:
     """The accepted episodes that make sense without the attempts before them."""
     kept = []
-    for episode in filter(lambda episode: group.accepts(episode), episodes):
-        opening = first_attempt(group, episode).turns[0].messages
-        if episode.parent_id and reflection.mentions(reflection.LOOKS_BACK, episode, opening):
+    for episode in episodes:
+        if not group.accepts(episode):
+            continue
+        if episode.parent_id and reflection.mentions(reflection.LOOKS_BACK, episode, _first_opening(group, episode)):
             group.count("late successes left out for mentioning an earlier attempt")
         else:
             kept.append(episode)
@@ -63,7 +81,13 @@ def standalone(group: Group, episodes: Iterable[Episode]) -> list[Episode]:
 
 
 def as_first_attempts(group: Group, episodes: Iterable[Episode] | None = None) -> list[Example]:
-    """Successes, early or late, behind the prompt of a first attempt."""
-    kept = group.select(standalone(group, group.earlier if episodes is None else episodes))
+    """Examples of the successes, early or late, behind the prompt of a first attempt."""
+    if episodes is None:
+        episodes = group.earlier
+    kept = group.select(standalone(group, episodes))
     group.count("examples from late successes", sum(bool(episode.parent_id) for episode in kept))
-    return [group.example(episode, first_attempt(group, episode).turns[0].messages) for episode in kept]
+    return [group.example(episode, _first_opening(group, episode)) for episode in kept]
+
+
+def _first_opening(group: Group, episode: Episode) -> list[Message]:
+    return first_attempt(group, episode).turns[0].messages

@@ -1,14 +1,18 @@
-"""SMART (arXiv 2410.16128): the model names a strategy, switches after a failure, and learns to pick well at once."""
+"""SMART (arXiv 2410.16128): the model names a strategy, switches after a failure, and learns to pick well at once.
+
+The first round tries every strategy on every task, so that the model learns them all. In later rounds it chooses one,
+and after each failure chooses among those that are left. A success is trained on as if it had been the first choice.
+"""
 
 import asyncio
 from collections.abc import Sequence
-from itertools import chain, count
+from itertools import count
 
 from pydantic import PositiveInt
 
-from reasonray.core.records import GENERATOR, Episode, Example, Outcome
+from reasonray.core.records import GENERATOR, Episode, Example, Message, Outcome
 from reasonray.methods.base import Method, Procedure, Round
-from reasonray.methods.retry import as_first_attempts, failed, recall
+from reasonray.methods.retry import as_first_attempts, failed, retry_opening
 from reasonray.methods.retry.reflection import AGAIN
 from reasonray.methods.smart.strategies import SWITCH, Strategies, built_in
 from reasonray.rollout import Brief, Group, Way
@@ -19,83 +23,116 @@ class Smart(Method):
     min_rounds = 2  # the first round has no retries
 
     def __init__(self, strategies: Strategies | None = None, shots: PositiveInt = 4) -> None:
-        self._strategies, self._shots = {s.name: s for s in strategies or built_in().values()}, shots
-        if strategies and len(strategies) > len(self._strategies):
+        listed = strategies or list(built_in().values())
+        self._strategies = {strategy.name: strategy for strategy in listed}
+        if len(self._strategies) < len(listed):
             raise ValueError("two strategies have the same name")
         self._names = list(self._strategies)
-        self.runs_programs = any(strategy.program for strategy in self._strategies.values())
+        self._shots = shots
+        self.runs_programs = any(strategy.program for strategy in listed)
         self.eval_procedures = {"strategies": Procedure(self.baselines, needs_gold=True)}
 
     async def round(self, r: Round) -> None:
         if r.number == 1:
-            await r.train(GENERATOR, self.accepted, await r.explore("attempt", self.bootstrap))
-            return
-        tries = await r.explore("attempt", self.eval_program)
-        await r.train(GENERATOR, self.accepted, tries, await r.explore("retry", self.retry, over=[tries]))
+            tries = await r.explore("attempt", self.bootstrap)
+            await r.train(GENERATOR, self.accepted, tries)
+        else:
+            tries = await r.explore("attempt", self.eval_program)
+            retries = await r.explore("retry", self.retry, over=[tries])
+            await r.train(GENERATOR, self.accepted, tries, retries)
 
     async def bootstrap(self, group: Group) -> list[Episode]:
         """Every strategy in turn and at least once, each after its own worked examples."""
-        n, first = len(self._names), group.first_sample
-        names = [self._names[i % n] for i in range(first, max(n, first + group.samples))]
-        return await asyncio.gather(*(self.play(group, i, [name], teach=True) for i, name in enumerate(names)))
+        end = max(len(self._names), group.first_sample + group.samples)
+        names = [self._names[number % len(self._names)] for number in range(group.first_sample, end)]
+        return await asyncio.gather(
+            *(self.play(group, sample, [name], show_examples=True) for sample, name in enumerate(names))
+        )
 
     async def eval_program(self, group: Group) -> list[Episode]:
+        """Attempts in which the model chooses among all the strategies."""
         return await asyncio.gather(*(self.play(group, sample, self._names) for sample in range(group.samples)))
 
     async def retry(self, group: Group) -> list[Episode]:
-        async def switch(first: Episode) -> list[Episode]:
-            tries = [first]
-            while failed(group, tries[-1:]) and (names := self.untried(tries)):
-                tries.append(await self.play(group, first.sample * len(self._names) + len(tries), names, tries))
-            return tries[1:]
+        """After each failed attempt, other strategies, until one succeeds or none is left."""
+        chains = await asyncio.gather(*(self._switch_until_solved(group, first) for first in group.earlier))
+        return [episode for chain in chains for episode in chain]
 
-        return list(chain(*await asyncio.gather(*map(switch, group.earlier))))
+    async def _switch_until_solved(self, group: Group, first: Episode) -> list[Episode]:
+        tries = [first]
+        while failed(group, [tries[-1]]):
+            untried = self.untried(tries)
+            if not untried:
+                break
+            sample = first.sample * len(self._names) + len(tries)  # distinct for each first attempt and retry
+            tries.append(await self.play(group, sample, untried, tries))
+        return tries[1:]
 
     def accepted(self, group: Group, episodes: Sequence[Episode] | None = None) -> list[Example]:
-        right = [episode for episode in (group.earlier if episodes is None else episodes) if group.accepts(episode)]
-        true = list(filter(self.followed, right))
-        group.count("successes left out for not following their strategy", len(right) - len(true))
-        return as_first_attempts(group, true)
+        """Examples of the successes that followed the strategy they named, as first attempts."""
+        if episodes is None:
+            episodes = group.earlier
+        successes = [episode for episode in episodes if group.accepts(episode)]
+        faithful = [success for success in successes if self.followed(success)]
+        group.count("successes left out for not following their strategy", len(successes) - len(faithful))
+        return as_first_attempts(group, faithful)
 
     async def baselines(self, group: Group) -> list[Episode]:
         """Each fixed strategy, and one more try wherever the gold answer shows that it failed."""
-        numbers, played = count(), []
+        samples = count()
+        fixed = await asyncio.gather(*(self.play(group, next(samples), [name]) for name in self._names))
+        played = list(fixed)
 
-        async def refine(row: str, first: Episode, names: list[str]) -> None:
+        async def retry_if_wrong(row: str, first: Episode, names: list[str]) -> None:
             tries = [first]
             if first.outcome != Outcome.CORRECT and first.played and names:
-                tries.append(await self.play(group, next(numbers), names, [first]))
-            played.extend(tries[1:])
+                second = await self.play(group, next(samples), names, [first])
+                tries.append(second)
+                played.append(second)
             group.measure(f"{row} (oracle)", tries[-1].outcome == Outcome.CORRECT, tries)
 
-        played += await asyncio.gather(*(self.play(group, next(numbers), [name]) for name in self._names))
-        work = [refine("own choice, then another", group.earlier[0], self.untried(group.earlier[:1]))]
-        for name, first in zip(self._names, played, strict=True):
+        chosen = group.earlier[0]
+        retries = [retry_if_wrong("own choice, then another", chosen, self.untried([chosen]))]
+        for name, first in zip(self._names, fixed, strict=True):
             group.measure(name, first.outcome == Outcome.CORRECT, [first])
-            work += [refine(f"{name}, then the same", first, [name])]
-            work += [refine(f"{name}, then another", first, self.untried([first]))]
-        await asyncio.gather(*work)
+            retries.append(retry_if_wrong(f"{name}, then the same", first, [name]))
+            retries.append(retry_if_wrong(f"{name}, then another", first, self.untried([first])))
+        await asyncio.gather(*retries)
         return sorted(played, key=lambda episode: episode.sample)
 
+    async def play(
+        self, group: Group, sample: int, names: list[str], tries: Sequence[Episode] = (), *, show_examples: bool = False
+    ) -> Episode:
+        """One episode, in whichever of these strategies the model names, with any earlier `tries` in view.
+
+        A model that has not been trained is always shown worked examples.
+        """
+        examples = self._worked_examples(names) if show_examples or not group.trained(GENERATOR) else []
+        opening = None
+        parent = None
+        if tries:
+            parent = tries[-1]
+            request = AGAIN if parent.label in names else SWITCH
+            opening = retry_opening(group, GENERATOR, tries, request, examples=examples)
+        return await group.play(sample=sample, parent=parent, brief=Brief(opening, examples, ways=self.ways(names)))
+
+    def _worked_examples(self, names: Sequence[str]) -> list[Message]:
+        """Up to `shots` examples of a lone strategy, or one of each where there is a choice."""
+        offered = [self._strategies[name] for name in names]
+        if len(offered) == 1:
+            shots = min(self._shots, len(offered[0].examples))
+            offered = [offered[0]] * shots
+        return [message for number, strategy in enumerate(offered) for message in strategy.worked_example(number)]
+
     def followed(self, episode: Episode) -> bool:
+        """Whether an episode kept to the strategy that is its label. One with no label named none."""
         return not episode.label or self._strategies[episode.label].followed(episode.text)
 
     def ways(self, names: Sequence[str] = ()) -> list[Way]:
-        return [Way(s.name, s.heading, s.program) for s in map(self._strategies.__getitem__, names or self._names)]
+        """These strategies, or by default all, as ways to begin a reply."""
+        strategies = [self._strategies[name] for name in names or self._names]
+        return [Way(strategy.name, strategy.heading, strategy.program) for strategy in strategies]
 
     def untried(self, tries: Sequence[Episode]) -> list[str]:
-        return [name for name in self._names if all(episode.label != name for episode in tries)]
-
-    async def play(
-        self, group: Group, sample: int, names: list[str], tries: Sequence[Episode] = (), *, teach: bool = False
-    ) -> Episode:
-        """One episode, in whichever of these strategies the model names."""
-        offered, examples = [self._strategies[name] for name in names], []
-        if teach or not group.trained(GENERATOR):
-            shots = min(self._shots, len(offered[0].examples)) if len(offered) == 1 else len(offered)
-            examples = [message for i in range(shots) for message in offered[i % len(offered)].shown(i)]
-        opening = None
-        if tries:
-            opening = recall(group, GENERATOR, tries, AGAIN if tries[-1].label in names else SWITCH, examples=examples)
-        brief = Brief(opening, examples, ways=self.ways(names))
-        return await group.play(sample=sample, parent=tries[-1] if tries else None, brief=brief)
+        tried = {episode.label for episode in tries}
+        return [name for name in self._names if name not in tried]

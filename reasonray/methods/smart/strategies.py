@@ -1,4 +1,4 @@
-"""The reasoning strategies that a generator can name."""
+"""The reasoning strategies that a generator can name: those in `strategies.yaml`, and a job's own."""
 
 import functools
 import re
@@ -16,22 +16,24 @@ from reasonray.models.renderer import final_answer
 SWITCH = "Name another strategy, and solve the problem with it from the beginning."
 
 
-class Solved(Section):
+class WorkedExample(Section):
     question: str
     response: str
 
 
 class Strategy(Section):
-    name: str = Field(pattern=r"^\w([\w -]*\w)?$")
-    examples: list[Solved] = Field(min_length=1)
+    name: str = Field(pattern=r"^\w([\w -]*\w)?$")  # words, with spaces or hyphens between them
+    examples: list[WorkedExample] = Field(min_length=1)
     program: bool = False  # the reply's program is run, and what it prints is graded
     pattern: re.Pattern[str] | None = None  # a reply in which this is not found has not followed the strategy
 
     @property
     def heading(self) -> str:
+        """The line with which a reply names this strategy."""
         return f"Strategy: {self.name}\n"
 
-    def shown(self, number: int) -> list[Message]:
+    def worked_example(self, number: int) -> list[Message]:
+        """An example as a question and its reply. The numbers wrap round."""
         example = self.examples[number % len(self.examples)]
         return [
             Message(role="user", content=example.question),
@@ -39,7 +41,10 @@ class Strategy(Section):
         ]
 
     def followed(self, reply: str) -> bool:
-        return not self.pattern or bool(self.pattern.search(final_answer(reply.removeprefix(self.heading)) or ""))
+        if not self.pattern:
+            return True
+        answer = final_answer(reply.removeprefix(self.heading)) or ""
+        return bool(self.pattern.search(answer))
 
 
 @functools.cache
@@ -49,9 +54,12 @@ def built_in() -> dict[str, Strategy]:
 
 
 def _by_name(value: Any) -> Any:
-    if isinstance(value, str) and value not in built_in():
+    """A job gives a strategy in full, or names a built-in one."""
+    if not isinstance(value, str):
+        return value
+    if value not in built_in():
         raise ValueError(f"no such strategy; {suggest(value, built_in())}")
-    return built_in()[value] if isinstance(value, str) else value
+    return built_in()[value]
 
 
 Strategies = Annotated[list[Annotated[Strategy, BeforeValidator(_by_name)]], Field(min_length=1)]

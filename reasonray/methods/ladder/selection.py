@@ -1,0 +1,44 @@
+"""Which of a task's successes, from all the rungs, the generator is trained on."""
+
+from collections.abc import Mapping, Sequence
+
+from reasonray.core.records import Example
+from reasonray.methods.guided import without_hints
+from reasonray.methods.retry import standalone
+from reasonray.methods.smart import Smart
+from reasonray.rollout import Group
+from reasonray.store.manifests import Stage
+
+
+def best_successes(smart: Smart, success_rates: Mapping[str, float], group: Group) -> list[Example]:
+    """The examples of all the rungs. Guided episodes are selected as Guided-ReST does, and the rest as SMART does."""
+    outranked = _outranked_strategies(group, smart, success_rates)
+    guided = [episode for episode in group.earlier if episode.stage == "guidance"]
+    unguided = [
+        episode for episode in group.earlier if episode.stage != "guidance" and episode.episode_id not in outranked
+    ]
+    return smart.accepted(group, unguided) + without_hints(group, guided)
+
+
+def strategy_success_rates(stages: Sequence[Stage]) -> dict[str, float]:
+    """By name, the share of each strategy's tries on the strategy rung that were correct."""
+    for stage in stages:
+        if stage.name == "strategy":
+            return {name: part.correct / part.n for name, part in stage.tally.labels.items()}
+    return {}
+
+
+def _outranked_strategies(group: Group, smart: Smart, success_rates: Mapping[str, float]) -> set[str]:
+    """The ids of the strategy rung's episodes that are not to be learned.
+
+    Of strategies that solved a task equally well, only the one with the best success rate this round is. To learn
+    them all would leave the model no reason to choose the one that works most often.
+    """
+    tries = [episode for episode in group.earlier if episode.stage == "strategy" and smart.followed(episode)]
+    ranks = {
+        success.episode_id: (success.reward, success_rates.get(success.label or "", 0))
+        for success in standalone(group, tries)
+    }
+    best_rank = max(ranks.values(), default=None)
+    winners = {episode_id for episode_id, rank in ranks.items() if rank == best_rank}
+    return {episode.episode_id for episode in tries} - winners
