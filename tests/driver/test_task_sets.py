@@ -239,3 +239,17 @@ def test_rewording_the_prompt_moves_no_task_across_a_split(save):
     plain = parts(read(a_job(save("all", sum_rows(0, 200)))))
     polite = save("polite", [row | {"system": "You are helpful."} for row in sum_rows(0, 200)])
     assert parts(read(a_job(polite, "roles.generator.template=Q: {{ question }}"))) == plain
+
+
+@pytest.mark.parametrize("returned", ["task.question", "'ab'", "None", "(task.question, 3)"])
+def test_an_identity_of_another_shape_is_told_what_to_return(save, tmp_path, returned):
+    plugin = tmp_path / "quiz.py"
+    plugin.write_text(
+        "from reasonray.envs import Extended, OneAnswer\n"
+        "class Quiz(OneAnswer, Extended):\n"
+        "    def grade(self, task, response): ...\n"
+        f"    def identity(self, task): return {returned}\n"
+    )
+    job = a_job({"train": save("train", asking("One?", "Two?"))}, env=f"{plugin}:Quiz")
+    with pytest.raises(UserError, match=r"`identity` must return two strings, \(wording, exact\).* it returned"):
+        read(job)
