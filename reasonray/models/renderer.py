@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 from reasonray.core.records import Finish, Message
 
-THINK, END_THINK = "<think>", "</think>"
+THINK = "<think>"
+END_THINK = "</think>"
 _GAP = "\n[...]\n"
-_MARK = "reasonray0reply0mark"  # stands for a reply, to find what the template puts after one
+_PLACEHOLDER_REPLY = "reasonray0reply0mark"  # to find what the template puts after a reply
+_MATCHES_NOTHING = re.compile("(?!)")
 
 
 def final_answer(text: str, *, opened: bool = False) -> str | None:
@@ -24,23 +26,29 @@ def final_answer(text: str, *, opened: bool = False) -> str | None:
 
 
 class Renderer:
+    """Turns messages into a model's tokens, and its tokens into replies. It learns how from the chat template."""
+
     def __init__(self, tokenizer: Any, template_args: Mapping[str, Any], eos_ids: Iterable[int] = ()) -> None:
         self._tokenizer = tokenizer
         self._template_args = dict(template_args)
-        self._ends_line: dict[int, bool] = {}
-        special = {i: token.content for i, token in tokenizer.added_tokens_decoder.items() if token.special}
+        self._ends_line: dict[int, bool] = {}  # a cache, by token id
+        added_tokens = tokenizer.added_tokens_decoder
+        special = {token_id: token.content for token_id, token in added_tokens.items() if token.special}
         control = set(special.values()) - {THINK, END_THINK}
-        self._control = re.compile("|".join(map(re.escape, control)) or "(?!)")
+        self._control = re.compile("|".join(map(re.escape, control))) if control else _MATCHES_NOTHING
 
+        # A turn ends with the special token that the template puts after a reply, which need not be the EOS.
         closing = self.encode(self._after_reply([]).lstrip())
         self.end_of_turn: int = closing[0] if closing and closing[0] in special else tokenizer.eos_token_id
         self.stop_ids = tuple(sorted({self.end_of_turn, tokenizer.eos_token_id, *eos_ids} - {None}))
-        self.opens_reasoning = self.render([Message(role="user", content="?")]).rstrip().endswith(THINK)
+        prompt = self.render([Message(role="user", content="?")])
+        self.opens_reasoning = prompt.rstrip().endswith(THINK)
 
     def render(self, messages: Sequence[Message], *, reply: bool = True) -> str:
-        safe = [{**message, "content": self._as_text(message["content"])} for message in messages]
+        """Messages through the chat template. With `reply`, the text goes on to open the assistant's turn."""
+        escaped = [{**message, "content": self._escape(message["content"])} for message in messages]
         return self._tokenizer.apply_chat_template(
-            safe, tokenize=False, add_generation_prompt=reply, **self._template_args
+            escaped, tokenize=False, add_generation_prompt=reply, **self._template_args
         )
 
     def encode(self, text: str) -> list[int]:
@@ -50,6 +58,7 @@ class Renderer:
         return self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
     def opening(self, messages: Sequence[Message]) -> list[int]:
+        """The tokens before a conversation's first reply."""
         return self.encode(self.render(messages))
 
     def follow_up(self, messages: Sequence[Message]) -> list[int]:
@@ -57,8 +66,11 @@ class Renderer:
 
         Earlier turns are never rendered again: templates rewrite them, and text does not round-trip.
         """
-        closing, text = self.decode([self.end_of_turn]), self._after_reply(messages)
-        return self.encode(text.partition(closing)[2] if text.lstrip().startswith(closing) else text)
+        text = self._after_reply(messages)
+        closing = self.decode([self.end_of_turn])
+        if text.lstrip().startswith(closing):  # the reply's own tokens end with it already
+            _, _, text = text.partition(closing)
+        return self.encode(text)
 
     def reply_text(self, ids: Sequence[int]) -> str:
         """A reply's tokens as text, without the token that ended its turn."""
@@ -74,7 +86,8 @@ class Renderer:
         answer = final_answer(reply, opened=self.opens_reasoning)
         message = Message(role="assistant", content=answer or "")
         reasoning = reply if answer is None else reply.rpartition(END_THINK)[0]
-        if reasoning := reasoning.replace(THINK, "", 1).strip():
+        reasoning = reasoning.replace(THINK, "", 1).strip()
+        if reasoning:
             message["reasoning_content"] = reasoning
         return message
 
@@ -90,20 +103,21 @@ class Renderer:
             reply = f"{END_THINK}\n\n{reply}"
         elif closed and THINK not in reasoning:
             reply = f"{THINK}\n{reply}"
-        return self._as_text(reply)
+        return self._escape(reply)
 
     def shorten(self, text: str, tokens: int) -> str:
         """Text cut down to about so many tokens, by leaving out its middle."""
-        if len(ids := self.encode(self._as_text(text))) <= tokens:
+        ids = self.encode(self._escape(text))
+        if len(ids) <= tokens:
             return text
         half = max(1, (tokens - len(self.encode(_GAP))) // 2)
         return self.decode(ids[:half]) + _GAP + self.decode(ids[-half:])
 
     def line_lengths(self, ids: Sequence[int]) -> list[int]:
-        """A reply's tokens by line. Many tokens hold a line's end together with other characters."""
+        """The number of tokens in each line of a reply. Many tokens hold a line's end with other characters."""
         for token in set(ids) - self._ends_line.keys():
             self._ends_line[token] = "\n" in self.decode([token])
-        ends = [place for place, token in enumerate(ids[:-1], 1) if self._ends_line[token]]
+        ends = [position for position, token in enumerate(ids[:-1], 1) if self._ends_line[token]]
         return [end - start for start, end in pairwise([0, *ends, len(ids)])]
 
     def close(self, ids: list[int], finish: Finish, stop: Sequence[str], given: int = 0) -> tuple[list[int], str]:
@@ -116,29 +130,39 @@ class Renderer:
         text = self.decode(ids)
         if finish == "length":
             return ids, text
-        start = len(self.decode(ids[:given]))
-        text = text[: min((text.index(s, start) for s in stop if s in text[start:]), default=len(text))]
+
+        sampled_from = len(self.decode(ids[:given]))  # a stop string in the supplied text does not count
+        stop_positions = [text.index(string, sampled_from) for string in stop if string in text[sampled_from:]]
+        text = text[: min(stop_positions, default=len(text))]
+        # The fewest tokens that still spell all of that text.
         keep = len(ids)
         while keep > given and self.decode(ids[: keep - 1]).startswith(text):
             keep -= 1
         return [*ids[:keep], self.end_of_turn], text
 
-    def _as_text(self, text: str) -> str:
+    def _escape(self, text: str) -> str:
         """A zero-width space keeps a control token that someone typed from acting as one."""
-        return self._control.sub(lambda hit: f"{hit[0][0]}\u200b{hit[0][1:]}", text)
+        return self._control.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
 
     def _after_reply(self, messages: Sequence[Message]) -> str:
-        before = [Message(role="user", content="?"), Message(role="assistant", content=_MARK)]
-        return self.render([*before, *messages], reply=bool(messages)).partition(_MARK)[2]
+        """What the template writes after a reply, up to the next one if any messages follow."""
+        before = [Message(role="user", content="?"), Message(role="assistant", content=_PLACEHOLDER_REPLY)]
+        text = self.render([*before, *messages], reply=bool(messages))
+        _, _, after = text.partition(_PLACEHOLDER_REPLY)
+        return after
 
 
 class EndpointRenderer(Renderer):
     """For a served model, whose tokenizer is unknown. Its ids are UTF-8 bytes, and two marks round each message."""
 
-    _START, end_of_turn, stop_ids, opens_reasoning = 256, 257, (257,), False
+    _START = 256  # the first id that is not a byte
+    end_of_turn = 257
+    stop_ids = (end_of_turn,)
+    opens_reasoning = False
 
     def __init__(self) -> None:
-        self._ends_line, self._control = {}, re.compile("(?!)")
+        self._ends_line = {}
+        self._control = _MATCHES_NOTHING
 
     def render(self, messages: Sequence[Message], *, reply: bool = True) -> str:
         return "\n".join(f"{message['role']}: {message['content']}" for message in messages)
@@ -147,16 +171,23 @@ class EndpointRenderer(Renderer):
         return list(text.encode(errors="replace"))
 
     def decode(self, ids: Sequence[int]) -> str:
-        return bytes(i for i in ids if i < self._START).decode(errors="replace")
+        return bytes(token for token in ids if token < self._START).decode(errors="replace")
 
     def opening(self, messages: Sequence[Message]) -> list[int]:
-        marked = ([self._START, *self.encode(f"{m['role']}\n{m['content']}"), self.end_of_turn] for m in messages)
-        return [*chain(*marked), self._START, *self.encode("assistant\n")]
+        ids: list[int] = []
+        for message in messages:
+            text = f"{message['role']}\n{message['content']}"
+            ids += [self._START, *self.encode(text), self.end_of_turn]
+        return [*ids, self._START, *self.encode("assistant\n")]
 
-    follow_up = opening
+    def follow_up(self, messages: Sequence[Message]) -> list[int]:
+        return self.opening(messages)
 
     def messages(self, ids: Sequence[int]) -> list[Message]:
         """The finished messages of a prompt."""
-        starts = [place for place, token in enumerate(ids) if token == self._START]
-        parts = (self.decode(ids[start:end]).partition("\n") for start, end in pairwise(starts))
-        return [Message(role=role, content=content) for role, _, content in parts]
+        starts = [position for position, token in enumerate(ids) if token == self._START]
+        messages = []
+        for start, end in pairwise(starts):
+            role, _, content = self.decode(ids[start:end]).partition("\n")
+            messages.append(Message(role=role, content=content))
+        return messages

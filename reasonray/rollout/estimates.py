@@ -1,4 +1,4 @@
-"""What several answers to one task are worth."""
+"""What several answers to one task are worth: pass@k, and a majority vote."""
 
 import math
 from collections import Counter
@@ -15,11 +15,14 @@ def pass_at(k: int, episodes: Sequence[Episode]) -> float:
 
 def vote(episodes: Sequence[Episode]) -> bool:
     """Whether the commonest answer is correct."""
-    return bool((winner := commonest(episodes)) and winner.outcome == Outcome.CORRECT)
+    winner = commonest(episodes)
+    return winner is not None and winner.outcome == Outcome.CORRECT
 
 
 def commonest(episodes: Sequence[Episode]) -> Episode | None:
-    """The first with the commonest answer. A tie goes to the earliest, and no grade has a say."""
-    for answer, _ in Counter(episode.answer for episode in episodes if episode.answer).most_common(1):
-        return next(episode for episode in episodes if episode.answer == answer)
-    return None
+    """The first episode with the commonest answer. A tie goes to the earliest, and no grade has a say."""
+    votes = Counter(episode.answer for episode in episodes if episode.answer)
+    if not votes:
+        return None
+    [(answer, _)] = votes.most_common(1)
+    return next(episode for episode in episodes if episode.answer == answer)

@@ -7,17 +7,18 @@ from reasonray.config.secrets import environment_secrets, hide, secrets_of
 from reasonray.core.records import Guidance, Verdict
 from reasonray.envs.runtime.worker import Reply
 
-LONGEST_WORD = 15
+MAX_WORD_LENGTH = 15  # a longer run of letters is taken not to be an ordinary word
 
 
 class Secrecy:
     def __init__(self, job: Job) -> None:
-        own = secrets_of(job)
-        self._in_verdicts = own + environment_secrets()
+        job_secrets = secrets_of(job)
+        self._in_verdicts = job_secrets + environment_secrets()
         # A password such as "postgres" is also a word of the tasks, and hiding it would change them.
-        self._in_prompts = [secret for secret in own if not secret.isalpha() or len(secret) > LONGEST_WORD]
+        self._in_prompts = [secret for secret in job_secrets if not _could_be_a_word(secret)]
 
     def clean(self, reply: Reply) -> Reply:
+        """An environment's verdict, guidance, observation or opening, with the secrets in it hidden."""
         if isinstance(reply, Verdict):
             answer = reply.answer and hide(reply.answer, self._in_prompts)
             return replace(reply, feedback=hide(reply.feedback, self._in_verdicts), answer=answer)
@@ -28,3 +29,7 @@ class Secrecy:
         if isinstance(reply, str):
             return hide(reply, self._in_prompts)
         return [{**message, "content": hide(message["content"], self._in_prompts)} for message in reply]
+
+
+def _could_be_a_word(secret: str) -> bool:
+    return secret.isalpha() and len(secret) <= MAX_WORD_LENGTH
