@@ -18,8 +18,9 @@ from reasonray.backends.local import engines
 from reasonray.engines.transformers import TransformersEngine
 from reasonray.training.trainer import Trainer
 from tests.support.command import Background, alive, write_job
+from tests.support.endpoint import MockEndpoint, completion
 from tests.support.gpus import fake_gpu
-from tests.support.local import PLUGINS, read_rows
+from tests.support.local import PLUGINS, read_rows, write_jsonl
 
 
 @pytest.fixture
@@ -146,6 +147,16 @@ def reward(row, response):
     for pid in orphans:
         with contextlib.suppress(psutil.NoSuchProcess):
             assert not alive(psutil.Process(pid))
+
+
+def test_an_endpoints_programs_are_graded_in_the_sandbox(job, tmp_path):
+    rows = [{"id": f"gives-{n}", "question": f"Give {n}.", "test_list": [f"assert f() == {n}"]} for n in (1, 2)]
+    job |= {"env": "code", "tasks": {"eval": str(write_jsonl(tmp_path / "code.jsonl", rows))}, "rounds": 0}
+    with MockEndpoint(lambda _: completion("```python\ndef f():\n    return 1\n```")) as served:
+        job |= {"roles": {"generator": {"endpoint": {"url": served.url, "model": "served"}}}, "sampling": {}}
+        reasonray.run(job, local=True)
+    outcomes = {episode["task_id"]: episode["outcome"] for episode in read_rows(job["output"], "episodes")}
+    assert outcomes == {"gives-1": "correct", "gives-2": "wrong"}
 
 
 def test_a_run_inside_a_running_event_loop(job):
