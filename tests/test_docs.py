@@ -11,6 +11,8 @@ from reasonray.config.schema import Plugin, Source
 from reasonray.envs.choice import Choice
 from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.read import read_for
+from reasonray.methods.load import HOOKS
+from reasonray.methods.rest import Rest
 from tests.support.local import LocalRun
 
 ROOT = Path(__file__).parents[1]
@@ -51,6 +53,32 @@ def test_the_docs_environment_and_method_run(job, tmp_path, monkeypatch):
     solved = {episode["task_id"] for episode in run.rows("episodes", stage="attempt", outcome="correct")}
     retried = {episode["task_id"] for episode in run.rows("episodes", stage="retry")}
     assert solved and retried == {f"t{n}" for n in range(12)} - solved
+
+
+def test_the_docs_game_and_player_run(job, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    method = """
+class Playing(Method):
+    async def round(self, r):
+        await r.explore("play", with_second_thoughts)
+"""
+    Path("mine.py").write_text("\n".join([*blocks("docs/extending.md", "python"), method]))
+    env = build_env(Plugin(name="mine.py:GuessTheNumber"))
+    session = env.open(env.prepare(Task("1", "Guess.", "7")))
+    assert session.messages == [{"role": "user", "content": "Guess. Reply with a number."}]
+    assert [session.step("9"), session.step("3"), session.step("7").reward] == ["Lower.", "Higher.", 1]
+
+    run = LocalRun(job, "env=mine.py:GuessTheNumber", "method=mine.py:Playing", "rounds=1").go()
+    assert {episode["label"] for episode in run.rows("episodes", stage="play")} == {"second thoughts"}
+
+
+def test_the_docs_show_every_hook_of_a_method_with_its_default():
+    examples = {}
+    exec("\n".join(blocks("docs/extending.md", "python")), examples)
+    shown = {name: value for name, value in vars(examples["Mine"]).items() if not name.startswith("_")}
+    assert shown.keys() == HOOKS.keys()
+    attributes = {name: value for name, value in shown.items() if not callable(value)}
+    assert attributes == {name: getattr(Rest(), name) for name in attributes}
 
 
 def test_the_docs_method_options_are_taken(job):

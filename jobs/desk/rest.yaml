@@ -1,4 +1,4 @@
-# The baseline for rerest.yaml: it samples about as many tokens. docs/results.md adapts it to smart.yaml.
+# The baseline for rerest.yaml: it samples about as many tokens. docs/results.md compares the two.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 env: math
 tasks:

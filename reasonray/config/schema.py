@@ -50,17 +50,22 @@ class Plugin(Section):
 class SourcePart(Section):
     name: Literal["train", "validation", "eval"] = key(..., "Which part of the source to use.")
     seed: int = key(0, "The seed of the split. Default: the job's.")
-    rows: int | None = key(None, "Split only the first rows.", ge=1)
+    rows: int | None = key(None, "Split only this many rows, from the start.", ge=1)
 
 
 class Source(Section):
-    path: Location = key(..., "A task file, its URI, a Hub data set, or `generated`.")
+    path: Location = key(
+        ..., "A task file, its URI, a Hub data set, or `generated` for an environment that makes its own."
+    )
     config: str | None = key(None, "A Hub data set's configuration.")
-    split: str | None = key(None, "A workbook's sheet, or a split. Default: `train`, `validation` or `test`, by use.")
+    split: str | None = key(
+        None,
+        "A workbook's sheet, or a data set's split. Default: `train`, `validation` or `test`, by the source's use.",
+    )
     columns: dict[Literal["id", "question", "answer", "solution", "response"], str] = key(
         {}, "The columns to use as `id`, `question`, `answer`, `solution` or `response`."
     )
-    limit: int | None = key(None, "Read only the first rows, or the first of a `part`.", ge=1)
+    limit: int | None = key(None, "Read only this many rows, or with a `part`, this many of its tasks.", ge=1)
     part: SourcePart | None = key(None, "Split the source three ways, and use one part. `tasks: FILE` sets it.")
 
 
@@ -75,7 +80,9 @@ class Tasks(Section):
     validation: Source | None = free(
         None, "The tasks that choose the best round and stop a run early. Default: some of `train`, held out."
     )
-    eval: dict[str, Source] = free({}, "Held-out tasks: one source, or a mapping of names to sources.")
+    eval: dict[str, Source] = free(
+        {}, "The held-out tasks that measure the result: one source, or a mapping of names to sources."
+    )
 
     @field_validator("eval", mode="before")
     @classmethod
@@ -94,31 +101,36 @@ class Tasks(Section):
 
 
 class Sampling(Section):
-    samples: int = key(4, "Answers for each task.", ge=1)
-    max_tokens: int = key(512, "New tokens for each turn.", ge=1)
-    temperature: float = key(0.8, "0 is greedy.", ge=0)
+    samples: int = key(4, "Answers to sample for each task, like TRL's `num_generations`.", ge=1)
+    max_tokens: int = key(512, "The most new tokens in one reply, like TRL's `max_completion_length`.", ge=1)
+    temperature: float = key(0.8, "The sampling temperature; 0 is greedy.", ge=0)
     top_p: float = key(1.0, "Nucleus sampling.", gt=0, le=1)
     top_k: int | None = key(None, "Sample among the likeliest tokens only.", ge=1)
     stop: list[Annotated[str, Field(min_length=1)]] = key([], "Strings that end a turn. Default: the environment's.")
     enough: int | None = key(
-        None, "Stop on a task at this many accepted answers, and give its other samples to tasks with fewer.", ge=1
+        None,
+        "[Adaptive sampling](running.md#adaptive-sampling): stop on a task at this many accepted answers, "
+        "and give its other samples to tasks with fewer.",
+        ge=1,
     )
 
 
 class Evaluation(Section):
-    samples: int = key(1, "Answers for each task; accuracy is their mean.", ge=1)
-    max_tokens: int | None = key(None, "Default: `sampling.max_tokens`.", ge=1)
-    temperature: float = key(0.0, "0 is greedy.", ge=0)
+    samples: int = key(1, "Answers to sample for each task; its accuracy is their mean.", ge=1)
+    max_tokens: int | None = key(None, "The most new tokens in one reply. Default: `sampling.max_tokens`.", ge=1)
+    temperature: float = key(0.0, "The sampling temperature; 0 is greedy.", ge=0)
     top_p: float = key(1.0, "Nucleus sampling.", gt=0, le=1)
     top_k: int | None = key(None, "Sample among the likeliest tokens only.", ge=1)
-    stop: list[Annotated[str, Field(min_length=1)]] | None = key(None, "Default: `sampling.stop`.")
-    token_budgets: list[PositiveInt] = key([], "Also score only the answers of at most so many new tokens.")
-    turn_budgets: list[PositiveInt] = key([], "Also score only the episodes of at most so many turns.")
-    procedures: list[str] = key([], "More ways to answer the eval sets, which the method offers.")
+    stop: list[Annotated[str, Field(min_length=1)]] | None = key(
+        None, "Strings that end a turn. Default: `sampling.stop`."
+    )
+    token_budgets: list[PositiveInt] = key([], "For each number, also report the accuracy within so many new tokens.")
+    turn_budgets: list[PositiveInt] = key([], "For each number, also report the accuracy within so many turns.")
+    procedures: list[str] = key([], "[More ways to answer](methods.md#more-ways-to-evaluate) the eval sets.")
 
 
 class Select(Section):
-    max_per_task: int = key(4, "Distinct answers kept for each task in a round, best reward first.", ge=1)
+    max_per_task: int = key(4, "The most distinct answers to keep for a task in a round, best reward first.", ge=1)
     min_reward: float | None = key(
         None, "Accept answers with at least this reward. Default: only `correct` ones.", ge=0, le=1
     )
@@ -129,30 +141,40 @@ class Select(Section):
 
 
 class Verifier(Section):
-    max_tokens: int = key(1024, "New tokens for a verdict.", ge=1)
-    constrained: bool = key(True, "Make the model choose the parts that its verdict lacks. An endpoint cannot.")
+    max_tokens: int = key(1024, "The most new tokens in one of its replies.", ge=1)
+    constrained: bool = key(
+        True, "If its reply lacks a part of the verdict, make it choose one. This does not work on an endpoint."
+    )
 
 
 class Lora(Section):
-    rank: int = key(16, "The adapter's rank.", ge=1, le=512)
-    alpha: float | None = key(None, "Default: twice the rank.", gt=0)
-    targets: list[str] | None = key(None, "Module names. Default: every linear layer.", min_length=1)
+    rank: int = key(16, "The adapter's rank, PEFT's `r`.", ge=1, le=512)
+    alpha: float | None = key(None, "PEFT's `lora_alpha`. Default: twice the rank.", gt=0)
+    targets: list[str] | None = key(None, "PEFT's `target_modules`. Default: every linear layer.", min_length=1)
 
 
 class Train(Section):
     start: Literal["fresh", "continue"] = key(
-        "fresh", "Begin each round from the weights of round 0, or from the last round's."
+        "fresh", "Begin each round's training from the weights of round 0, or continue from the last round's."
     )
     data: Literal["all", "round"] = key("all", "Train on the examples of all rounds, or of this one.")
-    objective: Literal["sft", "dpo"] = key("sft", "The generator's loss after the warm start.")
+    objective: Literal["sft", "dpo"] = key("sft", "The generator's loss. The warm start and other roles use SFT.")
     beta: float = key(0.1, "DPO's beta: higher keeps the model nearer to where it began.", gt=0)
     full: bool = key(False, "Fine-tune every weight instead of a LoRA adapter.")
     lora: Lora = key(Lora(), "The adapter.")
-    learning_rate: float | None = key(None, "The peak rate. Default: 5e-4, or 1e-5 with `full`; a tenth for DPO.", gt=0)
-    epochs: int | None = key(None, "Default: 1, or up to 3 to give a small set about 24 steps.", ge=1)
-    max_length: int | None = key(None, "Longer examples are dropped. Default: `engine.context`.", ge=2)
+    learning_rate: float | None = key(
+        None, "The peak learning rate. Default: 5e-4, or 1e-5 with `full`; a tenth of that for DPO.", gt=0
+    )
+    epochs: int | None = key(
+        None, "Passes over the examples. Default: 1, or up to 3 to give a small set about 24 steps.", ge=1
+    )
+    max_length: int | None = key(
+        None, "Examples of more tokens are dropped, not truncated. Default: `engine.context`.", ge=2
+    )
     batch_size: int | None = free(
-        None, "Examples in a step. Default: half the square root of their number, from 4 to 128.", ge=1
+        None,
+        "Examples in a step, over all workers. Default: half the square root of their number, from 4 to 128.",
+        ge=1,
     )
     micro_batch_tokens: int | None = free(
         None,
@@ -163,45 +185,50 @@ class Train(Section):
     min_workers: int | None = free(None, "Train on as few as this while GPUs are lacking. Default: `workers`.", ge=1)
     accelerator: str | None = free(None, "The workers' GPU type. Default: `engine.accelerator`.")
     fsdp: bool = free(False, "Shard the model's layers over the workers, for a model too large for one GPU.")
-    checkpoint_seconds: float = free(300.0, "The most training that a lost worker costs.", ge=0)
+    checkpoint_seconds: float = free(300.0, "Seconds between checkpoints: the most that a lost worker costs.", ge=0)
 
 
 class WarmStart(Section):
     tasks: Source | None = free(None, "Rows with a `response` or a worked solution to imitate. Default: `tasks.train`.")
-    learning_rate: float | None = key(None, "Default: as for `train`.", gt=0)
-    epochs: int | None = key(None, "Default: as for `train`.", ge=1)
+    learning_rate: float | None = key(None, "The peak learning rate. Default: as for `train`.", gt=0)
+    epochs: int | None = key(None, "Passes over the examples. Default: as for `train`.", ge=1)
 
 
 class Ppo(Section):
-    steps: int = key(100, "Times to sample and then update.", ge=1)
+    steps: int = key(100, "How many times to sample and then update.", ge=1)
     tasks_per_step: int = key(256, "Tasks in a step, taken in turn. Each gets one answer, at temperature 1.", ge=1)
     batch_size: int = key(64, "Episodes in an update. A step makes one pass over its episodes.", ge=1)
-    segment: Literal["line", "token"] = key("line", "What counts as one action.")
-    learning_rate: float = free(1e-5, "Of the actor's adapter.", gt=0)
-    critic_learning_rate: float = free(1e-4, "Of the critic's adapter and value head.", gt=0)
+    segment: Literal["line", "token"] = key("line", "The part of a reply that counts as one action.")
+    learning_rate: float = free(1e-5, "The learning rate of the actor's adapter.", gt=0)
+    critic_learning_rate: float = free(1e-4, "The learning rate of the critic's adapter and value head.", gt=0)
     clip: float = key(0.2, "How far a segment's probability ratio may stray from 1.", gt=0, lt=1)
     gamma: float = key(1.0, "The discount for each segment.", gt=0, le=1)
-    gae_lambda: float = key(1.0, "Lower trusts the critic more.", ge=0, le=1)
-    kl: float = key(0.0, "The weight of a penalty for leaving the policy that PPO began from.", ge=0)
+    gae_lambda: float = key(1.0, "The lambda of the advantage estimate; lower trusts the critic more.", ge=0, le=1)
+    kl: float = key(0.0, "The weight of a KL penalty for leaving the policy that PPO began from.", ge=0)
 
 
 class WorkedExample(Section):
-    question: str = key(..., "Shown through the role's template.")
+    question: str = key(..., "The question, which is shown through the role's template.")
     response: str = key(..., "The reply to imitate.")
     row: dict[str, Any] = key({}, "Other columns that the template needs.")
 
 
 class Replicas(Section):
-    replicas: int | None = free(None, "Most replicas. Default: 1, or 4 for each GPU of the job.", ge=1)
+    replicas: int | None = free(None, "The most replicas. Default: 1, or 4 for each GPU of the job.", ge=1)
     min_replicas: int = free(0, "Replicas to keep when idle, on a cluster that autoscales.", ge=0)
 
 
 class EnvWorkers(Replicas):
-    gpus: float = free(0.0, "A GPU's share for each, taken from the job's. Default replicas: one GPU's.", ge=0, le=1)
+    gpus: float = free(
+        0.0,
+        "The share of a GPU for each worker, taken from the job's. `replicas` then defaults to what fits on one GPU.",
+        ge=0,
+        le=1,
+    )
 
 
 class EnginePool(Replicas):
-    replicas: int | None = free(None, "Most replicas. Default: 1; for the shared pool, all that fit.", ge=1)
+    replicas: int | None = free(None, "The most replicas. Default: 1; for the shared pool, all that fit.", ge=1)
     gpus: float = free(1.0, "GPUs for each replica of a GPU job: a fraction, or several for tensor parallel.", gt=0)
     accelerator: str | None = free(None, "Ray's name of a GPU type, such as `L4` or `A100`.")
 
@@ -219,7 +246,7 @@ class Endpoint(Section):
     key_variable: str | None = free(
         None, "The environment variable that holds the API key. Default: none is sent.", pattern=r"^[A-Z_][A-Z\d_]*$"
     )
-    concurrency: int = free(16, "Requests in flight, at most.", ge=1)
+    concurrency: int = free(16, "The most requests in flight.", ge=1)
 
     @field_validator("url")
     @classmethod
@@ -230,16 +257,18 @@ class Endpoint(Section):
 
 
 class Role(Section):
-    model: Location | None = free(None, "The role's own model, which gives it its own pool. Default: the job's.")
+    model: Location | None = free(None, "The role's own model, which gets its own engines. Default: the job's.")
     revision: str | None = free(None, "That Hub model's branch, tag or commit.")
     adapter: Location | None = free(None, "An adapter of another run, which the role begins from.")
-    engine: EnginePool | None = free(None, "Its own pool. Default: it shares the job's.")
-    endpoint: Endpoint | None = key(None, "A served model in place of all those. It cannot be trained.")
+    engine: EnginePool | None = free(None, "The role's own pool of engines. Default: it shares the job's.")
+    endpoint: Endpoint | None = key(
+        None, "A served model, in place of `model`, `adapter` and `engine`. It cannot be trained."
+    )
     system: str | None = key(None, "The system prompt. Default: the environment's.")
-    template: str = key("{{ question }}", "A Jinja template over the task row's columns.")
+    template: str = key("{{ question }}", "The user's message, as a Jinja template over the task's columns.")
     examples: list[WorkedExample] = key([], "Worked examples, shown as earlier turns of the chat.")
     examples_in_training: bool = key(True, "Keep the worked examples in the prompts that are trained on.")
-    examples_once_trained: bool = key(True, "Keep them in the prompt after the role's first training.")
+    examples_once_trained: bool = key(True, "Keep the worked examples in the prompt after the role's first training.")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -251,7 +280,9 @@ class Role(Section):
 class Engine(EnginePool):
     kind: Literal["auto", "vllm", "transformers"] = free("auto", "`auto` is vLLM on GPUs, else Transformers.")
     context: int | None = key(
-        None, "Tokens in a whole episode. Default: `max_tokens` + 3584, within the model's limit.", ge=2
+        None,
+        "The most tokens in an episode, prompts included. Default: `max_tokens` + 3584, within the model's limit.",
+        ge=2,
     )
     max_batch: int | None = free(
         None, "Sequences that a replica writes at once. Default: 256 on a GPU, 1024 from 70 GiB, else 64.", ge=1
@@ -272,8 +303,8 @@ class Limits(Section):
     )
     idle_seconds: float = free(60.0, "On a cluster that autoscales, release a replica after so long idle.", gt=0)
     wait_seconds: float = free(3600.0, "Stop after waiting so long for nodes, storage or an endpoint.", gt=0)
-    max_error_share: float = free(0.05, "Stop when more of a stage's episodes end in `error`.", ge=0, le=1)
-    max_overlong_share: float = free(0.1, "Stop when more of a round's examples are too long.", ge=0, le=1)
+    max_error_share: float = free(0.05, "Stop when a larger share of a stage's episodes ends in `error`.", ge=0, le=1)
+    max_overlong_share: float = free(0.1, "Stop when a larger share of a round's examples is too long.", ge=0, le=1)
 
 
 class Job(Section):
@@ -286,9 +317,15 @@ class Job(Section):
     adapter: Location | None = free(
         None, "An adapter that another run trained on this model, which the generator begins from."
     )
-    env: Plugin = key(Plugin(name="math"), "A name from the README's table, or your own.")
+    env: Plugin = key(
+        Plugin(name="math"),
+        "What poses and grades the tasks: a [built-in](../README.md#environments-and-methods), "
+        "or [your own](extending.md) as `path.py:name`. With options, a mapping that has it as `name`.",
+    )
     method: Plugin = key(
-        Plugin(name="rest"), "`rest`, `rerest`, `smart`, `guided`, `lm2`, `ladder`, or `path.py:Class`."
+        Plugin(name="rest"),
+        "[What a round does](methods.md): `rest`, `rerest`, `smart`, `guided`, `lm2`, `ladder`, or `path.py:Class`. "
+        "With options, a mapping that has it as `name`.",
     )
     tasks: Tasks = key(
         ...,
@@ -298,7 +335,7 @@ class Job(Section):
     rounds: int = free(2, "Rounds of self-training. Raise it to go on with a finished run.", ge=0)
     tasks_per_round: int | None = key(None, "Sample only this many tasks a round, taking them in turn.", ge=1)
     patience: int | None = key(None, "Stop after this many rounds without a better validation score.", ge=1)
-    seed: int = key(0, "Every random choice derives from it.")
+    seed: int = key(0, "The seed from which every random choice derives.")
     output: Location = free(..., "The run folder, or its URI. Default: `runs/` and the job file's name.")
     chat_template_args: dict[str, Any] = key({}, "Arguments of the chat template, such as `enable_thinking`.")
     gpus: int | None = free(None, "GPUs to use. Default: all of a cluster of fixed size.", ge=0)
@@ -308,18 +345,27 @@ class Job(Section):
         gt=0,
     )
     max_hours: float | None = free(None, "Shrink the last round so that the run ends in about this time.", gt=0)
-    pip: list[str] = free([], "More requirements, which `submit` installs and `run` checks for.")
+    pip: list[str] = free([], "More Python packages, which `submit` installs and `run` checks for.")
     trackers: list[Literal["tensorboard", "wandb"]] = free([], "Also log to `tensorboard` or `wandb`.")
-    roles: dict[str, Role] = key({}, "Prompts, models and pools, by role, such as `generator` or `verifier`.")
-    sampling: Sampling = key(Sampling(), "Decoding for training tasks.")
-    evaluation: Evaluation = key(Evaluation(), "Decoding for eval and validation tasks.")
+    roles: dict[str, Role] = key(
+        {}, "Each role's prompt, model and engines. The `generator` answers the tasks, and a method may add others."
+    )
+    sampling: Sampling = key(Sampling(), "How answers to the training tasks are sampled.")
+    evaluation: Evaluation = key(Evaluation(), "How answers to the eval and validation tasks are sampled.")
     select: Select = key(Select(), "Which answers become training examples.")
-    verifier: Verifier = key(Verifier(), "How the verifier answers, always greedily.")
-    train: Train = key(Train(), "Fine-tuning.")
-    warm_start: WarmStart | None = key(None, "Supervised training before round 0. `{}` takes the defaults.")
-    ppo: Ppo | None = key(None, "One more round after the others, of PPO. `{}` takes the defaults.")
-    engine: Engine = key(Engine(), "The engines that sample.")
-    env_workers: EnvWorkers = key(EnvWorkers(), "The pool of environment workers.")
+    verifier: Verifier = key(
+        Verifier(),
+        "How the [verifier](lm2.md#the-verifier-in-any-method), a model that checks answers, replies. It is greedy.",
+    )
+    train: Train = key(Train(), "How a role is fine-tuned on its examples in each round.")
+    warm_start: WarmStart | None = key(
+        None, "[Supervised training](tasks.md#warm-start) before round 0. `{}` turns it on with the defaults."
+    )
+    ppo: Ppo | None = key(
+        None, "One more round after the others, of [PPO](guided.md#ppo). `{}` turns it on with the defaults."
+    )
+    engine: Engine = key(Engine(), "The [pool](scaling.md#pools) of engines, which serve the model for sampling.")
+    env_workers: EnvWorkers = key(EnvWorkers(), "The pool of environment workers, which grade the replies.")
     limits: Limits = key(Limits(), "When to retry, and when to stop.")
 
     @model_validator(mode="after")
