@@ -166,4 +166,4 @@ def _transcript(episode: Episode) -> str:
     return "\n".join(lines)
 
 
-COMMANDS = {"eval": evaluate, "solve": solve, "diagnose": diagnose}
+COMMANDS: dict[str, Callable[..., None]] = {"eval": evaluate, "solve": solve, "diagnose": diagnose}
