@@ -86,6 +86,16 @@ def test_the_docs_method_options_are_taken(job):
         assert "generator" in plugins.build("method", load_job(job | yaml.safe_load(snippet)).method).roles
 
 
+def test_the_tutorials_script_makes_the_tasks_that_it_shows(job, command):
+    exec(blocks("docs/tutorial.md", "python")[0], {})
+    assert Path("tasks.csv").read_text().startswith(blocks("docs/tutorial.md", "csv")[0])
+    Path("job.yaml").write_text(blocks("docs/tutorial.md", "yaml")[0])
+    status, printed, error = command("check", "job.yaml", f"model={job['model']}")
+    shown = blocks("docs/tutorial.md", "text")[0].splitlines()
+    assert status == 0, error
+    assert {line for line in shown if line.startswith(("Tasks", "Sampling", "Grader"))} < set(printed.splitlines())
+
+
 def test_the_docs_commands_read_a_run(job, command, tmp_path):
     for name, samples in (("first", 4), ("second", 2)):
         LocalRun(job, f"output={tmp_path}/runs/{name}", f"sampling.samples={samples}").go()
