@@ -12,36 +12,53 @@ MARGIN = 1.15  # estimates are taken this much longer
 
 def tasks_in_time(run: Run, summary: Summary) -> list[Task]:
     """The next round's tasks: all, fewer, or none. A round that has begun keeps its size."""
-    job, number = run.prepared.job, len(summary.rounds)
-    tasks, folder = run.prepared.round_tasks(number), f"allocations/{round_name(number)}"
-    record = f"{folder}/.size.json"
-    if run.store.exists(record):
-        return tasks[: json.loads(run.store.read(record))["tasks"]]
-    if job.max_hours is None or run.store.exists(folder):
+    job = run.job
+    number = len(summary.rounds)
+    tasks = run.prepared.round_tasks(number)
+    if run.store.exists(_size_file(number)):
+        size = json.loads(run.store.read(_size_file(number)))["tasks"]
+        return tasks[:size]
+    has_begun = run.store.exists(f"allocations/{round_name(number)}")
+    if job.max_hours is None or has_begun:
         return tasks
-    seconds = 3600 * job.max_hours - sum(result.seconds for result in summary.rounds)
-    count = affordable(summary, seconds, job.sampling.samples, cumulative=job.train.data == "all")
-    if count >= len(tasks):
+
+    seconds_left = 3600 * job.max_hours - sum(result.seconds for result in summary.rounds)
+    affordable = _affordable_tasks(summary, seconds_left, job.sampling.samples, cumulative=job.train.data == "all")
+    if affordable >= len(tasks):
         return tasks
-    if count < 1 or run.store.exists(f"allocations/{round_name(number - 1)}/.size.json"):  # that was the last
+    if affordable < 1 or run.store.exists(_size_file(number - 1)):  # a shortened round is the last
         return []
-    run.store.write(record, json.dumps({"tasks": int(count)}).encode())
-    run.display.note(f"Round {number} takes {int(count)} of {len(tasks)} tasks, to end within max_hours.")
-    return tasks[: int(count)]
+    size = int(affordable)
+    run.store.write(_size_file(number), json.dumps({"tasks": size}).encode())
+    run.display.note(f"Round {number} takes {size} of {len(tasks)} tasks, to end within max_hours.")
+    return tasks[:size]
 
 
-def affordable(summary: Summary, seconds: float, samples: int, cumulative: bool) -> float:
+def _size_file(number: int) -> str:
+    """Where a shortened round records how many tasks it took."""
+    return f"allocations/{round_name(number)}/.size.json"
+
+
+def _affordable_tasks(summary: Summary, seconds: float, samples: int, cumulative: bool) -> float:
+    """How many tasks fit in so many seconds. `cumulative` says that a round trains on earlier rounds' examples too."""
     last = summary.rounds[-1]
-    evals = [stage for stage in last.stages if stage.evaluates and not stage.before_warm_start]
-    fixed = sum(stage.seconds for stage in evals)
+    evaluations = [stage for stage in last.stages if stage.evaluates and not stage.before_warm_start]
+    fixed_seconds = sum(stage.seconds for stage in evaluations)
     if last.round == 0:
         # Nothing is known but evaluation's pace. Training is taken to cost as much as sampling.
-        per_task = 2 * samples * fixed / max(1, sum(sum(stage.outcomes.values()) for stage in evals))
+        episodes = sum(stage.episodes for stage in evaluations)
+        seconds_per_task = 2 * samples * fixed_seconds / max(1, episodes)
     else:
-        training = sum(stage.seconds for stage in last.stages if stage.loss is not None)
-        trained = sum(stage.examples for stage in last.stages if stage.loss is not None)
+        trainings = [stage for stage in last.stages if stage.loss is not None]
+        training_seconds = sum(stage.seconds for stage in trainings)
+        sampling_seconds = last.seconds - fixed_seconds - training_seconds
+        seconds_per_example = training_seconds / max(1, sum(stage.examples for stage in trainings))
         tasks = max(stage.tasks for stage in last.stages if not stage.evaluates)
-        per_task = (last.seconds - fixed - training) / tasks + training / max(1, trained) * last.examples / tasks
-        fixed += training if cumulative else 0  # the earlier examples are trained on again
-    spare = seconds / MARGIN - fixed
-    return spare / per_task if per_task else float("inf") if spare > 0 else 0
+        seconds_per_task = sampling_seconds / tasks + seconds_per_example * last.examples / tasks
+        if cumulative:
+            fixed_seconds += training_seconds
+
+    spare_seconds = seconds / MARGIN - fixed_seconds
+    if seconds_per_task:
+        return spare_seconds / seconds_per_task
+    return float("inf") if spare_seconds > 0 else 0

@@ -15,7 +15,7 @@ from reasonray.store import tables
 from reasonray.store.files import Store
 from reasonray.store.manifests import Allocation, Stage
 from reasonray.store.progress import read_record
-from reasonray.store.weights import own_folders
+from reasonray.store.weights import trained_folders
 
 
 class Committed(NamedTuple):
@@ -72,7 +72,7 @@ class Ledger:
 
     def missing_weights(self, policies: Iterable[Policy]) -> list[str]:
         """The folders of these policies that the run has trained, and that are gone."""
-        folders = {folder for policy in policies for folder in own_folders(policy)}
+        folders = {folder for policy in policies for folder in trained_folders(policy)}
         return sorted(folder for folder in folders if not self._store.exists(folder))
 
     def require_weights(self, policies: Iterable[Policy]) -> None:

@@ -10,13 +10,17 @@ from reasonray.store.tables import read_table
 
 
 def break_down(store: Store, stage: Stage, tasks: list[Task], column: str) -> dict[str, Accuracy]:
-    """By the values of a row column. Tasks that have none are left out."""
-    kinds = {task.id: str(value) for task in tasks if (value := task.row.get(column)) not in (None, "")}
+    """A stage's accuracy by the values of a column of the tasks' rows. Tasks that have no value are left out."""
+    kinds = {task.id: str(task.row[column]) for task in tasks if task.row.get(column) not in (None, "")}
+    if not kinds:
+        return {}
     played: Counter[str] = Counter()
     correct: Counter[str] = Counter()
-    for chunk in range(stage.chunks if kinds else 0):
-        for row in read_table(store, stage.file(chunk)).select(["task_id", "outcome"]).to_pylist():
-            if (kind := kinds.get(row["task_id"])) and row["outcome"] != Outcome.UNGRADED:
+    for file in stage.files:
+        for row in read_table(store, file).select(["task_id", "outcome"]).to_pylist():
+            kind = kinds.get(row["task_id"])
+            if kind and row["outcome"] != Outcome.UNGRADED:
                 played[kind] += 1
                 correct[kind] += row["outcome"] == Outcome.CORRECT
-    return {kind: Accuracy.of(correct[kind] / played[kind], n) for kind, n in sorted(Counter(kinds.values()).items())}
+    sizes = Counter(kinds.values())
+    return {kind: Accuracy.of(correct[kind] / played[kind], sizes[kind]) for kind in sorted(sizes)}

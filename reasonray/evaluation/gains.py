@@ -6,7 +6,7 @@ from statistics import fmean
 from reasonray.core.errors import UserError
 from reasonray.core.records import Outcome
 from reasonray.evaluation.paired import Difference, difference
-from reasonray.evaluation.summary import RoundSummary, Summary
+from reasonray.evaluation.summary import RoundSummary, Score, Summary
 from reasonray.store.files import Store
 from reasonray.store.manifests import Stage
 from reasonray.store.progress import read_record
@@ -25,6 +25,8 @@ class TaskScore:
 
 @dataclass(frozen=True)
 class Gain:
+    """The change in one eval set between two of a run's results."""
+
     name: str  # of the eval set
     before: RoundSummary
     after: RoundSummary
@@ -36,6 +38,11 @@ class Gain:
     same_version: bool  # graders and prompts change between formats, and would pass for the model's doing
 
     @property
+    def scores(self) -> tuple[Score, Score]:
+        """The set's score before, and after."""
+        return self.before.eval[self.name], self.after.eval[self.name]
+
+    @property
     def verdict(self) -> str:
         if not self.same_version:
             return "no verdict, since an earlier version scored the start; score both rounds again with `eval`"
@@ -45,16 +52,15 @@ class Gain:
 def measure(
     store: Store, summary: Summary, name: str, since: RoundSummary | None = None, until: RoundSummary | None = None
 ) -> Gain:
-    """By default, from the start to the round that the run is judged by."""
+    """The gain on an eval set: by default, from the start to the round that the run is judged by."""
     since = since or summary.start
     until = until or summary.judged
-    before = task_scores(store, since, name)
-    after = task_scores(store, until, name)
-    before, after = without_errors([before, after])
+    before, after = without_errors([task_scores(store, summary, result, name) for result in (since, until)])
     accuracy = {task: after[task].accuracy - before[task].accuracy for task in before}
     reward = {task: after[task].reward - before[task].reward for task in before}
     changes = reward if summary.graded else accuracy
     no_longer_cut = {task: before[task].right_when_cut - after[task].right_when_cut for task in before}
+    formats = {read_format(store, _stage(summary, result, name).file(0)) for result in (since, until)}
     return Gain(
         name=name,
         before=since,
@@ -64,28 +70,30 @@ def measure(
         gained=[task for task, change in changes.items() if change > 1e-9],
         lost=[task for task, change in changes.items() if change < -1e-9],
         finishing=fmean(max(0.0, min(no_longer_cut[task], accuracy[task])) for task in before),
-        same_version=len({read_format(store, _stage(result, name).file(0)) for result in (since, until)}) == 1,
+        same_version=len(formats) == 1,
     )
 
 
 def without_errors(sides: list[dict[str, TaskScore]]) -> list[dict[str, TaskScore]]:
-    """Scores of the same tasks, in which a task with an error on any side is the same on all."""
+    """Give a task that has an error on any side the same score on all sides, so that it counts as unchanged."""
     errored = {task: score for side in sides for task, score in side.items() if score.errored}
     return [side | errored for side in sides]
 
 
-def task_scores(store: Store, result: RoundSummary, name: str) -> dict[str, TaskScore]:
-    """For each task of an eval set, in the order of their ids."""
-    stage = read_record(store, _stage(result, name).manifest, Stage)
+def task_scores(store: Store, summary: Summary, result: RoundSummary, name: str) -> dict[str, TaskScore]:
+    """A result's score on each task of an eval set, in the order of their ids."""
+    stage = read_record(store, _stage(summary, result, name).manifest, Stage)
     answers: dict[str, list[dict]] = {}
-    for chunk in range(stage.chunks):
-        table = read_table(store, stage.file(chunk)).select(["task_id", "outcome", "reward", "right_when_cut"])
+    for file in stage.files:
+        table = read_table(store, file).select(["task_id", "outcome", "reward", "right_when_cut"])
         for row in table.to_pylist():
             if row["outcome"] != Outcome.UNGRADED:
                 answers.setdefault(row["task_id"], []).append(row)
-    n = result.eval[name].n
-    if len(answers) != n:
-        raise UserError(f"{store.uri}: its {stage.folder} has episodes for {len(answers)} of the {n} tasks of '{name}'")
+    expected = result.eval[name].n
+    if len(answers) != expected:
+        raise UserError(
+            f"{store.uri}: its {stage.folder} has episodes for {len(answers)} of the {expected} tasks of '{name}'"
+        )
     return {
         task: TaskScore(
             accuracy=fmean(row["outcome"] == Outcome.CORRECT for row in rows),
@@ -97,9 +105,10 @@ def task_scores(store: Store, result: RoundSummary, name: str) -> dict[str, Task
     }
 
 
-def episodes_folder(result: RoundSummary, name: str) -> str:
-    return _stage(result, name).folder
+def episodes_folder(summary: Summary, result: RoundSummary, name: str) -> str:
+    return _stage(summary, result, name).folder
 
 
-def _stage(result: RoundSummary, name: str) -> Stage:
-    return Stage(round=result.round, name=result.stage_of(name), kind="explore")
+def _stage(summary: Summary, result: RoundSummary, name: str) -> Stage:
+    """Enough of the stage that scored a set to find its files."""
+    return Stage(round=result.round, name=summary.stage_of(result, name).name, kind="explore")

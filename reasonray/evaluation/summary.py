@@ -1,10 +1,10 @@
-"""What `summary.json` holds. All of it derives from what the stages committed."""
+"""The records of `summary.json`, and the choice of the best round. All of it derives from what the stages committed."""
 
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, computed_field, model_validator
 
-from reasonray.core.records import Outcome, Policy, eval_stage
+from reasonray.core.records import VALIDATION_KEY, Outcome, Policy, eval_key
 from reasonray.core.tally import Part, Tally
 from reasonray.evaluation.agreement import Agreement, agreement
 from reasonray.store import format_1
@@ -12,9 +12,12 @@ from reasonray.store.manifests import FORMAT, Stage
 
 VALIDATION = "validation"  # the name of that set, and of its stage
 BASE = ".base"  # ends the name of a stage that scores the model before its warm start
+Z_95 = 1.959963984540054  # the standard deviations to each side of a 95% interval
 
 
 class Accuracy(BaseModel):
+    """A share of right answers, with its 95% interval."""
+
     n: int  # tasks, whatever became of them
     accuracy: float
     low: float
@@ -34,6 +37,8 @@ class Measure(Accuracy):
 
 
 class Score(Accuracy):
+    """A round's result on one task set."""
+
     reward: float
     accuracy_with_cut_off: float  # counting truncated answers whose text so far was right
     outcomes: dict[Outcome, int]
@@ -78,6 +83,13 @@ class StageSummary(BaseModel):
     def evaluates(self) -> bool:
         return self.scores is not None
 
+    @property
+    def episodes(self) -> int:
+        return sum(self.outcomes.values())
+
+    def share(self, outcome: Outcome) -> float:
+        return self.outcomes[outcome] / self.episodes
+
 
 class RoundSummary(BaseModel):
     round: int
@@ -92,13 +104,12 @@ class RoundSummary(BaseModel):
     def when(self) -> str:
         return "before the warm start" if self.before_warm_start else f"in round {self.round}"
 
-    def stage_of(self, name: str) -> str:
-        """The stage that scored a set."""
-        return scoring_stage(eval_stage(name) if name in self.eval else name, self.before_warm_start)
-
     @property
     def scores(self) -> dict[str, Score]:
-        return ({VALIDATION: self.validation} if self.validation else {}) | self.eval
+        """By the set's name, with validation first."""
+        if self.validation:
+            return {VALIDATION: self.validation, **self.eval}
+        return dict(self.eval)
 
     @property
     def seconds(self) -> float:
@@ -122,6 +133,21 @@ class Summary(BaseModel):
         if not result.validation or self._beats(result, self.rounds[self.best_round]):
             self.best_round = result.round
 
+    def stage_of(self, result: RoundSummary, name: str) -> StageSummary:
+        """The stage that scored a set for one of the results."""
+        key = eval_key(name) if name in result.eval else VALIDATION_KEY
+        listed_in = self.rounds[0] if result.before_warm_start and self.rounds else result
+        # Any later stage with the same purpose tried another way of answering.
+        return next(
+            stage
+            for stage in listed_in.stages
+            if stage.scores == key and stage.before_warm_start == result.before_warm_start
+        )
+
+    def is_trained_on(self, name: str) -> bool:
+        """Whether a scored set consists of training tasks, as validation does where there were too few to hold out."""
+        return name == VALIDATION and self.chosen_by == "training"
+
     @property
     def results(self) -> list[RoundSummary]:
         """Every model that was scored, in order."""
@@ -144,7 +170,7 @@ class Summary(BaseModel):
 
     @property
     def best(self) -> RoundSummary:
-        """Whose weights to use."""
+        """The result whose weights to use."""
         return self.start if self.helped is False else self.rounds[self.best_round]
 
     @property
@@ -154,7 +180,8 @@ class Summary(BaseModel):
         if self.format == 1 or not best.validation:
             return best
         top = _rank(best.validation)
-        return [result for result in self.rounds if result.validation and _rank(result.validation) >= top][-1]
+        tied = [result for result in self.rounds if result.validation and _rank(result.validation) >= top]
+        return tied[-1]
 
     @property
     def judged(self) -> RoundSummary:
@@ -167,20 +194,20 @@ class Summary(BaseModel):
         """Whether rewards say more than right or wrong."""
         return any(_is_graded(score) for result in self.results for score in result.scores.values())
 
-    def _beats(self, ours: RoundSummary, theirs: RoundSummary) -> bool:
-        assert ours.validation and theirs.validation
-        if self.format == 1:  # its early stop and its PPO have built on this order
-            return _rank(ours.validation)[::-1] > _rank(theirs.validation)[::-1]
-        if ours.policies == theirs.policies:  # the same weights may score higher by the luck of sampling
+    def _beats(self, challenger: RoundSummary, incumbent: RoundSummary) -> bool:
+        assert challenger.validation and incumbent.validation
+        if self.format == 1:  # it ranks by accuracy first, and its early stop and its PPO have built on that
+            return _rank(challenger.validation)[::-1] > _rank(incumbent.validation)[::-1]
+        if challenger.policies == incumbent.policies:  # the same weights may score higher by the luck of sampling
             return False
         # An answer that was never graded might have been right, so fewer errors are no gain.
-        doubt = max(0.0, _error_share(theirs.validation) - _error_share(ours.validation))
-        return _rank(ours.validation) > _rank(theirs.validation, doubt)
+        fewer_errors = max(0.0, _error_share(incumbent.validation) - _error_share(challenger.validation))
+        return _rank(challenger.validation) > _rank(incumbent.validation, bonus=fewer_errors)
 
 
-def _rank(score: Score, plus: float = 0) -> tuple[float, float]:
-    """Where a reward is only 0 or 1, its mean is the accuracy."""
-    return round(score.reward + plus, 9), round(score.accuracy + plus, 9)  # sums differ in their last digits
+def _rank(score: Score, bonus: float = 0) -> tuple[float, float]:
+    """A sort key: the mean reward, and then the accuracy. The two are equal where a reward is only 0 or 1."""
+    return round(score.reward + bonus, 9), round(score.accuracy + bonus, 9)  # sums differ in their last digits
 
 
 def _error_share(score: Score) -> float:
@@ -220,16 +247,20 @@ def wilson(share: float, n: int) -> tuple[float, float]:
 
     Written out because SciPy's takes only whole counts, and a mean over samples is not one.
     """
-    z2 = 1.959963984540054**2
-    centre, spread = share + z2 / (2 * n), (z2 * (share * (1 - share) / n + z2 / (4 * n * n))) ** 0.5
-    low, high = ((centre + step) / (1 + z2 / n) for step in (-spread, spread))
+    z_squared = Z_95**2
+    centre = share + z_squared / (2 * n)
+    spread = (z_squared * (share * (1 - share) / n + z_squared / (4 * n * n))) ** 0.5
+    scale = 1 + z_squared / n
+    low = (centre - spread) / scale
+    high = (centre + spread) / scale
     return max(0.0, min(share, low)), min(1.0, max(share, high))
 
 
 def summarise(stage: Stage) -> StageSummary:
     losses = stage.training.losses if stage.training else []
+    copied_from_tally = set(StageSummary.model_fields) - {"outcomes", "rescued"}
     return StageSummary(
-        **stage.tally.model_dump(include=set(StageSummary.model_fields) - {"outcomes", "rescued"}),
+        **stage.tally.model_dump(include=copied_from_tally),
         rescued=stage.tally.rescued if stage.over else None,
         name=stage.name,
         assisted=stage.assisted,

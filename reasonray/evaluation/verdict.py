@@ -5,7 +5,7 @@ from reasonray.evaluation.gains import Gain
 from reasonray.evaluation.summary import Summary
 from reasonray.store.files import Store
 
-SEEN = 0.0005  # a share that shows when it is printed in points
+VISIBLE = 0.0005  # the smallest share that shows when it is printed in points
 
 
 def choice(summary: Summary) -> str:
@@ -38,7 +38,8 @@ def weights(summary: Summary, store: Store) -> list[str]:
 
 
 def headline(gain: Gain) -> str:
-    before, after = gain.before.eval[gain.name], gain.after.eval[gain.name]
+    """An eval set's change and its verdict, in one sentence."""
+    before, after = gain.scores
     if gain.reward:
         scores = f"mean reward {before.reward:.3f} {gain.before.when}, {after.reward:.3f} {gain.after.when}"
         change = f"{gain.reward.difference:+.3f} (95% interval {gain.reward.low:+.3f} to {gain.reward.high:+.3f})"
@@ -48,28 +49,37 @@ def headline(gain: Gain) -> str:
 
 def account(gain: Gain) -> list[str]:
     """What else the headline needs beside it to be read rightly."""
-    before, after = gain.before.eval[gain.name], gain.after.eval[gain.name]
-    lines = [f"Accuracy was {_accuracy(gain)}."] if gain.reward else []
+    before, after = gain.scores
+    lines = []
+    if gain.reward:
+        lines.append(f"Accuracy was {_accuracy(gain)}.")
     if after.too_long:
         lines.append(f"{after.too_long} of {after.n} prompts are too long for the context, and score 0.")
-    errors = [score.outcomes[Outcome.ERROR] for score in (before, after)]
-    if any(errors):
-        counts = f"{errors[0]} {gain.before.when} and {errors[1]} {gain.after.when}"
+    errors_before = before.outcomes[Outcome.ERROR]
+    errors_after = after.outcomes[Outcome.ERROR]
+    if errors_before or errors_after:
+        counts = f"{errors_before} {gain.before.when} and {errors_after} {gain.after.when}"
         lines.append(f"Episodes that ended in an error, and score 0: {counts}. Their tasks count as unchanged.")
-    if abs(after.truncated - before.truncated) < SEEN:
-        return lines
-    lines.append(f"Cut-off replies went from {before.truncated:.1%} to {after.truncated:.1%}.")
+    if abs(after.truncated - before.truncated) >= VISIBLE:
+        lines += _truncation(gain)
+    return lines
+
+
+def _truncation(gain: Gain) -> list[str]:
+    """How much of a change in accuracy comes from a change in how many replies are cut off."""
+    before, after = gain.scores
+    lines = [f"Cut-off replies went from {before.truncated:.1%} to {after.truncated:.1%}."]
     change = gain.accuracy.difference
-    reached = after.accuracy_with_cut_off - before.accuracy_with_cut_off
-    if after.truncated < before.truncated and min(change, gain.finishing) >= SEEN:
-        rest = change - gain.finishing
+    change_with_cut_off = after.accuracy_with_cut_off - before.accuracy_with_cut_off
+    if after.truncated < before.truncated and min(change, gain.finishing) >= VISIBLE:
+        remainder = change - gain.finishing
         parts = [f"{_points(gain.finishing)} from finishing answers that were right but cut off"]
-        if rest >= SEEN and abs(rest - reached) < SEEN:
-            parts.append(f"{_points(rest)} from reaching the right answer more often")
-        elif abs(rest) >= SEEN:
-            parts.append(f"{_points(rest)} from the other answers")
+        if remainder >= VISIBLE and abs(remainder - change_with_cut_off) < VISIBLE:
+            parts.append(f"{_points(remainder)} from reaching the right answer more often")
+        elif abs(remainder) >= VISIBLE:
+            parts.append(f"{_points(remainder)} from the other answers")
         lines.append(f"Of the change in accuracy, {', and '.join(parts)}.")
-    elif abs(reached - change) >= SEEN:
+    elif abs(change_with_cut_off - change) >= VISIBLE:
         lines.append(
             f"Counting those that were right so far, accuracy went from {before.accuracy_with_cut_off:.1%} "
             f"to {after.accuracy_with_cut_off:.1%}."
@@ -78,7 +88,7 @@ def account(gain: Gain) -> list[str]:
 
 
 def _accuracy(gain: Gain) -> str:
-    before, after = gain.before.eval[gain.name], gain.after.eval[gain.name]
+    before, after = gain.scores
     scores = f"{before.accuracy:.1%} {gain.before.when}, {after.accuracy:.1%} {gain.after.when}"
     interval = f"95% interval {_points(gain.accuracy.low)} to {_points(gain.accuracy.high)}"
     return f"{scores}: {_points(gain.accuracy.difference)} points ({interval})"

@@ -22,13 +22,14 @@ class RoleChats:
     def model(self) -> Model:
         """The model that the role began from, as the run had it."""
         job = self._run.job
-        own_model = job.role(self._role).model
-        key = f"roles.{self._role}.model" if own_model else "model"
-        name = own_model or job.model
-        if job.architecture is not None and not own_model:
+        role_model = job.role(self._role).model
+        key = f"roles.{self._role}.model" if role_model else "model"
+        name = role_model or job.model
+        if job.architecture is not None and not role_model:
             name = str(self._run.store.fetch(NEW_MODEL))
         fingerprint = self._run.fingerprints[key]
-        model = find_model(job, key, name, fingerprint.partition("@")[2] or None)
+        _, _, revision = fingerprint.partition("@")  # that of a model on the Hub is name@commit
+        model = find_model(job, key, name, revision or None)
         if model.weights.fingerprint() != fingerprint:
             raise UserError(f"{key}: {name} has changed since this run used it")
         return model
@@ -40,8 +41,8 @@ class RoleChats:
         messages = [message_from_row(message) for message in row["messages"]]
         # The assistant's earlier messages belong to the prompt: worked examples, or a task's own history.
         trained_replies = sum(trained for trained, _ in groupby(row["loss_mask"]))
-        places = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
-        first_reply = places[-trained_replies]
+        reply_indices = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+        first_reply = reply_indices[-trained_replies]
         return messages[:first_reply], messages[first_reply:]
 
     def replies(self, turns: list[Row]) -> list[Message]:

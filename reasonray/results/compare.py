@@ -17,52 +17,72 @@ from reasonray.results.paired import Metric, between, gain
 from reasonray.results.query import Row
 
 Runs = list[RunFolder]  # of one job, with different seeds
-# Keys in which the runs of one job may differ. Those that name files go by their fingerprints.
-_UNCOUNTED = re.compile(
-    r"(seed|output|tasks|warm_start.tasks|(roles.[^.]+.)?(model|revision|engine(?!.context))|(env|method).name"
-    r"|gpus|pip|trackers|limits|env_workers|train.(\w*workers|accelerator|fsdp|micro\w+|checkpoint\w+))(\.|$)"
+# Keys in which the runs of one job may differ.
+_IGNORED_KEYS = re.compile(
+    r"""
+    (
+        seed | output
+        # These name files, and go by their fingerprints.
+        | tasks | warm_start.tasks | (roles.[^.]+.)?(model|revision) | (env|method).name
+        # These say where and how fast the job runs. Of an engine's settings, only its context changes results.
+        | (roles.[^.]+.)?engine(?!.context)
+        | gpus | pip | trackers | limits | env_workers
+        | train.(\w*workers|accelerator|fsdp|micro\w+|checkpoint\w+)
+    )
+    (\.|$)  # the key itself, or any below it
+    """,
+    re.VERBOSE,
 )
 
 
 def compare(locations: list[str], number: int | None = None, only: str | None = None) -> Row:
-    """`number` is the round to judge each run by, and `only` the one eval set to use."""
+    """What `compare --json` prints. `number` is the round to judge each run by, and `only` the one eval set to use."""
     runs = [RunFolder(location) for location in locations]
     sets = _shared_sets(runs, only)
-    groups = _pool(runs)
+    groups = _group_by_job(runs)
     metric: Metric = "reward" if any(run.summary.graded for run in runs) else "accuracy"
-    first = _settings(runs[0])
+
+    first_settings = _settings(runs[0])
     described = []
     for name, group in groups.items():
         if number is None:
-            _check_level(group)
-        own = _settings(group[0])
-        judged = [run.round(number) for run in group]
-        reached = min(len(run.summary.rounds) for run in group)
-        rounds = [[run.round(n) for run in group] for n in range(reached)]
+            _check_none_is_behind(group)
         entry = {
             "name": name,
-            "runs": [_describe(run, number) for run in group],
-            "differs": {key: own.get(key) for key in first | own if own.get(key) != first.get(key)},
-            "rounds": [{"round": n} | _point(group, results, sets) for n, results in enumerate(rounds)],
-            "judged": _point(group, judged, sets),
-            "gain": _gains(group, judged, rounds[0], sets, metric),
-            "base": None,
-            "gain_over_base": None,
+            "runs": [_describe_run(run, number) for run in group],
+            "differs": _differing(_settings(group[0]), first_settings),
         }
-        bases = [run.summary.base for run in group if run.summary.base]
-        if len(bases) == len(group):
-            entry["base"] = _point(group, bases, sets)
-            entry["gain_over_base"] = _gains(group, judged, bases, sets, metric)
-        described.append(entry)
+        described.append(entry | _group_results(group, number, sets, metric))
+
     differences = []
-    for each in sets:
-        for theirs, ours in combinations(groups, 2):
-            found = between(groups[ours], groups[theirs], number, each, metric)
-            differences.append({"set": each, "name": ours, "against": theirs} | asdict(found))
+    for set_name in sets:
+        for baseline, name in combinations(groups, 2):
+            difference = between(groups[name], groups[baseline], number, set_name, metric)
+            differences.append({"set": set_name, "name": name, "against": baseline} | asdict(difference))
     return {"sets": sets, "metric": metric, "groups": described, "differences": differences}
 
 
+def _group_results(group: Runs, number: int | None, sets: list[str], metric: Metric) -> Row:
+    """A group's scores in each round that all its runs have, and what the judged round has gained."""
+    judged = [run.round(number) for run in group]
+    shared_rounds = min(len(run.summary.rounds) for run in group)
+    rounds = [[run.round(index) for run in group] for index in range(shared_rounds)]
+    results: Row = {
+        "rounds": [{"round": index} | _means(group, by_run, sets) for index, by_run in enumerate(rounds)],
+        "judged": _means(group, judged, sets),
+        "gain": _gains(group, judged, rounds[0], sets, metric),
+        "base": None,
+        "gain_over_base": None,
+    }
+    bases = [run.summary.base for run in group if run.summary.base]
+    if len(bases) == len(group):
+        results["base"] = _means(group, bases, sets)
+        results["gain_over_base"] = _gains(group, judged, bases, sets, metric)
+    return results
+
+
 def _shared_sets(runs: Runs, only: str | None) -> list[str]:
+    """The eval sets to compare on. Refuses one that a run lacks."""
     names = [only] if only else list(dict.fromkeys(name for run in runs for name in run.job.tasks.eval))
     if not names:
         raise UserError("these runs have no tasks.eval, so there is nothing to compare them on")
@@ -77,46 +97,60 @@ def _shared_sets(runs: Runs, only: str | None) -> list[str]:
 def _settings(run: RunFolder) -> dict[str, Any]:
     """What the runs of one job have in common, whatever their seeds."""
     job = run.job
-    prints = dict(run.fingerprints)
+    fingerprints = dict(run.fingerprints)
     if job.architecture is not None:  # a new model's weights come from the seed, and so may its tokenizer's tasks
-        del prints["model"]
-        prints.pop("the tokenizer of model", None)
+        del fingerprints["model"]
+        fingerprints.pop("the tokenizer of model", None)
     sources = {TRAIN_KEY: job.tasks.train, VALIDATION_KEY: job.tasks.validation}
     sources |= {eval_key(name): source for name, source in job.tasks.eval.items()}
     parts = {key: source for key, source in sources.items() if source and source.part}
-    if UNSPLIT in prints:  # the seed chose these, of the tasks that this fingerprint stands for
-        by_seed = [TRAIN_KEY, WARM_START_KEY, *parts, *([] if job.tasks.validation else [VALIDATION_KEY])]
-        prints = {key: value for key, value in prints.items() if key.removeprefix("the files of ") not in by_seed}
+    if UNSPLIT in fingerprints:  # the seed chose these, of the tasks that this fingerprint stands for
+        by_seed = [TRAIN_KEY, WARM_START_KEY, *parts]
+        if not job.tasks.validation:
+            by_seed.append(VALIDATION_KEY)
+        fingerprints = {
+            key: value for key, value in fingerprints.items() if key.removeprefix("the files of ") not in by_seed
+        }
     limits = {f"{key}.limit": source.limit for key, source in parts.items()}
     values = meaning(job.model_dump(mode="json"))
-    return {key: value for key, value in values.items() if not _UNCOUNTED.match(key)} | prints | limits
+    return {key: value for key, value in values.items() if not _IGNORED_KEYS.match(key)} | fingerprints | limits
 
 
-def _pool(runs: Runs) -> dict[str, Runs]:
-    pools: dict[str, Runs] = {}
+def _differing(settings: dict[str, Any], reference: dict[str, Any]) -> dict[str, Any]:
+    return {key: settings.get(key) for key in reference | settings if settings.get(key) != reference.get(key)}
+
+
+def _group_by_job(runs: Runs) -> dict[str, Runs]:
+    """The runs of each job, under the shortest kind of name that tells the jobs apart."""
+    groups: dict[str, Runs] = {}
     for run in runs:
-        pool = pools.setdefault(digest(_settings(run)), [])
-        if twin := next((other for other in pool if other.job.seed == run.job.seed), None):
-            raise UserError(f"{twin.store.uri} and {run.store.uri} have the same job and seed; leave one out")
-        pool.append(run)
-    # The shortest names that tell them apart.
-    choices = [(short(run.job.method.name), run.store.name, run.store.uri) for run, *_ in pools.values()]
-    names = next(names for names in zip(*choices, strict=True) if len(set(names)) == len(pools))
-    return dict(zip(names, pools.values(), strict=True))
+        group = groups.setdefault(digest(_settings(run)), [])
+        for other in group:
+            if other.job.seed == run.job.seed:
+                raise UserError(f"{other.store.uri} and {run.store.uri} have the same job and seed; leave one out")
+        group.append(run)
+
+    first_runs = [group[0] for group in groups.values()]
+    by_method = [short(run.job.method.name) for run in first_runs]
+    by_folder = [run.store.name for run in first_runs]
+    by_uri = [run.store.uri for run in first_runs]
+    names = next(names for names in (by_method, by_folder, by_uri) if len(set(names)) == len(groups))
+    return dict(zip(names, groups.values(), strict=True))
 
 
-def _check_level(group: Runs) -> None:
+def _check_none_is_behind(group: Runs) -> None:
     """A seed that is still behind the others would be averaged in with the best of fewer rounds."""
     furthest = max(len(run.summary.rounds) for run in group)
     for run in group:
-        if not run.summary.finished and 0 < (done := len(run.summary.rounds)) < furthest:
+        done = len(run.summary.rounds)
+        if not run.summary.finished and 0 < done < furthest:
             raise UserError(
                 f"{run.store.uri} is unfinished, and behind the other seeds of its job; "
                 f"leave it out, or judge all at --round {done - 1}"
             )
 
 
-def _describe(run: RunFolder, number: int | None) -> Row:
+def _describe_run(run: RunFolder, number: int | None) -> Row:
     return {
         "run": run.store.name,
         "seed": run.job.seed,
@@ -132,13 +166,21 @@ def _gains(
     return {name: asdict(gain(group, after, before, name, metric)) for name in sets}
 
 
-def _point(group: Runs, results: list[RoundSummary], sets: list[str]) -> Row:
-    """Scores and cost, as means over the seeds. `results` has one for each run."""
-    costs = [run.cost(-1 if r.before_warm_start else r.round) for run, r in zip(group, results, strict=True)]
-    found = {}
+def _means(group: Runs, results: list[RoundSummary], sets: list[str]) -> Row:
+    """Cost and scores, as means over the seeds. `results` has one for each run."""
+    costs = []
+    for run, result in zip(group, results, strict=True):
+        last_round = -1 if result.before_warm_start else result.round  # the base model has cost nothing
+        costs.append(run.cost(last_round))
+    mean_cost = {key: fmean(cost[key] for cost in costs) for key in costs[0]}
+
+    by_set = {}
     for name in sets:
         scores = [result.eval[name] for result in results]
-        seeds = [score.accuracy for score in scores]
-        found[name] = vars(Accuracy.of(fmean(seeds), scores[0].n))
-        found[name] |= {"seeds": seeds, "reward": fmean(score.reward for score in scores)}
-    return {key: fmean(cost[key] for cost in costs) for key in costs[0]} | {"eval": found}
+        accuracies = [score.accuracy for score in scores]
+        by_set[name] = {
+            **vars(Accuracy.of(fmean(accuracies), scores[0].n)),
+            "seeds": accuracies,
+            "reward": fmean(score.reward for score in scores),
+        }
+    return mean_cost | {"eval": by_set}

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from reasonray.config.locations import HUB_NAME
 from reasonray.core.errors import UserError, first_line, suggest
-from reasonray.core.records import GENERATOR, Message
+from reasonray.core.records import GENERATOR, Message, Policy
 from reasonray.evaluation import verdict
 from reasonray.evaluation.gains import measure
+from reasonray.evaluation.summary import RoundSummary
 from reasonray.models.find import Weights, load_tokenizer
 from reasonray.results.chats import RoleChats
 from reasonray.results.folder import RunFolder
@@ -26,25 +27,26 @@ PROVENANCE = ("task_id", "episode_id", "rejected_episode_id", "round", "reward")
 
 
 def export(location: str, target: str, kind: str | None, number: int | None, role: str, dtype: str) -> str:
-    """Returns what it wrote. Nothing appears in `target` until all of it is ready."""
-    run, folder = RunFolder(location), Path(target).expanduser()
+    """Returns a sentence that says what it wrote. Nothing appears in `target` until all of it is ready."""
+    run = RunFolder(location)
+    folder = Path(target).expanduser()
     if "://" in target or folder.is_file() or any(folder.glob("[!.]*")):
         raise UserError(f"{target}: export needs a new or empty folder on this machine")
     try:
         with _staged(folder) as staging:
             if kind in ("chat", "preference"):
-                what = _data(run, staging, kind, number, role)
+                written = _export_data(run, staging, kind, number, role)
             else:
-                what = _weights(run, staging, kind, number, role, dtype)
+                written = _export_weights(run, staging, kind, number, role, dtype)
     except OSError as error:
         raise UserError(f"exporting to {target}: {first_line(error)}") from None
-    return f"Wrote {what} to {target}; {CARD} there says how to load it."
+    return f"Wrote {written} to {target}; {CARD} there says how to load it."
 
 
 @contextmanager
 def _staged(folder: Path) -> Iterator[Path]:
     """A place to write, whose files then move into `folder`. A failure leaves no folder that was not there before."""
-    new = [each for each in (folder, *folder.parents) if not each.exists()]
+    new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
@@ -52,93 +54,122 @@ def _staged(folder: Path) -> Iterator[Path]:
             for file in Path(staging).iterdir():
                 file.rename(folder / file.name)
     except BaseException:
-        for each in new:
+        for path in new_folders:
             with suppress(OSError):
-                each.rmdir()
+                path.rmdir()
         raise
 
 
-def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None, role: str, dtype: str) -> str:
-    result, summary = run.round(number), run.summary
-    if number is None and summary.helped is False:
+def _export_weights(run: RunFolder, folder: Path, kind: str | None, number: int | None, role: str, dtype: str) -> str:
+    """Write a role's adapter or merged model, with its tokenizer and its card. Returns what that is, in words."""
+    result = run.round(number)
+    if number is None and run.summary.helped is False:
         raise UserError(
-            f"{run.store.uri}: {verdict.choice(summary)} Nothing was exported; "
-            f"to take a round's weights all the same, add --round {summary.judged.round}"
+            f"{run.store.uri}: {verdict.choice(run.summary)} Nothing was exported; "
+            f"to take a round's weights all the same, add --round {run.summary.judged.round}"
         )
-    trained = run.weights(result.round)
-    if not (policy := trained.get(role)):
-        hint = f"--role: {suggest(role, trained)}" if trained else "--round takes another round"
-        raise UserError(f"{run.store.uri} has no trained {role} in round {result.round}; {hint}")
+    policy = _trained_policy(run, result.round, role)
     if kind == "adapter" and policy.base:
         raise UserError(f"--as: the {role} has a base that the run trained, so export it with --as merged")
-    for path in filter(None, (policy.base, policy.adapter)):
-        check_weights(run.store.fetch(path), path)
+    for path in (policy.base, policy.adapter):
+        if path:
+            check_weights(run.store.fetch(path), path)
+
     chats = RoleChats(run, role)
     origin = chats.model.weights
-    adapter, stop_ids = run.store.fetch(policy.adapter) if policy.adapter else None, list(chats.model.renderer.stop_ids)
-    if merged := kind == "merged" or bool(policy.base):
-        from reasonray.results.merge import save_merged
+    adapter = run.store.fetch(policy.adapter) if policy.adapter else None
+    merged = kind == "merged" or bool(policy.base)
+    if merged:
+        from reasonray.results.merge import save_merged  # nothing else here needs torch
 
-        save_merged(
-            Weights(str(run.store.fetch(policy.base))) if policy.base else origin, adapter, stop_ids, dtype, folder
-        )
+        base = Weights(str(run.store.fetch(policy.base))) if policy.base else origin
+        save_merged(base, adapter, list(chats.model.renderer.stop_ids), dtype, folder)
     else:
         shutil.copytree(str(adapter), folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     load_tokenizer(origin).save_pretrained(folder)
-    card = render(
+    card = _model_card(run, result, role, chats, merged_dtype=dtype if merged else None)
+    (folder / CARD).write_text(card + "\n", encoding="utf-8")
+
+    form = "a merged model" if merged else "a PEFT adapter"
+    caveat = ", although training did not help," if run.summary.helped is False else ""
+    return f"the {role} of round {result.round} as {form}{caveat}"
+
+
+def _trained_policy(run: RunFolder, number: int, role: str) -> Policy:
+    trained = run.weights(number)
+    if role not in trained:
+        hint = f"--role: {suggest(role, trained)}" if trained else "--round takes another round"
+        raise UserError(f"{run.store.uri} has no trained {role} in round {number}; {hint}")
+    return trained[role]
+
+
+def _model_card(run: RunFolder, result: RoundSummary, role: str, chats: RoleChats, merged_dtype: str | None) -> str:
+    """`merged_dtype` is None for an adapter."""
+    summary = run.summary
+    origin = chats.model.weights
+    gains = {}
+    if result is not summary.start:
+        gains = {name: measure(run.store, summary, name, until=result) for name in result.eval}
+    return render(
         "model.md",
         run=run,
         result=result,
         role=role,
-        merged=merged and dtype,
+        merged_dtype=merged_dtype,
         origin=origin,
         on_hub=HUB_NAME.fullmatch(origin.name),
         choice=verdict.choice(summary) if summary.helped is not None else "",
-        gains=[]
-        if result is summary.start
-        else [measure(run.store, summary, name, until=result) for name in result.eval],
+        gains=gains,
         messages=_trained_prompt(run, result.round, role, chats),
-        stop_ids=stop_ids,
+        stop_ids=list(chats.model.renderer.stop_ids),
     )
-    (folder / CARD).write_text(card + "\n", encoding="utf-8")
-    doubt = ", although training did not help," if summary.helped is False else ""
-    return f"the {role} of round {result.round} as {'a merged model' if merged else 'a PEFT adapter'}{doubt}"
 
 
-def _trained_prompt(run: RunFolder, last: int, role: str, chats: RoleChats) -> list[Message]:
-    """A card is published, so it shows only what its weights were trained on, and nothing that is held out."""
-    for number in range(last, -1, -1):
-        for row in query(run, render("asked.sql"), _files(run, number), role=role):
-            return chats.example(row)[0]
+def _trained_prompt(run: RunFolder, last_round: int, role: str, chats: RoleChats) -> list[Message]:
+    """A prompt for the card. That is published, so it shows only what was trained on, and nothing that is held out."""
+    for number in range(last_round, -1, -1):
+        rows = list(query(run, render("one_example.sql"), _episode_files(run, number), role=role))
+        if rows:
+            prompt, _ = chats.example(rows[0])
+            return prompt
     return [Message(role="user", content="...")]
 
 
-def _data(run: RunFolder, folder: Path, kind: str, number: int | None, role: str) -> str:
-    last = len(run.summary.rounds) if number is None else run.round(number).round  # an unfinished round counts
+def _export_data(run: RunFolder, folder: Path, kind: str, number: int | None, role: str) -> str:
+    """Write a role's accepted chats or preference pairs, with their card. Returns what that is, in words."""
+    paired = kind == "preference"
+    last_round = len(run.summary.rounds) if number is None else run.round(number).round  # an unfinished round counts
     roles = [row["role"] for row in query(run, "SELECT DISTINCT role FROM examples WHERE round > 0 ORDER BY 1")]
     if roles and role not in roles:
         raise UserError(f"--role: {run.store.uri} has no examples for the {role}; {suggest(role, roles)}")
+
     count = 0
-    with (folder / DATA).open("w", encoding="utf-8") as file:
-        for row in _rows(run, kind == "preference", last, role) if roles else ():
-            file.write(json.dumps(row) + "\n")
-            count += 1
+    if roles:
+        with (folder / DATA).open("w", encoding="utf-8") as file:
+            for row in _data_rows(run, paired, last_round, role):
+                file.write(json.dumps(row) + "\n")
+                count += 1
     if not count:
-        paired = " beside a worse first attempt" * (kind == "preference")
-        raise UserError(f"{run.store.uri} has no accepted answer of the {role}{paired} to export")
-    from_pairs = kind == "chat" and role == GENERATOR and run.job.train.objective == "dpo"
+        condition = " beside a worse first attempt" if paired else ""
+        raise UserError(f"{run.store.uri} has no accepted answer of the {role}{condition} to export")
+
+    from_pairs = not paired and role == GENERATOR and run.job.train.objective == "dpo"
     card = render("data.md", run=run, kind=kind, role=role, count=count, number=number, from_pairs=from_pairs)
     (folder / CARD).write_text(card + "\n", encoding="utf-8")
-    return f"{count:,} {'conversations' if kind == 'chat' else 'pairs'}" + " (those that DPO paired)" * from_pairs
+    if paired:
+        return f"{count:,} pairs"
+    caveat = " (those that DPO paired)" if from_pairs else ""
+    return f"{count:,} conversations{caveat}"
 
 
-def _rows(run: RunFolder, paired: bool, last: int, role: str) -> Iterator[Row]:
+def _data_rows(run: RunFolder, paired: bool, last_round: int, role: str) -> Iterator[Row]:
+    """The lines of the data file. An example that several rounds accepted comes once."""
     chats = RoleChats(run, role)
     sql = render("accepted.sql", paired=paired)
     template_args = {"chat_template_kwargs": run.job.chat_template_args} if run.job.chat_template_args else {}
     seen = set()
-    for number in range(1, last + 1):
-        for row in query(run, sql, _files(run, number), role=role):
+    for number in range(1, last_round + 1):
+        for row in query(run, sql, _episode_files(run, number), role=role):
             if row["key"] in seen:
                 continue
             seen.add(row["key"])
@@ -147,8 +178,9 @@ def _rows(run: RunFolder, paired: bool, last: int, role: str) -> Iterator[Row]:
                 chat = {"prompt": prompt, "chosen": replies, "rejected": chats.replies(row["turns"])}
             else:
                 chat = {"messages": prompt + replies}
-            yield chat | {column: row[column] for column in PROVENANCE if column in row} | template_args
+            provenance = {column: row[column] for column in PROVENANCE if column in row}
+            yield chat | provenance | template_args
 
 
-def _files(run: RunFolder, number: int) -> list[str]:
+def _episode_files(run: RunFolder, number: int) -> list[str]:
     return run.files(f"episodes/{round_name(number)}")

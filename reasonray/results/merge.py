@@ -16,10 +16,11 @@ def save_merged(base: Weights, adapter: Path | None, stop_ids: list[int], dtype:
     if adapter:
         head = model.get_output_embeddings()
         with safe_open(adapter / "adapter_model.safetensors", "pt") as file:
-            tuned = " ".join(file.keys())
-        if any(module is head and f".{name}." in tuned for name, module in model.named_modules()):
-            # It may share its weights with the embeddings, which the adapter leaves alone.
-            head.weight, model.config.tie_word_embeddings = torch.nn.Parameter(head.weight.clone()), False
+            adapter_keys = " ".join(file.keys())
+        adapts_head = any(module is head and f".{name}." in adapter_keys for name, module in model.named_modules())
+        if adapts_head:  # it may share its weights with the embeddings, which the adapter leaves alone
+            head.weight = torch.nn.Parameter(head.weight.clone())
+            model.config.tie_word_embeddings = False
         model = peft.PeftModel.from_pretrained(model, adapter, torch_device="cpu").merge_and_unload()
     # As in the run, which ended replies at these tokens and took none of the base's sampling settings.
     model.generation_config = GenerationConfig(eos_token_id=stop_ids, pad_token_id=stop_ids[0])

@@ -15,42 +15,53 @@ Metric = Literal["accuracy", "reward"]
 def gain(
     runs: list[RunFolder], after: list[RoundSummary], before: list[RoundSummary], name: str, metric: Metric
 ) -> Difference:
-    """`after` and `before` have a result for each run."""
+    """A group's change on an eval set. `after` and `before` have a result for each run."""
     changes = []
     for run, later, earlier in zip(runs, after, before, strict=True):
-        changes.append(_minus(*_scores([(run, later), (run, earlier)], name, metric)))
+        later_scores, earlier_scores = _scores([(run, later), (run, earlier)], name, metric)
+        changes.append(_minus(later_scores, earlier_scores))
     return mean_change(changes)
 
 
 def between(
-    ours: list[RunFolder], theirs: list[RunFolder], number: int | None, name: str, metric: Metric
+    group: list[RunFolder], baseline: list[RunFolder], number: int | None, name: str, metric: Metric
 ) -> Difference:
-    """Where seeds held out different tasks, each run is set against the other job's run on the same ones."""
+    """How much higher one group scores than another on an eval set, in round `number` or else each run's best.
 
-    def tasks(run: RunFolder) -> str:
+    Where seeds held out different tasks, each run is set against the other job's run on the same ones.
+    """
+
+    def fingerprint(run: RunFolder) -> str:
         return run.fingerprints[eval_key(name)]
 
     def scores(*runs: RunFolder) -> list[dict[str, float]]:
         return _scores([(run, run.round(number)) for run in runs], name, metric)
 
-    if len({tasks(run) for run in ours + theirs}) == 1:
-        by_run = [list(each.values()) for each in scores(*ours, *theirs)]
-        return difference(by_run[: len(ours)], by_run[len(ours) :])
-    ours, theirs = sorted(ours, key=tasks), sorted(theirs, key=tasks)
-    if list(map(tasks, ours)) != list(map(tasks, theirs)):
-        folders = " and ".join(", ".join(run.store.uri for run in side) for side in (theirs, ours))
+    if len({fingerprint(run) for run in group + baseline}) == 1:
+        by_run = [list(by_task.values()) for by_task in scores(*group, *baseline)]
+        return difference(by_run[: len(group)], by_run[len(group) :])
+
+    group = sorted(group, key=fingerprint)
+    baseline = sorted(baseline, key=fingerprint)
+    if [fingerprint(run) for run in group] != [fingerprint(run) for run in baseline]:
+        raise _different_tasks(group, baseline, name)
+    return mean_change([_minus(*scores(run, other)) for run, other in zip(group, baseline, strict=True)])
+
+
+def _different_tasks(group: list[RunFolder], baseline: list[RunFolder], name: str) -> UserError:
+    folders = [", ".join(run.store.uri for run in side) for side in (baseline, group)]
+    if all(run.job.tasks.eval[name].part for run in group + baseline):
+        advice = "Each seed splits `tasks` its own way, so give both jobs the same file and the same seeds"
+    else:
         advice = "To score both on one set: reasonray eval RUN --tasks FILE output=DIR, and compare those folders"
-        if all(run.job.tasks.eval[name].part for run in ours + theirs):
-            advice = "Each seed splits `tasks` its own way, so give both jobs the same file and the same seeds"
-        raise UserError(f"the eval set '{name}' holds different tasks in {folders}. {advice}")
-    return mean_change([_minus(*scores(one, other)) for one, other in zip(ours, theirs, strict=True)])
+    return UserError(f"the eval set '{name}' holds different tasks in {' and '.join(folders)}. {advice}")
 
 
 def _scores(results: list[tuple[RunFolder, RoundSummary]], name: str, metric: Metric) -> list[dict[str, float]]:
-    """Of results that are set against one another."""
-    sides = without_errors([task_scores(run.store, result, name) for run, result in results])
+    """Each result's metric by task id. A task with an error in any of them has the same value in all."""
+    sides = without_errors([task_scores(run.store, run.summary, result, name) for run, result in results])
     return [{task: getattr(score, metric) for task, score in side.items()} for side in sides]
 
 
-def _minus(ours: dict[str, float], theirs: dict[str, float]) -> dict[str, float]:
-    return {task: score - theirs[task] for task, score in ours.items()}
+def _minus(scores: dict[str, float], baseline: dict[str, float]) -> dict[str, float]:
+    return {task: score - baseline[task] for task, score in scores.items()}

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator
-from itertools import count
 from typing import Any
 
 import duckdb
@@ -34,8 +33,8 @@ def query(run: RunFolder, sql: str, files: list[str] | None = None, **values: An
     if files is None:
         run.check_complete()
         files = run.files("episodes")
-    chunks = set(map(_chunk, files))
-    examples = [file for file in run.files("examples") if _chunk(file) in chunks]
+    chunks = {_chunk_of(file) for file in files}
+    examples = [file for file in run.files("examples") if _chunk_of(file) in chunks]
     with tempfile.TemporaryDirectory() as spill, duckdb.connect(config={**OFFLINE, "temp_directory": spill}) as db:
         db.register("stored_episodes", _dataset(run, EPISODES, files))
         db.register("stages_by_file", _stages(run, files))
@@ -43,13 +42,7 @@ def query(run: RunFolder, sql: str, files: list[str] | None = None, **values: An
         db.execute(f"SET memory_limit = '{MEMORY}'; SET threads = 2; SET enable_progress_bar = false")
         db.execute(render("views.sql"))
         try:
-            if (result := db.execute(sql, values)) is None:
-                raise UserError("--sql: holds no query")
-            names: list[str] = []
-            for name, *_ in result.description or ():  # a join may give two columns one name
-                names.append(next(n for i in count() if (n := f"{name}_{i}" if i else name) not in names))
-            while names and (rows := result.fetchmany(100)):
-                yield from (dict(zip(names, row, strict=True)) for row in rows)
+            yield from _execute(db, sql, values)
         except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
             raise UserError(f"{run.store.uri}: {inert(str(error))}") from None
         except (duckdb.Error, pa.ArrowException, OSError) as error:
@@ -57,10 +50,39 @@ def query(run: RunFolder, sql: str, files: list[str] | None = None, **values: An
             raise UserError(f"{run.store.uri}: {inert(str(error))}") from None
 
 
-def whole(run: RunFolder, found: list[Row], most: int = 2**30) -> list[Row]:
-    """The episodes that a query found by `episode_id` and `file`. Turns are large, so only their files are read."""
-    ids, files = [row["episode_id"] for row in found], sorted({row["file"] for row in found})
-    return list(query(run, render("whole.sql"), files, ids=ids, most=most))
+def with_texts(run: RunFolder, found: list[Row], max_characters: int = 2**30) -> list[Row]:
+    """The episodes that a query found by `episode_id` and `file`, with their turns.
+
+    Turns are large, so only these episodes' files are read. A longer text than `max_characters` loses its middle.
+    """
+    ids = [row["episode_id"] for row in found]
+    files = sorted({row["file"] for row in found})
+    return list(query(run, render("with_texts.sql"), files, ids=ids, max_characters=max_characters))
+
+
+def _execute(db: duckdb.DuckDBPyConnection, sql: str, values: dict[str, Any]) -> Iterator[Row]:
+    result = db.execute(sql, values)
+    if result is None:
+        raise UserError("--sql: holds no query")
+    if not result.description:  # a statement that gives no rows
+        return
+    columns = _numbered_if_repeated([name for name, *_ in result.description])
+    while rows := result.fetchmany(100):
+        for row in rows:
+            yield dict(zip(columns, row, strict=True))
+
+
+def _numbered_if_repeated(columns: list[str]) -> list[str]:
+    """A join may give two columns one name. They become `role` and `role_1`."""
+    names: list[str] = []
+    for column in columns:
+        name = column
+        number = 0
+        while name in names:
+            number += 1
+            name = f"{column}_{number}"
+        names.append(name)
+    return names
 
 
 def _stages(run: RunFolder, files: list[str]) -> pa.Table:
@@ -72,14 +94,18 @@ def _stages(run: RunFolder, files: list[str]) -> pa.Table:
     return pa.Table.from_pylist(rows, STAGES)
 
 
-def _chunk(file: str) -> tuple[str, ...]:
-    """A file's round and number. Examples lie in the chunk of their episodes."""
-    return tuple(file.split("/")[1::2])
+def _chunk_of(file: str) -> tuple[str, ...]:
+    """A file's round and chunk number, which examples share with the episodes that they were made of."""
+    return tuple(file.split("/")[1::2])  # episodes/round-001/attempt/000000.parquet
 
 
 def _dataset(run: RunFolder, schema: pa.Schema, files: list[str]) -> ds.Dataset:
+    """The files as one table, with a `file` column that says where each row lies."""
     # Arrow reads for DuckDB, since it reaches every store and fills in the columns that older files lack.
-    paths, named = [run.store.path(file) for file in files], [ds.field("file") == file for file in files]
-    schema = schema.append(pa.field("file", pa.string()))
-    checked = ds.ParquetFileFormat(page_checksum_verification=True)
-    return ds.FileSystemDataset.from_paths(paths, schema, checked, run.store.fs, named)
+    return ds.FileSystemDataset.from_paths(
+        [run.store.path(file) for file in files],
+        schema=schema.append(pa.field("file", pa.string())),
+        format=ds.ParquetFileFormat(page_checksum_verification=True),
+        filesystem=run.store.fs,
+        partitions=[ds.field("file") == file for file in files],
+    )

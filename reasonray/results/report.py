@@ -1,8 +1,9 @@
-"""`report`: a run as one HTML file. This gathers the figures, and `report.js` draws them."""
+"""`report`: a run as one HTML file. This gathers the figures, and the page's scripts draw them."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -18,11 +19,12 @@ from reasonray.core.records import Outcome
 from reasonray.driver.display import Display
 from reasonray.envs.base import Extended
 from reasonray.evaluation import verdict
-from reasonray.evaluation.gains import episodes_folder, measure
+from reasonray.evaluation.gains import Gain, episodes_folder, measure
+from reasonray.evaluation.summary import RoundSummary
 from reasonray.models.renderer import final_answer
 from reasonray.results import trends
 from reasonray.results.folder import RunFolder
-from reasonray.results.query import Row, query, whole
+from reasonray.results.query import Row, query, with_texts
 from reasonray.results.settings import settings
 from reasonray.results.text import render
 from reasonray.store.files import Store
@@ -30,11 +32,26 @@ from reasonray.store.identity import REPORT_FILE
 
 log = logging.getLogger(__name__)
 
-MOST_BYTES = 9_500_000
-MOST_EPISODES, MOST_OF_A_TASK, MOST_CHARACTERS = 3000, 64, 4000  # in the browser; characters of each text
-MOST_CHANGED = 50  # tasks shown of those gained, and of those lost
+MAX_BYTES = 9_500_000
+MAX_EPISODES = 3000  # in the page's episode browser
+MAX_EPISODES_PER_TASK = 64
+MAX_CHARACTERS = 4000  # of each text
+MAX_CHANGED = 50  # tasks shown of those gained, and of those lost
 LOSS_POINTS = 200  # for each role and round
 BATCH = 250  # episodes read at once
+
+Family = list[Row]  # the episodes of one task that the page shows together
+Sketcher = Callable[[Row], list]  # the boxes that an episode's answer draws, each a label and four edges
+
+
+@dataclass(frozen=True)
+class Change:
+    """How an eval set has changed since the start."""
+
+    gain: Gain
+    since_warm_start: Gain | None
+    account: list[str]
+    episodes: list[Row]  # one from before and one from after, for tasks that were gained or lost
 
 
 def write_report(location: str, output: Path | None = None, *, trusted: bool = False) -> str:
@@ -65,100 +82,134 @@ def leave_report(store: Store, display: Display) -> None:
 def _page(run: RunFolder, trusted: bool) -> str:
     summary = run.summary
     counts = list(query(run, render("counts.sql")))
-    trained = len(summary.results) > 1
-    changes = [_change(run, name) for name in (summary.start.eval if trained else ())]
-    data = {
+    has_trained = len(summary.results) > 1
+    changes = [_change(run, name) for name in summary.start.eval] if has_trained else []
+    values = {
+        "run": run,
+        "choice": verdict.choice(summary) if has_trained else "",
+        "changes": changes,
+        "warnings": list(trends.warnings(summary)),
+        "settings": settings(run.job),
+        "data": _chart_data(run, counts, changes),
+        "plotly": get_plotlyjs(),
+        "max_characters": MAX_CHARACTERS,
+        "max_episodes_per_task": MAX_EPISODES_PER_TASK,
+    }
+
+    # Episodes fill the bytes that the rest of the page leaves. Those of changed tasks get up to a quarter of them.
+    without_episodes = render("report.html", **values, tasks=[], changed=[])
+    room = MAX_BYTES - len(without_episodes.encode(errors="replace"))
+    sketcher = _sketcher(run, trusted)
+    changed = [_families_that_fit(run, change.episodes, room // 4 // len(changes), sketcher) for change in changes]
+    room -= len(htmlsafe_json_dumps(changed))
+    sample = query(run, render("sample.sql"), max_episodes=MAX_EPISODES, max_per_task=MAX_EPISODES_PER_TASK)
+    tasks = _families_that_fit(run, sample, room, sketcher)
+    return render("report.html", **values, tasks=tasks, changed=changed)
+
+
+def _chart_data(run: RunFolder, counts: list[Row], changes: list[Change]) -> Row:
+    """What the page's scripts know as `DATA`."""
+    summary = run.summary
+    return {
         "places": ["base" if result.before_warm_start else str(result.round) for result in summary.results],
-        "scores": [{name: score.model_dump() for name, score in r.scores.items()} for r in summary.results],
+        "scores": [_scores(result) for result in summary.results],
         "graded": summary.graded,
-        "gained": [change["gain"].gained[:MOST_CHANGED] for change in changes],
+        "gained": [change.gain.gained[:MAX_CHANGED] for change in changes],
         "chosen_by": summary.chosen_by,
         "training": trends.training_accuracy(summary),
         "counts": counts,
         "sources": list(query(run, render("sources.sql"))),
-        "times": [{"round": s.round, "stage": s.reported_name, "seconds": s.tally.seconds} for s in run.stages],
+        "times": [
+            {"round": stage.round, "stage": stage.reported_name, "seconds": stage.tally.seconds} for stage in run.stages
+        ],
         "losses": _losses(run),
         "assisted": sorted({stage.reported_name for stage in run.stages if stage.assisted}),
     }
-    values = {
-        "run": run,
-        "choice": verdict.choice(summary) if trained else "",
-        "changes": changes,
-        "warnings": list(trends.warnings(summary)),
-        "settings": settings(run.job),
-        "data": data,
-        "plotly": get_plotlyjs(),
-        "most": {"characters": MOST_CHARACTERS, "task": MOST_OF_A_TASK},
-    }
-    room = MOST_BYTES - len(render("report.html", **values, tasks=[], changed=[]).encode(errors="replace"))
-    sketch = _sketch(run, trusted)
-    changed = [_fill(run, change["found"], room // 4 // len(changes), sketch) for change in changes]
-    found = query(run, render("sample.sql"), most=MOST_EPISODES, of_a_task=MOST_OF_A_TASK)
-    tasks = _fill(run, found, room - len(htmlsafe_json_dumps(changed)), sketch)
-    return render("report.html", **values, tasks=tasks, changed=changed)
 
 
-def _change(run: RunFolder, name: str) -> Row:
-    """An eval set since the start, with episodes of the tasks that were gained or lost."""
+def _scores(result: RoundSummary) -> Row:
+    return {name: score.model_dump() for name, score in result.scores.items()}
+
+
+def _change(run: RunFolder, name: str) -> Change:
     summary = run.summary
     gain = measure(run.store, summary, name)
-    gained, lost = gain.gained[:MOST_CHANGED], gain.lost[:MOST_CHANGED]
+    since_warm_start = None
+    if summary.base and summary.judged.round:
+        since_warm_start = measure(run.store, summary, name, since=summary.rounds[0])
+
+    gained = gain.gained[:MAX_CHANGED]
+    lost = gain.lost[:MAX_CHANGED]
     # In turn, so that both kinds are left if room runs out.
     tasks = [task for _, task in sorted([*enumerate(gained), *enumerate(lost)])]
-    later = run.files(episodes_folder(gain.after, name))
-    files = [*run.files(episodes_folder(gain.before, name)), *later]
-    found = query(run, render("changed.sql"), files, tasks=tasks, gained=gained, later=later)
-    warmed = summary.base and summary.judged.round
-    return {
-        "gain": gain,
-        "since_warm_start": measure(run.store, summary, name, since=summary.rounds[0]) if warmed else None,
-        "account": verdict.account(gain),
-        "found": list(found),
-    }
+    earlier = run.files(episodes_folder(summary, gain.before, name))
+    later = run.files(episodes_folder(summary, gain.after, name))
+    episodes = query(run, render("changed.sql"), earlier + later, tasks=tasks, gained=gained, later=later)
+    return Change(gain, since_warm_start, verdict.account(gain), list(episodes))
 
 
-def _fill(run: RunFolder, found: Iterable[Row], room: int, sketch: Callable[[Row], list]) -> list[list[Row]]:
-    """The episodes of each `family` that was found, whole families only, until they fill so many bytes."""
-    waiting, kept = [list(rows) for _, rows in groupby(found, itemgetter("family"))], []
-    while waiting:
-        batch: list[list[Row]] = []
-        while waiting and sum(map(len, batch)) < BATCH:
-            batch.append(waiting.pop(0))
-        read = {row["episode_id"]: row for row in whole(run, [row for rows in batch for row in rows], MOST_CHARACTERS)}
+def _families_that_fit(run: RunFolder, found: Iterable[Row], room: int, sketcher: Sketcher) -> list[Family]:
+    """The families that a query found, with their texts, until they fill `room` bytes. None is cut short."""
+    kept: list[Family] = []
+    for batch in _batches(found):
+        episodes = with_texts(run, [row for rows in batch for row in rows], MAX_CHARACTERS)
+        by_id = {episode["episode_id"]: episode | {"boxes": sketcher(episode)} for episode in episodes}
+        is_full = False
         for rows in batch:
-            family = [episode | {"boxes": sketch(episode)} for episode in (read[row["episode_id"]] for row in rows)]
-            if (size := len(htmlsafe_json_dumps(family)) + 2) <= room:
+            family = [by_id[row["episode_id"]] for row in rows]
+            size = len(htmlsafe_json_dumps(family)) + len(", ")
+            if size <= room:
                 kept.append(family)
                 room -= size
             elif kept:
-                waiting = []
+                is_full = True  # a smaller family of this batch may still fit, but no more are read
+        if is_full:
+            break
     return kept
 
 
-def _sketch(run: RunFolder, trusted: bool) -> Callable[[Row], list]:
+def _batches(found: Iterable[Row]) -> Iterator[list[Family]]:
+    """Rows by their `family`, in batches of about `BATCH` rows."""
+    families = [list(rows) for _, rows in groupby(found, itemgetter("family"))]
+    batch: list[Family] = []
+    for family in families:
+        batch.append(family)
+        if sum(map(len, batch)) >= BATCH:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _sketcher(run: RunFolder, trusted: bool) -> Sketcher:
     """An environment that is missing here, or that fails on a reply, draws nothing."""
-    draw, name = Extended.sketch, run.job.env.name
-    with suppress(ImportError, UserError):
-        if trusted or not split_plugin(name)[0]:
+    name = run.job.env.name
+    file, _ = split_plugin(name)
+    sketch = Extended.sketch
+    if trusted or not file:
+        with suppress(ImportError, UserError):
             env = plugins.find("env", name)
-            draw = env.sketch if isinstance(env, type) and issubclass(env, Extended) else draw
+            if isinstance(env, type) and issubclass(env, Extended):
+                sketch = env.sketch
 
     def boxes(episode: Row) -> list:
+        if episode["outcome"] == Outcome.UNGRADED:
+            return []
         with suppress(Exception):
-            if episode["outcome"] != Outcome.UNGRADED:
-                drawn = draw(final_answer(episode["turns"][-1]["text"]) or "")
-                return [[str(label), *(round(float(edge), 4) for edge in edges)] for label, *edges in drawn]
+            answer = final_answer(episode["turns"][-1]["text"]) or ""
+            return [[str(label), *(round(float(edge), 4) for edge in edges)] for label, *edges in sketch(answer)]
         return []
 
     return boxes
 
 
 def _losses(run: RunFolder) -> list[Row]:
-    """Each point is the mean of `width` steps."""
+    """A curve for each role or series in each round. Each of its points is the mean of `width` steps."""
     steps: dict[tuple[str, int], list[float]] = {}
     for stage in run.stages:
         if stage.training:
-            steps.setdefault((stage.series or stage.role or stage.name, stage.round), []).extend(stage.training.losses)
+            name = stage.series or stage.role or stage.name
+            steps.setdefault((name, stage.round), []).extend(stage.training.losses)
     curves = []
     for (name, number), losses in steps.items():
         width = len(losses) // LOSS_POINTS + 1

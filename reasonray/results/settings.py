@@ -8,7 +8,7 @@ from reasonray.config.schema import Job
 from reasonray.config.secrets import without_secrets
 from reasonray.results.folder import short
 
-MOST_CHARACTERS = 300
+MAX_CHARACTERS = 300
 _LOCATIONS = ("model", "adapter", "path", "name")  # a report is passed around, so it leaves their folders out
 
 
@@ -19,7 +19,7 @@ class Setting(NamedTuple):
 
 
 def settings(job: Job) -> list[Setting]:
-    """Every key that has a value, but for `output`."""
+    """Every key that has a value, except `output`."""
     job = without_secrets(job)
     chosen = dict(_flat(job.model_dump(mode="json", exclude_defaults=True)))
     found = []
@@ -32,13 +32,15 @@ def settings(job: Job) -> list[Setting]:
             text = short(value)
         else:
             text = value
-        if len(text) > MOST_CHARACTERS:
-            text = f"{text[:MOST_CHARACTERS]}…"
-        found.append(Setting(key.replace("tasks.eval.eval.", "tasks.eval."), text, default=key not in chosen))
+        if len(text) > MAX_CHARACTERS:
+            text = f"{text[:MAX_CHARACTERS]}…"
+        as_written = key.replace("tasks.eval.eval.", "tasks.eval.")  # a job's only eval set is named `eval`
+        found.append(Setting(as_written, text, default=key not in chosen))
     return found
 
 
 def _flat(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings by their dotted keys. The items of a list of mappings are numbered."""
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         value = dict(enumerate(value))
     if not isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Results as text. What a model or a task file wrote can act neither on a terminal nor on a page."""
+"""Renders the templates. What a model or a task file wrote can act neither on a terminal nor on a page."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,21 +10,31 @@ from reasonray.results.folder import adapter_name, short
 
 
 def table(rows: Iterable[Mapping[str, Any]]) -> str:
-    """Markdown, padded so that it also reads well as it is."""
-    if not (rows := list(rows)):
+    """A Markdown table, padded so that it also reads well as it is."""
+    rows = list(rows)
+    if not rows:
         return ""
-    head, *body = cells = [[_cell(value) for value in row] for row in (rows[0], *(row.values() for row in rows))]
-    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-    lines = [head, ["-" * width for width in widths], *body]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    header = [_cell(column) for column in rows[0]]
+    body = [[_cell(value) for value in row.values()] for row in rows]
+    widths = [max(3, *map(len, column)) for column in zip(header, *body, strict=True)]
+    rule = ["-" * width for width in widths]
+
+    lines = []
+    for cells in [header, rule, *body]:
+        padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=True)]
+        lines.append(f"| {' | '.join(padded)} |")
+    return "\n".join(lines)
 
 
 def _cell(value: Any) -> str:
-    return inert(" ".join(str("" if value is None else value).split())).replace("|", r"\|")
+    if value is None:
+        return ""
+    one_line = " ".join(str(value).split())
+    return inert(one_line).replace("|", r"\|")
 
 
 def _code(text: str) -> str:
-    """Markdown's inline code, in which no link or tag is one."""
+    """The text as Markdown's inline code, where a link or a tag has no effect."""
     return "`" + _cell(text).replace("`", "'") + "`"
 
 
@@ -40,6 +50,15 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"table": table, "duration": duration, "short": short, "code": _code, "ascii": ascii}
-_TEMPLATES.filters |= {"reward": "{:.3f}".format, "adapter_name": adapter_name}
-_TEMPLATES.filters |= {"percent": "{:.1%}".format, "points": lambda x: f"{100 * x:+.1f}", "number": "{:,.0f}".format}
+_TEMPLATES.filters |= {
+    "adapter_name": adapter_name,
+    "ascii": ascii,
+    "code": _code,
+    "duration": duration,
+    "number": "{:,.0f}".format,
+    "percent": "{:.1%}".format,
+    "points": lambda share: f"{100 * share:+.1f}",
+    "reward": "{:.3f}".format,
+    "short": short,
+    "table": table,
+}

@@ -19,10 +19,12 @@ from reasonray.store.files import SCRATCH, Store
 from reasonray.store.identity import STATUS_FILE
 
 BEAT_SECONDS = 2.0
-SILENCE = 5  # missed beats, after which a driver counts as dead
+MISSED_BEATS = 5  # after so many, a driver counts as dead
 
 
 class Position(BaseModel):
+    """Where a run is, as the `status` command shows it."""
+
     stage: str = ""
     progress: str = ""
     seconds: float = 0  # spent in the stage
@@ -31,6 +33,8 @@ class Position(BaseModel):
 
 
 class Status(BaseModel):
+    """One heartbeat, as `status.json` holds it."""
+
     driver: str
     host: str
     running: bool
@@ -43,22 +47,32 @@ def read_status(store: Store) -> Status | None:
 
 
 def live_driver(store: Store) -> Status | None:
-    """Watches for a beat instead of reading the time, since two machines' clocks may differ."""
+    """The status of a driver that is running in the folder, if there is one.
+
+    This watches for a beat instead of reading the time, since two machines' clocks may differ.
+    """
     first = read_status(store)
-    for _ in range(2 * SILENCE if first and first.running else 0):
+    if not (first and first.running):
+        return None
+    for _ in range(2 * MISSED_BEATS):
         time.sleep(BEAT_SECONDS / 2)
-        if (now := read_status(store)) != first:
-            return now if now and now.running else None
+        latest = read_status(store)
+        if latest != first:
+            return latest if latest and latest.running else None
     return None
 
 
 class Claim:
+    """Holds a folder for this driver while it is entered. `lost` is set if another driver takes the folder."""
+
     def __init__(self, store: Store, position: Callable[[], Position]) -> None:
-        self._store, self._position, self._id = store, position, uuid.uuid4().hex
+        self._store = store
+        self._position = position
+        self._id = uuid.uuid4().hex
         self.marker = f"{SCRATCH}/{self._id}"  # a worker that cannot see this file does not share the store
         self.lost = threading.Event()
         self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._keep, daemon=True)
+        self._thread = threading.Thread(target=self._beat_until_ended, daemon=True)
 
     def __enter__(self) -> Self:
         try:
@@ -75,13 +89,14 @@ class Claim:
         self._thread.join()
         self._beat(running=False)
 
-    def _keep(self) -> None:
+    def _beat_until_ended(self) -> None:
         while not self._ended.wait(BEAT_SECONDS):
             self._beat(running=True)
 
     def _beat(self, running: bool) -> None:
         with contextlib.suppress(StorageError, FileNotFoundError):  # the run itself waits for storage, or stops
-            if (status := read_status(self._store)) and status.driver != self._id:
+            status = read_status(self._store)
+            if status and status.driver != self._id:
                 self.lost.set()
             elif not self.lost.is_set():
                 self._write(running)

@@ -34,12 +34,13 @@ TRANSFERS = 8  # files that are read at once
 BLOCK_BYTES = 2**23
 
 
-def _patient(method: Callable[Concatenate["Store", P], T]) -> Callable[Concatenate["Store", P], T]:
+def _with_retries(method: Callable[Concatenate["Store", P], T]) -> Callable[Concatenate["Store", P], T]:
     """Repeat a call to a remote store until it is back, and turn any other failure into a clear stop."""
 
     @functools.wraps(method)
     def call(store: "Store", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        deadline, pause = time.monotonic() + store.patience, 0.5
+        deadline = time.monotonic() + store.patience
+        pause = 1
         while True:
             try:
                 return method(store, *args, **kwargs)
@@ -49,7 +50,8 @@ def _patient(method: Callable[Concatenate["Store", P], T]) -> Callable[Concatena
                 if store.local or error.errno == errno.ENOSPC or time.monotonic() > deadline:
                     raise StorageError(f"cannot use {store.uri}: {error.strerror or first_line(error)}") from error
                 log.warning("waiting for %s: %s", store.uri, error)
-            time.sleep(pause := min(2 * pause, 5))
+            time.sleep(pause)
+            pause = min(2 * pause, 5)
 
     return call
 
@@ -66,9 +68,12 @@ def cache_folder() -> Path:
 
 
 class Store:
+    """A folder, local or remote. A `name` is a path inside it, with forward slashes."""
+
     def __init__(self, uri: str, patience: float = 0) -> None:
         """`patience` is how many seconds an outage may last."""
-        self.uri, self.patience = uri, patience
+        self.uri = uri
+        self.patience = patience
         try:
             self.fs, self.root = filesystem_of(uri)
         except (pa.ArrowException, OSError) as error:
@@ -86,20 +91,23 @@ class Store:
         """A path or URI for others to use."""
         if "://" in name or Path(name).is_absolute():  # it lies outside this store
             return name
-        folder, mark, query = (self.uri, "", "") if self.local else self.uri.partition("?")
-        return posixpath.join(folder, name) + mark + query
+        if self.local:
+            return posixpath.join(self.uri, name)
+        folder, question_mark, query = self.uri.partition("?")
+        return posixpath.join(folder, name) + question_mark + query
 
-    @_patient
+    @_with_retries
     def exists(self, name: str) -> bool:
         return self.fs.get_file_info(self.path(name)).type != fs.FileType.NotFound
 
-    @_patient
+    @_with_retries
     def names(self, folder: str = "") -> list[str]:
+        """The files and folders directly inside a folder."""
         # GCS leaves a subfolder out of a shallow listing, unless it has a marker object.
         below = self._list(folder, recursive=not self.local)
         return sorted({name.partition("/")[0] for name in below})
 
-    @_patient
+    @_with_retries
     def read(self, name: str, parse: Callable[[Any], Any] | None = None) -> Any:
         """A file's bytes, or what `parse` makes of the open file."""
         try:
@@ -120,16 +128,16 @@ class Store:
     def damaged(self, name: str, error: Exception) -> DamagedFile:
         return DamagedFile(f"{self.location(name)} is damaged; {REMEDY} ({first_line(error)})")
 
-    @_patient
+    @_with_retries
     def hashes(self, name: str = "") -> dict[str, str]:
         """The SHA-256 of each file below a folder, by its path there. A single file has the path ""."""
         if self.fs.get_file_info(self.path(name)).is_file:
             return {"": self._hash(self.path(name))}
-        files = {inner: info.path for inner, info in self._files(name).items() if not _is_litter(inner)}
+        files = {relative: info.path for relative, info in self._files(name).items() if not _is_litter(relative)}
         with ThreadPoolExecutor(TRANSFERS) as pool:
             return dict(zip(files, pool.map(self._hash, files.values()), strict=True))
 
-    @_patient
+    @_with_retries
     def write(self, name: str, data: bytes | pa.Buffer) -> None:
         if not self.local:  # an object store shows an object only when its upload is complete
             with self.fs.open_output_stream(self.path(name), compression=None) as stream:
@@ -145,7 +153,7 @@ class Store:
         finally:
             scratch.unlink(missing_ok=True)
 
-    @_patient
+    @_with_retries
     def delete(self, name: str) -> None:
         kind = self.fs.get_file_info(self.path(name)).type
         if kind == fs.FileType.File:
@@ -157,7 +165,7 @@ class Store:
                 if self.fs.get_file_info(self.path(name)).type != fs.FileType.NotFound:
                     raise
 
-    @_patient
+    @_with_retries
     def allow_folders(self) -> None:
         """Let a library make folders in this store with rights to objects alone.
 
@@ -168,15 +176,14 @@ class Store:
             bucket, top, *_ = self.path(SCRATCH).split("/")
             self.fs.create_dir(f"{bucket}/{top}", recursive=False)
 
-    @_patient
+    @_with_retries
     def put_folder(self, folder: Path, name: str) -> None:
         """Store weights. They count only once a manifest names them, so a leftover is replaced."""
         self.delete(name)
         if not self.local:
-            for file in filter(Path.is_file, folder.rglob("*")):  # one by one, so that no folder has to be made
-                target = self.path(f"{name}/{file.relative_to(folder).as_posix()}")
-                with file.open("rb") as source, self.fs.open_output_stream(target, compression=None) as stream:
-                    shutil.copyfileobj(source, stream, BLOCK_BYTES)
+            for file in folder.rglob("*"):  # one by one, so that no folder has to be made
+                if file.is_file():
+                    self._upload(file, self.path(f"{name}/{file.relative_to(folder).as_posix()}"))
             return
         scratch = self._scratch()
         scratch.mkdir()
@@ -190,7 +197,7 @@ class Store:
             _sync(path)
         self._commit(scratch, name)
 
-    @_patient
+    @_with_retries
     def fetch(self, name: str) -> Path:
         """A stored folder as a local one, cached on this node. `name` may also lie outside this store."""
         if "://" in name:
@@ -200,14 +207,15 @@ class Store:
         files = self._files(name)
         if not files:
             raise self.missing(name)
-        cached = cache_folder() / digest(self.uri, sorted((f.path, f.size, f.mtime_ns) for f in files.values()))
+        versions = sorted((info.path, info.size, info.mtime_ns) for info in files.values())
+        cached = cache_folder() / digest(self.uri, versions)
         with cached.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # one download for all of the node's workers
             if not cached.exists():
                 partial = cached.with_suffix(".partial")
                 shutil.rmtree(partial, ignore_errors=True)
                 with ThreadPoolExecutor(TRANSFERS) as pool:
-                    list(pool.map(lambda inner: self._download(files[inner].path, partial / inner), files))
+                    list(pool.map(lambda relative: self._download(files[relative].path, partial / relative), files))
                 partial.rename(cached)
         return cached
 
@@ -220,14 +228,18 @@ class Store:
     def _files(self, folder: str) -> dict[str, fs.FileInfo]:
         # An object's name may hold "..", and would be downloaded to somewhere else.
         found = sorted(self._list(folder, recursive=True).items())
-        return {inner: info for inner, info in found if info.is_file and ".." not in inner.split("/")}
+        return {relative: info for relative, info in found if info.is_file and ".." not in relative.split("/")}
 
     def _hash(self, path: str) -> str:
-        found = hashlib.sha256()
+        sha256 = hashlib.sha256()
         with self.fs.open_input_stream(path, compression=None) as stream:
             while block := stream.read(BLOCK_BYTES):
-                found.update(block)
-        return found.hexdigest()
+                sha256.update(block)
+        return sha256.hexdigest()
+
+    def _upload(self, source: Path, path: str) -> None:
+        with source.open("rb") as file, self.fs.open_output_stream(path, compression=None) as stream:
+            shutil.copyfileobj(file, stream, BLOCK_BYTES)
 
     def _download(self, path: str, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -14,9 +14,13 @@ from reasonray.store.files import SCRATCH, Store
 from reasonray.store.manifests import FORMAT
 from reasonray.store.trust import mark_as_own
 
-RUN_FILE, JOB_FILE, LOG_FILE = "run.json", "job.yaml", "run.log"
-SUMMARY_FILE = progress.SUMMARY_FILE
-STATUS_FILE, REPORT_FILE = "status.json", "report.html"
+RUN_FILE = "run.json"
+JOB_FILE = "job.yaml"
+LOG_FILE = "run.log"
+STATUS_FILE = "status.json"
+REPORT_FILE = "report.html"
+
+# Keys of fingerprints.
 
 FIRST_WEIGHTS = "the first weights"
 NAMED_FILE = "the file "  # begins the fingerprint's key of a file that a user's plug-in names
@@ -34,56 +38,45 @@ def read_run(store: Store, *, secrets: bool = False) -> tuple[Job, dict[str, Any
         if run["format"] > FORMAT:
             raise UserError(f"{store.uri}: written in format {run['format']} by a newer reasonray; upgrade to open it")
         job = Job.model_validate(run["job"])
-        return job if secrets else without_secrets(job), run["fingerprints"]
+        if not secrets:
+            job = without_secrets(job)
+        return job, run["fingerprints"]
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{store.uri}: its {RUN_FILE} is not one that this version of reasonray wrote") from None
 
 
 def begun_in(store: Store) -> int:
-    """The format in which the folder's run was begun, and whose rules it keeps. A new run has today's."""
+    """The format in which the folder's run was begun, and whose rules it keeps. A new run has the latest."""
     if not (store.exists(RUN_FILE) and progress.has_work(store)):
         return FORMAT
-    read_run(store)  # refuses a file that is not ours
+    read_run(store)  # refuses a file that reasonray did not write
     return json.loads(store.read(RUN_FILE))["format"]
 
 
 def check_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
     """Whether the run has work to resume. Refuses a folder that holds anything else."""
-    try:
-        # A driver that has just begun may have left these two, and a user may have sent its output to the log.
-        names = {name for name in store.names() if not name.startswith(".")} - {LOG_FILE, STATUS_FILE}
-    except StorageError as error:
-        raise UserError(f"output: {error}") from None
-    if RUN_FILE not in names:
-        if names or (store.exists(STATUS_FILE) and b'"driver"' not in store.read(STATUS_FILE)):
-            raise UserError(f"output: {store.uri} holds files that are not a run; choose an empty folder")
+    if not _holds_a_run(store):
         return False
     old_job, _ = read_run(store)
     if not progress.has_work(store):  # nothing was committed, so nothing can be mixed up
         return False
 
-    begun = progress.last_round(store)
-    reinforcing = any(stage.series for stage in progress.begun_stages(store, begun))  # only PPO has steps
-    was, now = _comparable(store, job, fingerprints)
-    changes = _changed_keys(store, job, reinforcing, by_content=was.keys() & now.keys())
-    for key in _differ(was, now):
-        if key.endswith("model") and "@" in was.get(key, ""):
-            changes.append(f"the model was {was[key]} and is now {now.get(key)} (`revision` pins a commit)")
-        elif key in was and key in now:
-            reread = "tasks" in key and not _is_fully_recorded(store)
-            changes.append(
-                f"the contents of {key} changed{', or this version reads them differently' if reread else ''}"
-            )
-        else:
-            changes.append(f"{key} was added or removed")
+    last_round = progress.last_round(store)
+    in_ppo = any(stage.series for stage in progress.begun_stages(store, last_round))  # only PPO has steps
+    recorded, current = _comparable_fingerprints(store, job, fingerprints)
+    changes = [
+        *_changed_keys(store, job, in_ppo, by_content=recorded.keys() & current.keys()),
+        *_changed_contents(store, recorded, current),
+    ]
     if changes:
         raise UserError(
             f"output: {store.uri} holds a different job: {'; '.join(changes)}. Undo that, or set another output"
         )
-    if reinforcing and job.rounds != old_job.rounds:
+    if in_ppo and job.rounds != old_job.rounds:
         raise UserError(f"rounds: {store.uri} has begun its PPO after {old_job.rounds}, so rounds cannot change")
-    if job.rounds < begun - reinforcing:
-        raise UserError(f"rounds: {store.uri} has already reached round {begun}, so rounds cannot be {job.rounds}")
+    fewest_rounds = last_round - 1 if in_ppo else last_round  # PPO's round is not one of `rounds`
+    if job.rounds < fewest_rounds:
+        raise UserError(f"rounds: {store.uri} has already reached round {last_round}, so rounds cannot be {job.rounds}")
     return True
 
 
@@ -91,7 +84,7 @@ def open_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
     """Make the folder this job's. Returns whether there is work to resume."""
     resumed = check_folder(store, job, fingerprints)
     if resumed and _is_fully_recorded(store):
-        fingerprints = _comparable(store, job, fingerprints)[1]
+        _, fingerprints = _comparable_fingerprints(store, job, fingerprints)
     watch(job)
     mark_as_own(job)
     job = without_secrets(job)
@@ -101,8 +94,10 @@ def open_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
         "fingerprints": fingerprints,
         "fingerprint_format": FORMAT,
     }
-    for leftover in [SCRATCH] if resumed else [SCRATCH, "allocations", REPORT_FILE]:
-        store.delete(leftover)
+    store.delete(SCRATCH)
+    if not resumed:
+        store.delete("allocations")
+        store.delete(REPORT_FILE)
     store.allow_folders()
     # run.json is the record; job.yaml is the copy that users read, run and sometimes edit.
     store.write(RUN_FILE, json.dumps(run, indent=2).encode())
@@ -110,39 +105,83 @@ def open_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
     return resumed
 
 
+def _holds_a_run(store: Store) -> bool:
+    """False for a folder that is as good as empty. Refuses one that holds other files."""
+    try:
+        # A driver that has just begun may have left these two, and a user may have sent its output to the log.
+        names = {name for name in store.names() if not name.startswith(".")} - {LOG_FILE, STATUS_FILE}
+    except StorageError as error:
+        raise UserError(f"output: {error}") from None
+    if RUN_FILE in names:
+        return True
+    if names or _has_foreign_status(store):
+        raise UserError(f"output: {store.uri} holds files that are not a run; choose an empty folder")
+    return False
+
+
+def _has_foreign_status(store: Store) -> bool:
+    """Whether the folder has a status file that no driver wrote."""
+    return store.exists(STATUS_FILE) and b'"driver"' not in store.read(STATUS_FILE)
+
+
 def _is_fully_recorded(store: Store) -> bool:
-    """A run of format 1 is, once it has been resumed."""
+    """Whether the run has every kind of fingerprint. One of format 1 has them only once it has been resumed."""
     return "fingerprint_format" in json.loads(store.read(RUN_FILE))
 
 
-def _comparable(store: Store, job: Job, now: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """The run's fingerprints, and those of the job that can be set against them."""
-    old_job, was = read_run(store)
+def _comparable_fingerprints(
+    store: Store, job: Job, fingerprints: dict[str, str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The run's recorded fingerprints, and those of the job that can be set against them."""
+    old_job, recorded = read_run(store)
+
+    def without_new(*prefixes: str) -> dict[str, str]:
+        return {key: value for key, value in fingerprints.items() if key in recorded or not key.startswith(prefixes)}
+
     if _is_fully_recorded(store):  # a named file that was not there at first is one that the plug-in writes
-        return was, {key: value for key, value in now.items() if key in was or not key.startswith(NAMED_FILE)}
+        return recorded, without_new(NAMED_FILE)
+
     # Format 1 knew the models, the task sets and a plug-in's own file, and went by the paths of first weights.
-    now = {key: value for key, value in now.items() if key in was or not key.startswith(("the ", "env.", "method."))}
-    adapters = [[each.first_adapter(role) for role in (GENERATOR, *job.roles)] for each in (old_job, job)]
-    if any(adapters[0]) and adapters[0] == adapters[1] and old_job.tasks.train:  # `eval` starts from other weights
-        now[FIRST_WEIGHTS] = was[FIRST_WEIGHTS]
-    return was, now
+    current = without_new("the ", "env.", "method.")
+    roles = (GENERATOR, *job.roles)
+    old_adapters = [old_job.first_adapter(role) for role in roles]
+    new_adapters = [job.first_adapter(role) for role in roles]
+    if any(old_adapters) and old_adapters == new_adapters and old_job.tasks.train:  # `eval` starts from other weights
+        current[FIRST_WEIGHTS] = recorded[FIRST_WEIGHTS]
+    return recorded, current
 
 
-def _changed_keys(store: Store, job: Job, reinforcing: bool, by_content: set[str]) -> list[str]:
-    """`by_content` are the keys that a fingerprint stands for."""
+def _changed_contents(store: Store, recorded: dict[str, str], current: dict[str, str]) -> list[str]:
+    """Each fingerprint that differs, in words."""
+    changes = []
+    for key in _differing_keys(recorded, current):
+        if key.endswith("model") and "@" in recorded.get(key, ""):  # a model on the Hub is name@commit
+            changes.append(f"the model was {recorded[key]} and is now {current.get(key)} (`revision` pins a commit)")
+        elif key not in recorded or key not in current:
+            changes.append(f"{key} was added or removed")
+        elif "tasks" in key and not _is_fully_recorded(store):
+            changes.append(f"the contents of {key} changed, or this version reads them differently")
+        else:
+            changes.append(f"the contents of {key} changed")
+    return changes
+
+
+def _changed_keys(store: Store, job: Job, in_ppo: bool, by_content: set[str]) -> list[str]:
+    """Each setting whose change bears on the run's work, in words. A fingerprint stands for the keys `by_content`."""
     old_job, _ = read_run(store)
     roles = [*old_job.roles, *job.roles]
-    old, new = _meaning(old_job, roles), _meaning(without_secrets(job), roles)
-    trained = progress.has_trained(store, old_job)
+    old = _meaning(old_job, roles)
+    new = _meaning(without_secrets(job), roles)
+    has_trained = progress.has_trained(store, old_job)
 
-    def counts(key: str) -> bool:
+    def matters(key: str) -> bool:
         if key in ("env.name", "method.name") or key in by_content or MASK in (old.get(key), new.get(key)):
             return False
         if key.startswith("train.") and key not in ("train.max_length", "train.objective"):  # these two also select
-            return trained
-        return reinforcing or not key.startswith("ppo")  # so PPO can also be added to a finished run
+            return has_trained
+        return in_ppo or not key.startswith("ppo")  # so PPO can also be added to a finished run
 
-    keys = filter(counts, _differ(old, new))
+    keys = [key for key in _differing_keys(old, new) if matters(key)]
     return [f"{key} was {_show(old.get(key))} and is now {_show(new.get(key))}" for key in keys]
 
 
@@ -151,7 +190,7 @@ def _meaning(job: Job, roles: list[str]) -> dict[str, Any]:
     return meaning(job.model_copy(update={"roles": {role: job.role(role) for role in roles}}))
 
 
-def _differ(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+def _differing_keys(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return [key for key in old | new if old.get(key) != new.get(key)]
 
 

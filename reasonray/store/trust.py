@@ -23,27 +23,35 @@ class Risk:
 
 
 def risks(job: Job) -> list[Risk]:
-    """All by which a job could run code of its own choice, or get at a secret."""
+    """Every way in which a job could run code of its own choice, or get at a secret."""
     job = without_secrets(job)
-    found = [_plugin_risk(plugin, job.output) for plugin in (job.env, job.method) if split_plugin(plugin.name)[0]]
+    found = []
+    for plugin in (job.env, job.method):
+        file, _ = split_plugin(plugin.name)
+        if file:
+            found.append(_plugin_risk(plugin, job.output))
     if job.env.options.get("run_without_isolation"):
         mark = digest("no isolation", job.model, job.tasks.model_dump(mode="json", include={"eval"}))
         found.append(Risk("run programs without isolation", (mark,)))
     for name, value in job.engine.vllm_args.items():
         if name == "trust_remote_code" or not isinstance(value, int | float):  # many name a class to load
-            found.append(Risk(f"start vLLM with {name}={value}", (digest("vllm", name, value, job.model),)))
-    for endpoint in filter(None, (role.endpoint for role in job.roles.values())):
-        sent = f"its tasks and ${endpoint.key_variable}" if endpoint.key_variable else "its tasks"
-        found.append(Risk(f"send {sent} to {endpoint.url}", (digest("endpoint", endpoint.key_variable, endpoint.url),)))
+            mark = digest("vllm", name, value, job.model)
+            found.append(Risk(f"start vLLM with {name}={value}", (mark,)))
+    for role in job.roles.values():
+        if endpoint := role.endpoint:
+            sent = f"its tasks and ${endpoint.key_variable}" if endpoint.key_variable else "its tasks"
+            mark = digest("endpoint", endpoint.key_variable, endpoint.url)
+            found.append(Risk(f"send {sent} to {endpoint.url}", (mark,)))
     return found
 
 
 def _plugin_risk(plugin: Plugin, output: str) -> Risk:
-    """With the name and the options, since `file.py:run` may be `subprocess.run`."""
+    """Its marks cover the name and the options as well as the file, since `file.py:run` may be `subprocess.run`."""
     file, name = split_plugin(plugin.name)
-    options, marks = masked(plugin).options, []
+    options = masked(plugin).options
+    marks = []
     if Path(file).is_file():
-        code = {inner: path.read_bytes().hex() for inner, path in plugin_files(plugin).items()}
+        code = {relative: path.read_bytes().hex() for relative, path in plugin_files(plugin).items()}
         marks.append(digest("code", code, name, options))
     if not Path(file).is_relative_to(output):  # the user may edit their file, but a folder may not bring a new one
         marks.append(digest("path", file, name, options))
@@ -51,6 +59,7 @@ def _plugin_risk(plugin: Plugin, output: str) -> Risk:
 
 
 def mark_as_own(job: Job) -> None:
+    """Record that the user has asked for all that this job does."""
     with contextlib.suppress(OSError):  # without a cache, the user is asked
         for risk in risks(job):
             for mark in risk.marks:
@@ -58,13 +67,14 @@ def mark_as_own(job: Job) -> None:
 
 
 def is_own(risk: Risk) -> bool:
+    """Whether one of the user's own jobs has asked for the same."""
     with contextlib.suppress(OSError):
         return any(_folder("trusted").joinpath(mark).exists() for mark in risk.marks)
     return False
 
 
 def note_sent(path: str) -> str:
-    """The folder in which a local file goes to a cluster. `original` finds the way back."""
+    """Name the folder in which a local file goes to a cluster, and record its path here for `original`."""
     name = f"file-{digest(path)}"
     with contextlib.suppress(OSError):
         _folder("sent").joinpath(name).write_text(path, encoding="utf-8")

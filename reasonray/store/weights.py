@@ -8,7 +8,7 @@ from reasonray.core.records import Policy
 from reasonray.store.files import Store
 
 ORIGIN_FILE = "origin.json"  # in each folder of trained weights
-_OWN_FOLDER = re.compile(r"(?:adapters|models)/[^/]+/round-(\d+)[^/]*")
+_TRAINED_FOLDER = re.compile(r"(?:adapters|models)/[^/]+/round-(?P<round>\d+)[^/]*")  # adapters/generator/round-001
 
 
 def is_outside(name: str) -> bool:
@@ -16,9 +16,9 @@ def is_outside(name: str) -> bool:
     return "://" in name or posixpath.isabs(name)
 
 
-def own_folders(policy: Policy) -> list[str]:
+def trained_folders(policy: Policy) -> list[str]:
     """Those of a policy's folders that this run has trained."""
-    return [name for name in (policy.base, policy.adapter) if name and _OWN_FOLDER.fullmatch(name)]
+    return [name for name in (policy.base, policy.adapter) if name and _TRAINED_FOLDER.fullmatch(name)]
 
 
 def write_origin(store: Store, folder: str, number: int) -> None:
@@ -28,8 +28,8 @@ def write_origin(store: Store, folder: str, number: int) -> None:
 def trained_by_method(policy: Policy) -> bool:
     """Whether a method's round made these weights. Round 0 is the warm start."""
     if not is_outside(policy.name):
-        own = _OWN_FOLDER.fullmatch(policy.name)
-        return int(own[1]) > 0 if own else policy.trained
+        match = _TRAINED_FOLDER.fullmatch(policy.name)
+        return int(match["round"]) > 0 if match else policy.trained
     folder = Store(policy.name)
     if folder.exists(ORIGIN_FILE):
         return json.loads(folder.read(ORIGIN_FILE))["round"] > 0
@@ -39,5 +39,7 @@ def trained_by_method(policy: Policy) -> bool:
 def _is_old_warm_start(folder: Store) -> bool:
     """Weights of format 1 have no origin. Only while they lie in their run does their place tell it."""
     run, *place = folder.path("").rsplit("/", 3)
-    own = _OWN_FOLDER.fullmatch("/".join(place))
-    return own is not None and int(own[1]) == 0 and folder.fs.get_file_info(f"{run}/run.json").is_file
+    match = _TRAINED_FOLDER.fullmatch("/".join(place))
+    if match is None or int(match["round"]) != 0:
+        return False
+    return folder.fs.get_file_info(f"{run}/run.json").is_file

@@ -62,15 +62,15 @@ def test_asides_are_shown_but_count_in_no_accuracy(roomy, tmp_path):
     assert embedded(page, "DATA")["training"].keys() == {"attempt"}
 
 
-@pytest.mark.parametrize("limit", ["MOST_BYTES", "MOST_EPISODES"])
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_EPISODES"])
 def test_a_sample_keeps_the_limit_and_whole_tasks_of_every_round(rerest, tmp_path, monkeypatch, limit):
     report.write_report(str(rerest.folder), file := tmp_path / "page.html")
     whole, stored = file.read_text(), read_rows(rerest.folder, "episodes")
-    monkeypatch.setattr(report, limit, file.stat().st_size - 60_000 if limit == "MOST_BYTES" else 60)
+    monkeypatch.setattr(report, limit, file.stat().st_size - 60_000 if limit == "MAX_BYTES" else 60)
     monkeypatch.setattr(report, "BATCH", 40)
     report.write_report(str(rerest.folder), file)
     shown = list(itertools.chain(*embedded(page := file.read_text(), "TASKS")))
-    assert file.stat().st_size <= report.MOST_BYTES and len(shown) <= report.MOST_EPISODES
+    assert file.stat().st_size <= report.MAX_BYTES and len(shown) <= report.MAX_EPISODES
     assert f"A sample: {len(shown)} of {len(stored)} episodes" in page and embedded(page, "DATA") == embedded(
         whole, "DATA"
     )

@@ -1,7 +1,9 @@
 -- A role's examples. Those of PPO are left out, since they were not accepted but only rewarded.
+-- Rows with the same `key` are exported once.
 WITH accepted AS (FROM examples WHERE role = $role AND segments IS NULL)
 {% if paired %}
--- The run's own pairs if it made any. Otherwise the attempt that a repair came from, or another worse one.
+-- Each example's rejected side, in order of preference: the one that the run paired it with, the attempt that a repair
+-- came from, and any other worse first attempt.
 , pairs AS (
     SELECT accepted.example_id, arg_min(worse.episode_id, (
         worse.episode_id IS DISTINCT FROM rejected_episode_id,
@@ -26,7 +28,7 @@ SELECT
     task_id, episode_id, worse_id AS rejected_episode_id, round, reward
 FROM accepted JOIN pairs USING (example_id) JOIN rejected USING (worse_id)
 {% else %}
--- A pair's id also stands for its rejected side.
+-- A pair's id also stands for its rejected side, so its chosen side goes by its tokens.
 SELECT
     if(rejected_episode_id IS NULL, example_id, md5(input_ids::VARCHAR)) AS key,
     messages, input_ids, loss_mask, task_id, episode_id, round, reward

@@ -1,3 +1,4 @@
+-- The report's counts of episodes and tokens, and for errors one of their messages.
 SELECT
     round, reported_stage AS stage, role, label, outcome, parent_id IS NULL AS first,
     count(*) AS n, sum(prompt_tokens) AS prompt_tokens, sum(completion_tokens) AS completion_tokens,

@@ -1,4 +1,4 @@
--- Each episode, with what its stage was for.
+-- Each episode, with what its stage was for. `text` joins its replies, leaving out the notes that come before them.
 CREATE VIEW episodes AS
 SELECT
     * REPLACE (coalesce(notes, 0) AS notes),
@@ -9,5 +9,6 @@ FROM stored_episodes JOIN stages_by_file USING (file);
 -- Without asides, which are no attempts.
 CREATE VIEW graded AS FROM episodes WHERE outcome <> 'ungraded';
 
-CREATE MACRO clip(text, most) AS
-    if(length(text) > most, left(text, most // 2) || ' […] ' || right(text, most // 2), text);
+-- A text without its middle, if it is longer than so many characters.
+CREATE MACRO clip(text, max_length) AS
+    if(length(text) > max_length, left(text, max_length // 2) || ' […] ' || right(text, max_length // 2), text);

@@ -1,4 +1,5 @@
--- The episodes $ids, in that order, with their text and without token ids. Each text is cut to $most characters.
+-- The episodes $ids, in that order, with their texts and without token ids. Each text is cut to $max_characters.
+-- `trains` lists the roles that got an example from the episode.
 WITH wanted AS (
     SELECT unnest($ids::VARCHAR[]) AS episode_id, generate_subscripts($ids::VARCHAR[], 1) AS place
 ), kept AS (
@@ -8,12 +9,15 @@ WITH wanted AS (
 )
 SELECT
     episode_id, task_id, round, stage, reported_stage, assisted, role, parent_id, label, outcome, reward,
-    clip(feedback, $most) AS feedback, prompt_tokens, completion_tokens, notes,
+    clip(feedback, $max_characters) AS feedback, prompt_tokens, completion_tokens, notes,
     coalesce(kept.roles, []) AS trains,
     [
         {
-            'messages': [{'role': said.role, 'content': clip(said.content, $most)} FOR said IN turn.messages],
-            'text': clip(turn.text, $most),
+            'messages': [
+                {'role': message.role, 'content': clip(message.content, $max_characters)}
+                FOR message IN turn.messages
+            ],
+            'text': clip(turn.text, $max_characters),
             'policy': turn.policy
         }
         FOR turn IN turns

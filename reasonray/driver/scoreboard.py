@@ -1,0 +1,155 @@
+"""The wording of a run's results in the terminal: each round's table and notes, and the conclusion."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from reasonray.core.records import Outcome
+from reasonray.evaluation.summary import Accuracy, RoundSummary, Score, StageSummary, Summary
+from reasonray.store.files import Store
+
+
+@dataclass(frozen=True)
+class TableRow:
+    name: str
+    figures: dict[str, str]  # by column; a row need not have them all
+    other_outcomes: str = ""
+
+
+@dataclass(frozen=True)
+class RoundTable:
+    title: str
+    columns: list[str]  # of the figures
+    rows: list[TableRow]
+
+
+def round_table(result: RoundSummary, summary: Summary) -> RoundTable:
+    """The round's score on each set, and then its accuracy in each stage that played training tasks without help."""
+    columns = ["n", "accuracy", "95% interval", "with cut-off"]
+    if summary.graded:
+        columns.append("reward")
+
+    rows: list[TableRow] = []
+    for name, score in result.scores.items():
+        label = "training tasks" if summary.is_trained_on(name) else name
+        rows += _score_rows(label, score, summary.stage_of(result, name))
+    for stage in _unaided_stages(result):
+        figures = {"n": str(stage.episodes), "accuracy": f"{stage.share(Outcome.CORRECT):.1%}"}
+        rows.append(TableRow(stage.name, figures, _other_outcomes(stage.outcomes)))
+        rows += _label_rows(stage)
+
+    title = "Base model" if result.before_warm_start else f"Round {result.round}"
+    return RoundTable(title, columns, rows)
+
+
+def round_notes(result: RoundSummary) -> Iterator[str]:
+    """The lines below a round's table."""
+    for stage in result.stages:
+        for note in _stage_notes(stage):
+            yield f"{stage.name}, {note}"
+    for name, score in result.scores.items():
+        if score.too_long:
+            yield f"{name}: {score.too_long} of {score.n} prompts are too long for the context, and score 0"
+
+
+def round_totals(result: RoundSummary) -> Iterator[str]:
+    """What a round solved and kept, and the tokens that it spent."""
+    for stage in _unaided_stages(result):
+        if stage.rescued is None:  # it made first attempts
+            duplicates = stage.duplicates / stage.episodes
+            yield f"{stage.solved} of {stage.tasks} tasks solved, {duplicates:.0%} duplicates"
+    if result.round or result.examples:
+        yield f"{result.examples} examples kept"
+    prompt_tokens = sum(stage.prompt_tokens for stage in result.stages)
+    completion_tokens = sum(stage.completion_tokens for stage in result.stages)
+    yield f"{prompt_tokens:,} prompt + {completion_tokens:,} new tokens"
+
+
+def conclusion(summary: Summary, store: Store) -> Iterator[str]:
+    """Which weights to use, and last the verdict of each eval set, as the report has it."""
+    if summary.rounds[-1] is summary.start:
+        return
+    from reasonray.evaluation import gains, verdict  # SciPy is slow to import, and `status` has no use for it
+
+    yield verdict.choice(summary)
+    yield from verdict.weights(summary, store)
+    for name in summary.start.eval:
+        if summary.base and summary.judged.round:
+            since_warm_start = gains.measure(store, summary, name, since=summary.rounds[0])
+            yield verdict.headline(since_warm_start)
+        gain = gains.measure(store, summary, name)
+        for line in verdict.account(gain):
+            yield f"{name}: {line}"
+        headline = verdict.headline(gain)
+        # An eval set may well show no difference, or a gain, in a round that validation has turned down.
+        if summary.helped is False:
+            headline += " That round is not chosen: training did not help."
+        yield headline
+
+
+def _score_rows(label: str, score: Score, stage: StageSummary) -> Iterator[TableRow]:
+    """A set's row, and indented below it one for each kind of task, each label and each way of answering."""
+    figures = _figures(score)
+    figures["with cut-off"] = f"{score.accuracy_with_cut_off:.1%}"
+    figures["reward"] = f"{score.reward:.3f}"
+    yield TableRow(label, figures, _other_outcomes(score.outcomes))
+
+    for kind, accuracy in score.breakdown.items():
+        yield TableRow(f"  {kind}", _figures(accuracy))
+    yield from _label_rows(stage)
+    for way, measure in score.measures.items():
+        cost = f"{measure.prompt_tokens / measure.n:,.0f} + {measure.completion_tokens / measure.n:,.0f}"
+        yield TableRow(f"  {way}", _figures(measure), f"{cost} tokens a task")
+
+
+def _label_rows(stage: StageSummary) -> Iterator[TableRow]:
+    for label, part in sorted(stage.labels.items()):
+        figures = {"n": str(part.n), "accuracy": f"{part.correct / part.n:.1%}"}
+        yield TableRow(f"  {label} ({part.n / stage.episodes:.0%})", figures)
+
+
+def _stage_notes(stage: StageSummary) -> Iterator[str]:
+    failures = stage.counts.get("failures")
+    if stage.assisted and failures:
+        yield f"yield (not accuracy): {stage.outcomes[Outcome.CORRECT] / failures:.1%}"
+    elif stage.rescued is not None and not stage.evaluates and stage.episodes:
+        yield f"tasks solved that no first attempt did: {stage.rescued}"
+
+    tokens_by_role = [
+        f"{role} {part.prompt_tokens:,.0f} + {part.completion_tokens:,.0f}"
+        for role, part in stage.roles.items()
+        if part.prompt_tokens
+    ]
+    if len(tokens_by_role) > 1:
+        yield f"tokens: {'; '.join(tokens_by_role)}"
+
+    if stage.agreement:
+        warning = "" if stage.agreement.low > 0 else ". Warning: that is no better than chance"
+        yield f"the verifier: {stage.agreement}{warning}"
+    for name, count in sorted(stage.counts.items()):
+        if count:
+            yield f"{name}: {count}"
+
+
+def _unaided_stages(result: RoundSummary) -> list[StageSummary]:
+    """The stages that played training tasks without help."""
+    return [stage for stage in result.stages if stage.episodes and not (stage.evaluates or stage.assisted)]
+
+
+def _figures(score: Accuracy) -> dict[str, str]:
+    return {
+        "n": str(score.n),
+        "accuracy": f"{score.accuracy:.1%}",
+        "95% interval": f"{score.low:.1%} - {score.high:.1%}",
+    }
+
+
+def _other_outcomes(outcomes: dict[Outcome, int]) -> str:
+    """The share of each outcome but the correct one, such as "12% wrong, <1% truncated"."""
+    total = sum(outcomes.values())
+    parts = []
+    for outcome, count in outcomes.items():
+        if count and outcome != Outcome.CORRECT:
+            share = count / total
+            percent = f"{share:.0%}" if share >= 0.01 else "<1%"
+            parts.append(f"{percent}\u00a0{outcome}")  # a narrow column does not break the line at this space
+    return ", ".join(parts)
