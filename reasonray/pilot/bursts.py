@@ -20,13 +20,15 @@ from reasonray.store import tables
 from reasonray.store.manifests import Stage
 
 BURST = "burst"  # the series of these stages, which lie in round 0 beside the small run's
-FIRST_TOKENS = 12
+FIRST_TOKENS = 12  # the length of the first burst's reply, and the least of a later one's
 ROW_SECONDS = 1.5  # a burst's replies are as long as one row writes in this time
 ENOUGH_SECONDS = 3  # a burst that takes so long is made no wider
-GROWTH = 8
+GROWTH = 8  # each burst has so many times the rows of the one before
 
 
 class Bursts:
+    """Plays bursts on some tasks. `capacity` tells which engines are there at the moment."""
+
     def __init__(self, run: Run, role: str, tasks: list[Task], capacity: Callable[[], Awaitable[Capacity]]) -> None:
         self._run = replace(run, display=Display(None, Console(quiet=True)))
         self._role = role
@@ -36,28 +38,31 @@ class Bursts:
 
     async def wake(self, policy: Policy, role: str | None = None) -> float:
         """The seconds until a first reply, which include starting the engines or loading the weights."""
-        return (await self._burst(policy, tasks=1, samples=1, tokens=2, role=role)).seconds
+        burst = await self._burst(policy, tasks=1, samples=1, tokens=2, role=role)
+        return burst.seconds
 
-    async def pace(self, policy: Policy, most_rows: int) -> Pace:
+    async def pace(self, policy: Policy, max_rows: int) -> Pace:
         """One row shows the price of a step, many rows that of a token, and replies of one token that of a prompt."""
         sampling = self._run.prepared.job.sampling
         alone = await self._burst(policy, tasks=1, samples=1, tokens=min(FIRST_TOKENS, sampling.max_tokens))
         tokens = math.ceil(ROW_SECONDS * alone.work.longest / alone.seconds)
         tokens = min(max(tokens, FIRST_TOKENS), sampling.max_tokens)
-        timed = [alone]
+        long_replies = await self._widening_bursts(policy, max_rows, sampling.samples, tokens)
+        prompts_alone = await self._widening_bursts(policy, max_rows, samples=1, tokens=1)
+        return Pace.fit([alone, *long_replies, *prompts_alone])
 
-        async def widen(samples: int, tokens: int) -> None:
-            rows = 1
-            while rows < most_rows:
-                rows = min(GROWTH * rows, most_rows)
-                tasks = min(len(self._tasks), math.ceil(rows / samples))
-                timed.append(await self._burst(policy, tasks, math.ceil(rows / tasks), tokens))
-                if timed[-1].seconds > ENOUGH_SECONDS:
-                    break
-
-        await widen(sampling.samples, tokens)
-        await widen(samples=1, tokens=1)
-        return Pace.fit(timed)
+    async def _widening_bursts(self, policy: Policy, max_rows: int, samples: int, tokens: int) -> list[Timed]:
+        """Bursts of ever more rows, until one has `max_rows` or takes long enough."""
+        bursts = []
+        rows = 1
+        while rows < max_rows:
+            rows = min(GROWTH * rows, max_rows)
+            tasks = min(len(self._tasks), math.ceil(rows / samples))
+            burst = await self._burst(policy, tasks, math.ceil(rows / tasks), tokens)
+            bursts.append(burst)
+            if burst.seconds > ENOUGH_SECONDS:
+                break
+        return bursts
 
     async def _burst(self, policy: Policy, tasks: int, samples: int, tokens: int, role: str | None = None) -> Timed:
         role = role or self._role

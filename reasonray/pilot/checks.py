@@ -18,7 +18,7 @@ from reasonray.store.files import Store
 from reasonray.training.requests import AllReduceFailed, Diverged
 
 ALL_REDUCE_SECONDS = 30
-ABOVE_NOISE = 10
+ABOVE_NOISE = 10  # a served adapter must change the log-probabilities by so many times their noise
 TELLING_EPISODES = 60  # with no success among so many, the true share is under 5% with 95% confidence
 
 # The faults that stop a run, by the check that they fail. Any other fails `run`.
@@ -39,7 +39,7 @@ class Check:
 
 
 def check_storage(store: Store) -> Check:
-    """In the pilot's own folder. A folder is deleted too, since object stores treat that apart."""
+    """Try the store in the pilot's own folder. A folder is deleted too, since object stores treat that apart."""
     content = b"reasonray"
     try:
         store.write("trial/file", content)
@@ -67,44 +67,57 @@ def check_flight(whole: Prepared, measured: Measurements, outlook: Outlook | Non
     if measured.failure is None:
         return checks
     name = next((name for kind, name in FAULTS.items() if isinstance(measured.failure, kind)), "run")
-    return [*(check for check in checks if check.name != name), Check(name, False, str(measured.failure))]
+    others = [check for check in checks if check.name != name]
+    return [*others, Check(name, False, str(measured.failure))]
 
 
 def _reports(measured: Measurements) -> Iterator[tuple[PoolPlan, WorkerReport]]:
-    if plan := measured.plan:
-        for need in plan.engines:
-            yield from ((need, report) for report in measured.observed.engines.get(need.name, ()))
-        yield from ((plan.trainer, report) for report in measured.observed.trainers)
+    """What each engine and each training worker reported, with the plan of its pool."""
+    plan = measured.plan
+    if not plan:
+        return
+    for pool in plan.engines:
+        for report in measured.observed.engines.get(pool.name, ()):
+            yield pool, report
+    for report in measured.observed.trainers:
+        yield plan.trainer, report
 
 
 def _driver(measured: Measurements) -> Iterator[Check]:
     """A worker that cannot use its GPU raises, which fails this check."""
-    drivers = {report.driver for need, report in _reports(measured) if need.gpus}
+    drivers = {report.driver for pool, report in _reports(measured) if pool.gpus}
     if drivers:
-        yield Check("driver", all(drivers), "; ".join(sorted(driver or "a GPU has no driver" for driver in drivers)))
+        details = sorted(driver or "a GPU has no driver" for driver in drivers)
+        yield Check("driver", all(drivers), "; ".join(details))
 
 
 def _devices(whole: Prepared, measured: Measurements) -> Iterator[Check]:
-    found: dict[str, bool] = {}
-    for need, report in _reports(measured):
+    """Each worker must be on the device, and in the precision, that was planned for it."""
+    as_planned: dict[str, bool] = {}  # by description, so that like workers are named once
+    for pool, report in _reports(measured):
         if report.device == "endpoint":
             continue
-        dtype = _planned_dtype(whole, need, is_trainer=report in measured.observed.trainers)
-        ok = (report.device == "cuda") == bool(need.gpus) and dtype in (None, report.dtype)
-        planned = "" if ok else f", not {'cuda' if need.gpus else 'the CPU'} in {dtype or report.dtype}"
-        found[f"{need.name} on {report.gpu.name if report.gpu else report.device} in {report.dtype}{planned}"] = ok
-    if found:
-        yield Check("devices", all(found.values()), "; ".join(found))
+        dtype = _planned_dtype(whole, pool, is_trainer=report in measured.observed.trainers)
+        on_planned_device = (report.device == "cuda") == bool(pool.gpus)
+        ok = on_planned_device and dtype in (None, report.dtype)
+        device = report.gpu.name if report.gpu else report.device
+        description = f"{pool.name} on {device} in {report.dtype}"
+        if not ok:
+            planned_device = "cuda" if pool.gpus else "the CPU"
+            description += f", not {planned_device} in {dtype or report.dtype}"
+        as_planned[description] = ok
+    if as_planned:
+        yield Check("devices", all(as_planned.values()), "; ".join(as_planned))
 
 
-def _planned_dtype(whole: Prepared, need: PoolPlan, is_trainer: bool) -> str | None:
+def _planned_dtype(whole: Prepared, pool: PoolPlan, is_trainer: bool) -> str | None:
     """None where the job leaves it to vLLM."""
     if is_trainer and whole.job.train.full:
         return "float32"
     quantized = any("quantization_config" in model.config for model in whole.models.values())
     if not is_trainer and (quantized or whole.job.engine.vllm_args.keys() & {"dtype", "quantization"}):
         return None
-    return "bfloat16" if need.gpus else "float32"
+    return "bfloat16" if pool.gpus else "float32"
 
 
 def _all_reduce(measured: Measurements) -> Iterator[Check]:
@@ -136,19 +149,21 @@ def _adapter(measured: Measurements) -> Iterator[Check]:
         worst = min(agreements, key=lambda agreement: agreement.served - ABOVE_NOISE * agreement.noise)
         quantized = worst.allowed_noise == QUANTIZED_NOISE  # its base differs by design, so that is no noise
         clear = quantized or worst.served > ABOVE_NOISE * worst.noise
-        yield Check("adapter", clear, f"{worst}{'' if clear else f'; that is not {ABOVE_NOISE} times the noise'}")
+        detail = str(worst) if clear else f"{worst}; that is not {ABOVE_NOISE} times the noise"
+        yield Check("adapter", clear, detail)
 
 
 def _hand_over(measured: Measurements) -> Iterator[Check]:
+    """Where engines and trainer take turns on the GPUs, each must find them free."""
     observed = measured.observed
     if not (observed.hand_overs and measured.stress):
         return
     problems = list(dict.fromkeys(observed.failed_sleeps))
-    gpus = [(need, report.gpu) for need, report in _reports(measured) if report.gpu]
-    for need, gpu in gpus:
+    gpus = [(pool, report.gpu) for pool, report in _reports(measured) if report.gpu]
+    for pool, gpu in gpus:
         if not gpu.is_free:
             problems.append(
-                f"{need.name} found {gpu.used / GIB:.1f} of its GPU's {gpu.total / GIB:.0f} GiB still in use"
+                f"{pool.name} found {gpu.used / GIB:.1f} of its GPU's {gpu.total / GIB:.0f} GiB still in use"
             )
     detail = "engines and trainer changed places, but no driver reports the GPUs' memory"
     if gpus:
@@ -159,7 +174,8 @@ def _hand_over(measured: Measurements) -> Iterator[Check]:
 def _learning(whole: Prepared, measured: Measurements, outlook: Outlook | None) -> Iterator[Check]:
     if not (outlook and measured.finished_run and whole.job.rounds):
         return
-    episodes, right = outlook.attempts.episodes, outlook.attempts.count(Outcome.CORRECT)
+    episodes = outlook.attempts.episodes
+    right = outlook.attempts.count(Outcome.CORRECT)
     detail = f"{right} of {episodes} first attempts were right, and the round kept {outlook.examples} examples"
     if outlook.examples:
         yield Check("learning", True, detail)

@@ -21,9 +21,11 @@ from reasonray.training.plan import default_micro_batch
 
 EVAL_SECONDS = 15  # for each of the small run's evaluations
 SAMPLING_SECONDS = 50  # for its round's sampling
-FEWEST_TASKS, MOST_TASKS = 4, 2048
-MOST_UNTIMED = 32  # tasks whose cost nothing has shown: episodes of unknown length, and calls to an endpoint
+MIN_TASKS = 4
+MAX_TASKS = 2048
+MAX_UNTIMED = 32  # tasks whose cost nothing has shown: episodes of unknown length, and calls to an endpoint
 PPO_STEPS = 2
+EVAL_SET = "eval"  # the name of the small run's only eval set
 
 
 def sample_of(prepared: Prepared, output: str) -> Prepared:
@@ -31,33 +33,34 @@ def sample_of(prepared: Prepared, output: str) -> Prepared:
 
     The tasks that choose the best round stand in for all held-out ones, so that no eval set steers the user's settings.
     """
-    job, sets = prepared.job, prepared.tasks
+    job = prepared.job
+    sets = prepared.tasks
 
-    def some(tasks: list[Task]) -> list[Task]:
-        return random.Random(derive_seed(job.seed, "pilot")).sample(tasks, min(len(tasks), MOST_TASKS))
+    def random_part(tasks: list[Task]) -> list[Task]:
+        return random.Random(derive_seed(job.seed, "pilot")).sample(tasks, min(len(tasks), MAX_TASKS))
 
     held_out = sets.validation or next(iter(sets.eval.values()), sets.train or sets.warm_start)
     tasks = replace(
         sets,
-        train=some(prepared.round_tasks(1)),
-        warm_start=some(sets.warm_start),
+        train=random_part(prepared.round_tasks(1)),
+        warm_start=random_part(sets.warm_start),
         validation=[],
         unsplit=[],
-        eval={"eval": some(held_out)},
+        eval={EVAL_SET: random_part(held_out)},
     )
-    own: dict[str, Any] = {
+    overrides: dict[str, Any] = {
         "output": output,
         "trackers": [],
         "max_hours": None,
         "patience": None,
         "tasks_per_round": None,
     }
-    return replace(prepared, job=job.model_copy(update=own), tasks=tasks)
+    return replace(prepared, job=job.model_copy(update=overrides), tasks=tasks)
 
 
 class Flight:
     def __init__(self, whole: Prepared, run: Run, measured: Measurements) -> None:
-        """`run` is of `sample_of(whole)`. What is found goes into `measured` at once."""
+        """`whole` is the user's job, and `run` is of `sample_of(whole)`. Findings go into `measured` at once."""
         self._whole = whole
         self._run = run
         self._backend = run.backend
@@ -66,22 +69,23 @@ class Flight:
         trained = whole.trained
         self._role = trained[0] if trained and GENERATOR not in trained else GENERATOR
         tasks = run.prepared.tasks
-        self._bursts = Bursts(run, self._role, tasks.train or tasks.eval["eval"], self._capacity)
+        self._bursts = Bursts(run, self._role, tasks.train or tasks.eval[EVAL_SET], self._capacity)
 
     async def fly(self) -> None:
-        measured, note = self._measured, self._run.display.note
+        measured = self._measured
+        display = self._run.display
         started = time.monotonic()
-        first = self._whole.policies[self._role]
+        first_policy = self._whole.policies[self._role]
         measured.plan = self._backend.plan
         try:
-            note("Starting the engines and the trainer.")
-            one_role_each = {need: role for role, need in measured.plan.pools.items()}
-            for role in one_role_each.values():
+            display.note("Starting the engines and the trainer.")
+            one_role_per_pool = {pool: role for role, pool in measured.plan.pools.items()}
+            for role in one_role_per_pool.values():
                 await self._bursts.wake(self._whole.policies[role], role)
             await self._backend.settle()
             measured.start_seconds += time.monotonic() - started
-            note("Measuring the engines' pace.")
-            measured.first_pace = await self._bursts.pace(first, self._most_rows())
+            display.note("Measuring the engines' pace.")
+            measured.first_pace = await self._bursts.pace(first_policy, self._max_rows())
             await self._small_run()
             if self._whole.trained:
                 await self._stress()
@@ -89,41 +93,48 @@ class Flight:
             measured.observed = await self._backend.observe()
 
     async def _small_run(self) -> None:
-        """Round 0, and then one round as large as round 0's replies allow. The second call resumes the first."""
-        job, sets = self._job, self._run.prepared.tasks
-        renderer = self._whole.models[GENERATOR].renderer
-        longest = job.eval_sampling.max_tokens
-        one_answer = Work(episodes=1, longest=longest, written=longest, read=len(renderer.encode(self._whole.prompt)))
-        count = await self._tasks_within(EVAL_SECONDS, one_answer.scaled(1, job.evaluation.samples))
-        held_out = sets.eval["eval"][: min(count, MOST_UNTIMED)]
-        sets = replace(sets, eval={"eval": held_out}, warm_start=sets.warm_start[: 2 * count])
+        """Play round 0, and then resume for one round that is as large as round 0's replies allow."""
+        job = self._job
+        sets = self._run.prepared.tasks
+        max_tokens = job.eval_sampling.max_tokens
+        prompt_tokens = len(self._whole.models[GENERATOR].renderer.encode(self._whole.prompt))
+        one_answer = Work(episodes=1, longest=max_tokens, completion_tokens=max_tokens, prompt_tokens=prompt_tokens)
+        eval_size = await self._tasks_within(EVAL_SECONDS, one_answer.scaled(1, job.evaluation.samples))
+        held_out = sets.eval[EVAL_SET][: min(eval_size, MAX_UNTIMED)]
+        sets = replace(sets, eval={EVAL_SET: held_out}, warm_start=sets.warm_start[: 2 * eval_size])
         await self._play(sets, rounds=0, ppo=None)
 
-        count = await self._round_size(len(held_out))
-        ppo = job.ppo and job.ppo.model_copy(
-            update={"steps": min(PPO_STEPS, job.ppo.steps), "tasks_per_step": min(count, job.ppo.tasks_per_step)}
-        )
+        round_size = await self._round_size(len(held_out))
+        ppo = None
+        if job.ppo:
+            steps = min(PPO_STEPS, job.ppo.steps)
+            tasks_per_step = min(round_size, job.ppo.tasks_per_step)
+            ppo = job.ppo.model_copy(update={"steps": steps, "tasks_per_step": tasks_per_step})
         if job.last_round:
-            await self._play(replace(sets, train=sets.train[:count]), rounds=min(1, job.rounds), ppo=ppo)
+            await self._play(replace(sets, train=sets.train[:round_size]), rounds=min(1, job.rounds), ppo=ppo)
         self._measured.finished_run = True
 
     async def _round_size(self, evaluated: int) -> int:
-        """Judging by round 0's evaluation of so many tasks."""
-        job, pace = self._job, self._measured.first_pace
+        """How many tasks the small run's round can take, judging by round 0's evaluation of so many."""
+        job = self._job
+        pace = self._measured.first_pace
         assert pace
-        timed = next(played.timed for played in self._measured.stages if played.stage.name == "eval")
+        timed = next(played.timed for played in self._measured.stages if _scores_its_round(played.stage))
         one_task = timed.work.scaled(1 / evaluated, job.sampling.samples / job.evaluation.samples)
         seconds = SAMPLING_SECONDS / len(self._whole.method.roles)
-        if not job.warm_start and timed.work.written:  # its environment, or another role, may be slower than the engine
+        if not job.warm_start and timed.work.completion_tokens:
+            # Its environment, or another role, may be slower than the engine.
             seconds *= min(1, pace.seconds(timed.work, timed.capacity) / timed.seconds)
         count = await self._tasks_within(seconds, one_task)
-        return min(count, MOST_UNTIMED) if any(model.endpoint for model in self._whole.models.values()) else count
+        has_endpoint = any(model.endpoint for model in self._whole.models.values())
+        return min(count, MAX_UNTIMED) if has_endpoint else count
 
     async def _play(self, tasks: TaskSets, **changes: Any) -> None:
+        """Run the job on these tasks, with these changes to its settings and one epoch for each training."""
         job = self._run.prepared.job
-        once = {"epochs": 1}
-        changes["train"] = job.train.model_copy(update=once)
-        changes["warm_start"] = job.warm_start and job.warm_start.model_copy(update=once)
+        changes["train"] = job.train.model_copy(update={"epochs": 1})
+        if job.warm_start:
+            changes["warm_start"] = job.warm_start.model_copy(update={"epochs": 1})
         prepared = replace(self._run.prepared, job=job.model_copy(update=changes), tasks=tasks)
         try:
             await run_rounds(Run(prepared, self._run.store, self._backend, self._run.display))
@@ -132,7 +143,8 @@ class Flight:
 
     async def _collect(self, last_round: int) -> None:
         """Read the stages that were sealed since the last call."""
-        store, capacity = self._run.store, await self._capacity()
+        store = self._run.store
+        capacity = await self._capacity()
         known = {played.stage.manifest for played in self._measured.stages}
         for number in range(last_round + 1):
             folder = f"stages/{round_name(number)}"
@@ -146,7 +158,8 @@ class Flight:
                 self._measured.stages.append(PlayedStage(stage, episodes, capacity))
 
     async def _stress(self) -> None:
-        measured, plan = self._measured, self._backend.plan
+        measured = self._measured
+        plan = self._backend.plan
         episodes: list[Episode] = [episode for played in measured.stages for episode in played.episodes]
         length = longest_example(self._whole, self._role, episodes)
         estimate = preflight.estimate_memory(self._whole, plan)
@@ -154,22 +167,31 @@ class Flight:
         step_tokens = max(pass_tokens, length) * plan.trainer.max_replicas
         measured.stress = await stress(self._run, self._role, length, step_tokens, episodes, self._bursts.wake)
         self._run.display.note("Measuring the engines' pace with the trained weights.")
-        measured.tuned_pace = await self._bursts.pace(measured.stress.result.policy, self._most_rows())
+        measured.tuned_pace = await self._bursts.pace(measured.stress.result.policy, self._max_rows())
 
-    def _most_rows(self) -> int:
+    def _max_rows(self) -> int:
         """The widest batch that the whole job will run."""
-        plan, sets = self._backend.plan, self._whole.tasks
+        plan = self._backend.plan
+        sets = self._whole.tasks
         attempts = len(self._whole.round_tasks(1)) * self._job.sampling.samples
-        answers = max(map(len, [sets.validation, *sets.eval.values()])) * self._job.evaluation.samples
+        largest_set = max(len(tasks) for tasks in [sets.validation, *sets.eval.values()])
+        answers = largest_set * self._job.evaluation.samples
         return min(max(attempts, answers), plan.pools[self._role].max_replicas * plan.max_batch)
 
     async def _capacity(self) -> Capacity:
-        """Of the replicas that are there now, which on a cluster that autoscales may be fewer than planned."""
-        plan, model = self._backend.plan, self._whole.models[self._role]
-        replicas = len((await self._backend.observe()).engines.get(plan.pools[self._role].name, ()))
-        return Capacity(max(1, replicas), model.endpoint.concurrency if model.endpoint else plan.max_batch)
+        """The replicas that are there at the moment, which on a cluster that autoscales may be fewer than planned."""
+        plan = self._backend.plan
+        observed = await self._backend.observe()
+        replicas = len(observed.engines.get(plan.pools[self._role].name, ()))
+        endpoint = self._whole.models[self._role].endpoint
+        return Capacity(max(1, replicas), endpoint.concurrency if endpoint else plan.max_batch)
 
     async def _tasks_within(self, seconds: float, one_task: Work) -> int:
         assert self._measured.first_pace
-        count = self._measured.first_pace.most_tasks(one_task, await self._capacity(), seconds, MOST_TASKS)
-        return max(count, FEWEST_TASKS)
+        count = self._measured.first_pace.max_tasks(one_task, await self._capacity(), seconds, MAX_TASKS)
+        return max(count, MIN_TASKS)
+
+
+def _scores_its_round(stage: Stage) -> bool:
+    """Whether it is an evaluation, but not that of the base model, nor a further way of answering."""
+    return stage.evaluates and not stage.before_warm_start and not stage.over

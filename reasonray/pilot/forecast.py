@@ -13,12 +13,13 @@ from reasonray.training import plan
 
 # Passes over an example, in units of one forward and backward pass. DPO also scores its reference. PPO scores
 # and then trains both actor and critic.
-DPO_COST, PPO_COST = 1.5, 3.0
+DPO_COST = 1.5
+PPO_COST = 3.0
 
 
 @dataclass
 class Forecast:
-    """Seconds."""
+    """The seconds that the whole job will spend on each kind of work."""
 
     starting: float = 0  # also handing the GPUs over, and storing and loading weights
     sampling: float = 0
@@ -31,7 +32,7 @@ class Forecast:
 
 
 class Forecaster:
-    """Assumes that replies stay as long, and are accepted as often, as in the pilot."""
+    """Adds up the job's rounds. It assumes that replies stay as long, and are accepted as often, as in the pilot."""
 
     def __init__(self, whole: Prepared, measured: Measurements) -> None:
         assert measured.plan and measured.first_pace
@@ -50,16 +51,17 @@ class Forecaster:
         self._tuned = False  # whether the job has trained anything yet
 
     def forecast(self) -> Forecast:
-        job, sets = self._job, self._whole.tasks
+        job = self._job
         warm_epochs = job.warm_start.epochs if job.warm_start else None
-        self._add_round(self._round(0), len(sets.warm_start), Counter(), warm_epochs)
+        self._add_round(self._round(0), len(self._whole.tasks.warm_start), Counter(), warm_epochs)
         kept: Counter[str] = Counter()
         for number in range(1, job.rounds + 1):
             if job.train.data == "round":
                 kept.clear()
             self._add_round(self._round(1), len(self._whole.round_tasks(number)), kept)
         if job.ppo:
-            self._add_ppo(self._round(min(1, job.rounds) + 1), job.ppo.steps, job.ppo.tasks_per_step)
+            ppo_round = min(1, job.rounds) + 1  # the small run had at most one round before it
+            self._add_ppo(self._round(ppo_round), job.ppo.steps, job.ppo.tasks_per_step)
         return self._forecast
 
     def _round(self, number: int) -> list[PlayedStage]:
@@ -84,7 +86,8 @@ class Forecaster:
         last_step = {played.stage.kind: played for played in stages if played not in evaluations}
         for kind in ("explore", "select"):
             self._forecast.sampling += steps * self._stage_seconds(last_step[kind], tasks, tuned=True)
-        stress, trained = self._measured.stress, last_step.get("train")
+        stress = self._measured.stress
+        trained = last_step.get("train")
         if stress and trained and trained.stage.training:
             explored = last_step["explore"]
             computing = trained.stage.training.tokens * stress.seconds_per_token * PPO_COST
@@ -106,28 +109,32 @@ class Forecaster:
             self._forecast.evaluating += sum(self._stage_seconds(played, size, tuned) for size in sizes)
 
     def _add_training(self, stages: list[PlayedStage], selected: Stage, examples: int, epochs: int | None) -> None:
-        stress, settings = self._measured.stress, self._job.train
+        stress = self._measured.stress
         if not (stress and examples):
             return
         role = selected.role
         assert role
         trainings = [played.stage.training for played in stages if played.stage.role == role]
-        trained = next(filter(None, trainings), None)
+        trained = next((training for training in trainings if training), None)
         if trained:
-            tokens_each = trained.tokens / (trained.examples * trained.epochs)
+            tokens_per_example = trained.tokens / (trained.examples * trained.epochs)
         else:  # the pilot accepted nothing, so an example is taken to be as long as any episode
             episodes = [episode for played in stages for episode in played.episodes]
             turns = [turn for episode in episodes for turn in episode.turns]
-            tokens_each = sum(len(turn.prompt_ids + turn.completion_ids) for turn in turns) / len(episodes)
-        epochs = epochs or plan.default_epochs(examples, settings.batch_size or plan.default_batch_size(examples))
+            tokens_per_example = sum(len(turn.prompt_ids + turn.completion_ids) for turn in turns) / len(episodes)
+        if not epochs:
+            batch_size = self._job.train.batch_size or plan.default_batch_size(examples)
+            epochs = plan.default_epochs(examples, batch_size)
         cost = DPO_COST if self._job.objective(role, selected.round) == "dpo" else 1
-        self._forecast.training += examples * epochs * tokens_each * stress.seconds_per_token * cost
+        self._forecast.training += examples * epochs * tokens_per_example * stress.seconds_per_token * cost
         self._forecast.starting += stress.overhead_seconds + stress.return_seconds
         self._tuned = True
 
     def _stage_seconds(self, played: PlayedStage, tasks: int, tuned: bool) -> float:
-        factor, work = tasks / played.stage.tally.tasks, played.timed.work
-        if not work.written:  # no engine took part
+        """How long a stage of the small run would take on so many tasks."""
+        factor = tasks / played.stage.tally.tasks
+        work = played.timed.work
+        if not work.completion_tokens:  # no engine took part
             return played.stage.tally.seconds * factor
         work = work.scaled(factor)
         if factor > 1:  # among more tasks, one will write as much as any has
@@ -146,11 +153,15 @@ class Forecaster:
 
         A stage that may follow training is left out, since its time would include loading the new weights.
         """
-        measured = predicted = 0.0
+        measured = 0.0
+        predicted = 0.0
         for played in self._measured.stages:
-            timed, tuned = played.timed, self._uses_tuned_weights(played)
-            opens_a_round = played.stage.round == 1 <= self._job.rounds and not played.stage.over
-            if timed.work.written and (not tuned or (opens_a_round and not played.stage.evaluates)):
+            stage = played.stage
+            timed = played.timed
+            tuned = self._uses_tuned_weights(played)
+            opens_round_1 = self._job.rounds >= 1 and stage.round == 1 and not (stage.over or stage.evaluates)
+            may_follow_training = tuned and not opens_round_1
+            if timed.work.completion_tokens and not may_follow_training:
                 measured += timed.seconds
                 predicted += self._pace(tuned).seconds(timed.work, timed.capacity)
         return measured / predicted if predicted else 1.0
@@ -159,5 +170,5 @@ class Forecaster:
 def _expected_examples(selected: Stage, tasks: int) -> int:
     """Where a few tasks gave no example, many more are still likely to give some."""
     untried = tasks - selected.tally.tasks
-    each = (selected.tally.examples or 0.5) / selected.tally.tasks
-    return selected.tally.examples + math.floor(each * untried + 0.5)
+    examples_per_task = (selected.tally.examples or 0.5) / selected.tally.tasks
+    return selected.tally.examples + math.floor(examples_per_task * untried + 0.5)

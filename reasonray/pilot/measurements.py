@@ -23,6 +23,7 @@ class PlayedStage:
 
     @property
     def policies(self) -> set[str]:
+        """The names of the policies that wrote in it."""
         return {turn.policy for episode in self.episodes if episode.completion_tokens for turn in episode.turns}
 
 
@@ -33,7 +34,7 @@ class Stress:
     length: int  # of that example
     result: TrainResult
     seconds_per_token: float  # on all workers together
-    overhead_seconds: float  # of an order, besides its steps: starting workers, and storing the weights
+    overhead_seconds: float  # of a training request, besides its steps: starting workers, and storing the weights
     return_seconds: float  # until the engines answered with the new weights
 
 

@@ -10,8 +10,8 @@ from reasonray.methods.warm_start import demonstration
 from reasonray.pilot.measurements import PlayedStage
 
 OFTEN = 0.2  # a share of replies that deserves advice
-FEW_SOLVED = 0.15
-NEARLY_ALL = 0.95
+FEW_SOLVED = 0.15  # a share of tasks, below which there is little to learn from
+NEARLY_ALL = 0.95  # an accuracy, above which there is little to gain
 SHOWN_CHARACTERS = 600
 
 
@@ -36,22 +36,14 @@ class Outlook:
 
     @classmethod
     def of(cls, stages: list[PlayedStage]) -> Self | None:
-        """From the training tasks, or for a job with no rounds from its evaluation."""
-        unaided = [
-            played
-            for played in stages
-            if played.stage.tally.episodes and played.timed.work.written and not played.stage.over
-        ]
-        unaided = [played for played in unaided if not played.stage.assisted]
+        """The outlook on the training tasks, or for a job with no rounds on those of its evaluation."""
+        unaided = [played for played in stages if _has_unaided_first_attempts(played)]
         if not unaided:
             return None
         attempts = next((played for played in unaided if not played.stage.evaluates), unaided[0])
         examples = sum(played.stage.tally.examples for played in stages if _selects_for_a_round(played))
-        answered = [episode for episode in attempts.episodes if episode.played and episode.outcome != Outcome.UNGRADED]
-        right = [episode for episode in answered if episode.outcome == Outcome.CORRECT]
-        others = [episode for episode in answered if episode.outcome != Outcome.CORRECT]
-        shown = right[:1] + others[:1] if right and others else answered[:1] + answered[1:][-1:]
-        return cls(attempts.stage.tally, examples, [Sample.of(episode) for episode in shown])
+        samples = [Sample.of(episode) for episode in _two_to_show(attempts.episodes)]
+        return cls(attempts.stage.tally, examples, samples)
 
     def share(self, outcome: Outcome) -> float:
         return self.attempts.count(outcome) / self.attempts.episodes
@@ -62,15 +54,18 @@ class Outlook:
         return self.attempts.solved / self.attempts.tasks
 
     def advice(self, whole: Prepared, can_guide: bool) -> list[str]:
-        job, advice = whole.job, []
-        if (share := self.share(Outcome.TRUNCATED)) > OFTEN:
+        advice = []
+        truncated = self.share(Outcome.TRUNCATED)
+        if truncated > OFTEN:
+            max_tokens = whole.job.sampling.max_tokens
             advice.append(
-                f"{share:.0%} of replies are cut off. Raise sampling.max_tokens from {job.sampling.max_tokens}, "
+                f"{truncated:.0%} of replies are cut off. Raise sampling.max_tokens from {max_tokens}, "
                 "or much of a gain will only be learning to finish."
             )
-        if (share := self.share(Outcome.UNPARSED)) > OFTEN:
+        unparsed = self.share(Outcome.UNPARSED)
+        if unparsed > OFTEN:
             advice.append(
-                f"{share:.0%} of replies hold no answer that the grader can find. Ask for the format in "
+                f"{unparsed:.0%} of replies hold no answer that the grader can find. Ask for the format in "
                 "roles.generator.system, or show it in roles.generator.examples."
             )
         if self.attempts.duplicates > self.attempts.episodes / 2:
@@ -89,9 +84,27 @@ class Outlook:
         else:
             warm_start = "Warm-start on rows that have a `response` to imitate, with `warm_start.tasks`."
         advice = [f"Few tasks were solved, which leaves little to learn from. {warm_start}"]
-        if can_guide and not getattr(whole.method, "needs_guidance", False):
+        if can_guide and not whole.method.needs_guidance:
             advice.append("These tasks have guidance, so try `method: guided`, which also learns from unsolved tasks.")
         return [*advice, "More sampling.samples, or a larger model, also solve more tasks."]
+
+
+def _has_unaided_first_attempts(played: PlayedStage) -> bool:
+    stage = played.stage
+    was_sampled = stage.tally.episodes > 0 and played.timed.work.completion_tokens > 0
+    return was_sampled and not stage.over and not stage.assisted
+
+
+def _two_to_show(episodes: list[Episode]) -> list[Episode]:
+    """A right answer and another if there are both, and otherwise the first and the last."""
+    answered = [episode for episode in episodes if episode.played and episode.outcome != Outcome.UNGRADED]
+    right = [episode for episode in answered if episode.outcome == Outcome.CORRECT]
+    others = [episode for episode in answered if episode.outcome != Outcome.CORRECT]
+    if right and others:
+        return [right[0], others[0]]
+    if len(answered) > 1:
+        return [answered[0], answered[-1]]
+    return answered
 
 
 def _selects_for_a_round(played: PlayedStage) -> bool:
@@ -99,5 +112,6 @@ def _selects_for_a_round(played: PlayedStage) -> bool:
 
 
 def _shortened(text: str) -> str:
-    text, half = text.strip(), SHOWN_CHARACTERS // 2
+    text = text.strip()
+    half = SHOWN_CHARACTERS // 2
     return text if len(text) <= SHOWN_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"

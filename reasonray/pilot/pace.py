@@ -19,8 +19,8 @@ class Work:
 
     episodes: float
     longest: int  # the most tokens that one episode wrote, one after another
-    written: float
-    read: float  # prompt tokens, with a prompt counted once for all its samples
+    completion_tokens: float
+    prompt_tokens: float  # with a prompt counted once for all its samples
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> Self:
@@ -29,36 +29,45 @@ class Work:
         return cls(
             episodes=len(sampled),
             longest=max((episode.completion_tokens for episode in sampled), default=0),
-            written=sum(episode.completion_tokens for episode in sampled),
-            read=sum(len(ids) for _, ids in prompts),
+            completion_tokens=sum(episode.completion_tokens for episode in sampled),
+            prompt_tokens=sum(len(ids) for _, ids in prompts),
         )
 
     def scaled(self, tasks: float, samples: float = 1) -> Self:
-        """With so many times the tasks, and so many times the samples of each."""
+        """The work of so many times the tasks, and so many times the samples of each."""
         factor = tasks * samples
-        return replace(self, episodes=self.episodes * factor, written=self.written * factor, read=self.read * tasks)
+        return replace(
+            self,
+            episodes=self.episodes * factor,
+            completion_tokens=self.completion_tokens * factor,
+            prompt_tokens=self.prompt_tokens * tasks,
+        )
 
 
 @dataclass(frozen=True)
 class Capacity:
+    """The engines that share a stage's work."""
+
     replicas: int
-    max_batch: int  # of each
+    max_batch: int  # of each replica
 
     @property
     def rows(self) -> int:
         return self.replicas * self.max_batch
 
     def counts(self, work: Work) -> tuple[float, float, float]:
-        """The steps, written tokens and read tokens of the busiest replica."""
+        """The decoding steps, completion tokens and prompt tokens of the busiest replica."""
         steps: float = work.longest
         if work.episodes > self.rows:  # full batches, and then the tail of the last replies
-            steps = max(steps, work.written / self.rows + work.longest / 2)
+            steps = max(steps, work.completion_tokens / self.rows + work.longest / 2)
         replicas = max(1, min(self.replicas, work.episodes))
-        return steps, work.written / replicas, work.read / replicas
+        return steps, work.completion_tokens / replicas, work.prompt_tokens / replicas
 
 
 @dataclass(frozen=True)
 class Timed:
+    """How long some work took on some engines."""
+
     work: Work
     capacity: Capacity
     seconds: float
@@ -66,11 +75,11 @@ class Timed:
 
 @dataclass(frozen=True)
 class Pace:
-    """Seconds for each."""
+    """The prices of sampling, in seconds."""
 
-    step: float
-    written: float
-    read: float
+    per_step: float
+    per_completion_token: float
+    per_prompt_token: float
 
     @classmethod
     def fit(cls, stages: Sequence[Timed]) -> Self:
@@ -80,10 +89,16 @@ class Pace:
         return cls(*map(float, prices))
 
     def seconds(self, work: Work, capacity: Capacity) -> float:
-        steps, written, read = capacity.counts(work)
-        return steps * self.step + written * self.written + read * self.read
+        steps, completion_tokens, prompt_tokens = capacity.counts(work)
+        return (
+            steps * self.per_step
+            + completion_tokens * self.per_completion_token
+            + prompt_tokens * self.per_prompt_token
+        )
 
-    def most_tasks(self, one_task: Work, capacity: Capacity, seconds: float, limit: int) -> int:
+    def max_tasks(self, one_task: Work, capacity: Capacity, seconds: float, limit: int) -> int:
         """How many such tasks fit in so many seconds, from 1 to `limit`."""
-        fitting = (count for count in range(limit, 1, -1) if self.seconds(one_task.scaled(count), capacity) <= seconds)
-        return next(fitting, 1)
+        for count in range(limit, 1, -1):
+            if self.seconds(one_task.scaled(count), capacity) <= seconds:
+                return count
+        return 1

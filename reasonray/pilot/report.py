@@ -17,7 +17,7 @@ LABEL_WIDTH = 12
 
 @dataclass(frozen=True)
 class Memory:
-    """Bytes, for one process."""
+    """The bytes that one process used, and that it was expected to."""
 
     peak: float
     estimate: float | None
@@ -41,13 +41,15 @@ class Report:
 
     @property
     def seconds(self) -> float | None:
+        """How long the job will take, given that `max_hours` may cut it short."""
         if self.forecast is None:
             return None
         return min(self.forecast.seconds, 3600 * self.max_hours) if self.max_hours else self.forecast.seconds
 
     def as_json(self) -> dict[str, Any]:
         """What a fault kept from being measured is null."""
-        outlook, seconds = self.outlook, self.seconds
+        outlook = self.outlook
+        seconds = self.seconds
         return {
             "checks": [asdict(check) for check in self.checks],
             "accuracy": outlook and outlook.share(Outcome.CORRECT),
@@ -72,7 +74,8 @@ class Report:
         }
         lines = []
         for title, rows in sections.items():
-            lines += [title, *(_row(label, text) for label, text in rows), ""] if rows else []
+            if rows:
+                lines += [title, *(_row(label, text) for label, text in rows), ""]
         failed = [check.name for check in self.checks if not check.ok]
         lines.append(f"Failed: {', '.join(failed)}." if failed else "Every check passed.")
         if self.log:
@@ -80,12 +83,13 @@ class Report:
         return "\n".join(lines)
 
     def _learning(self) -> list[tuple[str, str]]:
-        if not (outlook := self.outlook):
+        outlook = self.outlook
+        if not outlook:
             return []
         attempts = outlook.attempts
         rows = [
             ("accuracy", f"{outlook.share(Outcome.CORRECT):.1%} of {attempts.episodes} first attempts"),
-            ("solved", f"{attempts.solved} of {attempts.tasks} tasks, at least once"),
+            ("solved", f"{attempts.solved} of {attempts.tasks} tasks, at qualifier once"),
             ("cut off", f"{outlook.share(Outcome.TRUNCATED):.0%}"),
             ("unparsed", f"{outlook.share(Outcome.UNPARSED):.0%}"),
         ]
@@ -96,8 +100,8 @@ class Report:
     def _cost(self) -> list[tuple[str, str]]:
         rows = []
         for name, memory in self.memory.items():
-            least = "at least " if name == "engine" else ""  # its cache takes what is left
-            estimate = f"; estimated {least}{memory.estimate / GIB:.1f}" if memory.estimate else ""
+            qualifier = "at least " if name == "engine" else ""  # its cache takes what is left
+            estimate = f"; estimated {qualifier}{memory.estimate / GIB:.1f}" if memory.estimate else ""
             rows.append((name, f"{memory.peak / GIB:.1f} GiB at its peak{estimate}"))
         rows += [(name, f"{rate:,.0f} tokens a second") for name, rate in self.tokens_per_second.items()]
         if self.forecast and self.seconds:

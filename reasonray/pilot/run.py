@@ -11,7 +11,9 @@ from reasonray.config.schema import Job
 from reasonray.core.errors import RunError
 from reasonray.driver import preflight
 from reasonray.driver.method_checks import has_guidance
+from reasonray.driver.observations import Observations
 from reasonray.driver.prepare import Prepared, prepare
+from reasonray.driver.resources import Resources
 from reasonray.driver.session import open_run
 from reasonray.envs.runtime.load import build_env
 from reasonray.pilot.checks import Check, check_flight, check_storage
@@ -49,16 +51,17 @@ def pilot(job: Job, address: str | None = None, local: bool = False) -> Report:
 
 @contextlib.contextmanager
 def _scratch_folder(output: str) -> Iterator[Store]:
-    """Inside the output, since only that shows that the run itself can write there. Nothing is left of it."""
-    store, name = Store(output), f".pilot-{uuid.uuid4().hex[:8]}"
+    """A temporary folder inside the output, since only that shows that the run itself can write there."""
+    store = Store(output)
+    name = f".pilot-{uuid.uuid4().hex[:8]}"
     folder = Path(store.root)
-    made = [path for path in (folder, *folder.parents) if not path.exists()] if store.local else []
+    new_folders = [path for path in (folder, *folder.parents) if not path.exists()] if store.local else []
     try:
         yield Store(store.location(name))
     finally:
         with contextlib.suppress(RunError, OSError):  # the storage check has said so, or the folder is in use by now
             store.delete(name)
-            for path in made:
+            for path in new_folders:
                 path.rmdir()
 
 
@@ -77,25 +80,38 @@ def _report(whole: Prepared, measured: Measurements, storage: Check) -> Report:
         checks.insert(0, storage)
     report = Report(checks, outlook, max_hours=whole.job.max_hours)
     if outlook:
-        report.advice = outlook.advice(whole, has_guidance(build_env(whole.job.env), whole.tasks.train[:100]))
+        can_guide = has_guidance(build_env(whole.job.env), whole.tasks.train[:100])
+        report.advice = outlook.advice(whole, can_guide)
     if measured.plan is None:
         return report
 
     report.gpus = measured.plan.gpus
-    estimate, observed = preflight.estimate_memory(whole, measured.plan), measured.observed
-    engines = [each for pool in observed.engines.values() for each in pool if each.device != "endpoint"]
-    if engines:
-        report.memory["engine"] = Memory(
-            max(each.peak_bytes for each in engines), estimate.engine if estimate else None
-        )
-    if observed.trainers:
-        peak = max(each.peak_bytes for each in observed.trainers)
-        report.memory["trainer"] = Memory(peak, estimate.trainer if estimate else None)
-    if sampled := [played.timed for played in measured.stages if played.timed.work.written]:
-        largest = max(sampled, key=lambda timed: timed.work.written)
-        report.tokens_per_second["sampling"] = largest.work.written / largest.seconds
-    if measured.stress:
-        report.tokens_per_second["training"] = 1 / measured.stress.seconds_per_token
+    report.memory = _memory(whole, measured.plan, measured.observed)
+    report.tokens_per_second = _tokens_per_second(measured)
     if measured.failure is None:
         report.forecast = Forecaster(whole, measured).forecast()
     return report
+
+
+def _memory(whole: Prepared, plan: Resources, observed: Observations) -> dict[str, Memory]:
+    estimate = preflight.estimate_memory(whole, plan)
+    memory = {}
+    engines = [engine for pool in observed.engines.values() for engine in pool if engine.device != "endpoint"]
+    if engines:
+        peak = max(engine.peak_bytes for engine in engines)
+        memory["engine"] = Memory(peak, estimate.engine if estimate else None)
+    if observed.trainers:
+        peak = max(trainer.peak_bytes for trainer in observed.trainers)
+        memory["trainer"] = Memory(peak, estimate.trainer if estimate else None)
+    return memory
+
+
+def _tokens_per_second(measured: Measurements) -> dict[str, float]:
+    rates = {}
+    sampled = [played.timed for played in measured.stages if played.timed.work.completion_tokens]
+    if sampled:
+        largest = max(sampled, key=lambda timed: timed.work.completion_tokens)
+        rates["sampling"] = largest.work.completion_tokens / largest.seconds
+    if measured.stress:
+        rates["training"] = 1 / measured.stress.seconds_per_token
+    return rates

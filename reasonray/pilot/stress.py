@@ -3,9 +3,9 @@
 import itertools
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
-from reasonray.core.records import Episode, Example, Policy, PreferencePair, Task
+from reasonray.core.records import Episode, Example, Policy, PreferencePair
 from reasonray.core.tally import Tally
 from reasonray.driver.prepare import Prepared
 from reasonray.driver.run import Run
@@ -19,24 +19,26 @@ FILE = "examples/stress.parquet"
 
 
 def longest_example(prepared: Prepared, role: str, episodes: Sequence[Episode]) -> int:
-    """In tokens, for the whole job, judging by the small run's episodes."""
-    job, model = prepared.job, prepared.models[role]
+    """The tokens of the whole job's longest example, judging by the small run's episodes."""
+    job = prepared.job
+    model = prepared.models[role]
     limit = job.train.max_length or model.context
     if any(len(episode.turns) > 1 for episode in episodes):
         return limit
 
-    def most_tokens(texts: Sequence[str]) -> int:
+    def tokens_of_longest(texts: Iterable[str]) -> int:
         return len(model.renderer.encode(max(texts, key=len, default="")))
-
-    def questions(tasks: Sequence[Task]) -> list[str]:
-        return [task.question for task in tasks]
 
     tasks = [*prepared.tasks.train, *prepared.tasks.warm_start]
     played = {episode.task_id for episode in episodes}
-    longer = most_tokens(questions(tasks)) - most_tokens(questions([task for task in tasks if task.id in played]))
-    prompt = max(len(episode.turns[0].prompt_ids) for episode in episodes if episode.turns) + longer
-    given = most_tokens(["".join(demonstration(task)) for task in prepared.tasks.warm_start])
-    return min(limit, prompt + max(job.sampling.max_tokens, given))
+    longest_question = tokens_of_longest(task.question for task in tasks)
+    longest_played_question = tokens_of_longest(task.question for task in tasks if task.id in played)
+    longest_played_prompt = max(len(episode.turns[0].prompt_ids) for episode in episodes if episode.turns)
+    longest_prompt = longest_played_prompt + longest_question - longest_played_question
+
+    longest_demonstration = tokens_of_longest("".join(demonstration(task)) for task in prepared.tasks.warm_start)
+    longest_reply = max(job.sampling.max_tokens, longest_demonstration)
+    return min(limit, longest_prompt + longest_reply)
 
 
 async def stress(
@@ -52,10 +54,11 @@ async def stress(
     settings = job.train.model_copy(update={"epochs": STEPS})
     objective = supervised_objective(job, role, job.rounds)
     paired = isinstance(objective, Dpo)
-    count = max(1, step_tokens // (length * (1 + paired)))
+    tokens_per_example = 2 * length if paired else length
+    count = max(1, step_tokens // tokens_per_example)
     examples = _examples(role, episodes, length, count, paired)
     tables.write_examples(run.store, FILE, examples, Tally(examples=count))
-    order = TrainRequest(
+    request = TrainRequest(
         weights=run.prepared.models[role].weights,
         files=[FILE],
         start=run.prepared.policies[role],
@@ -72,7 +75,7 @@ async def stress(
             step_ends.append(time.monotonic())
             bar.update(progress.step, f"loss {progress.loss:.3f}")
 
-        result = await run.backend.train(order, report)
+        result = await run.backend.train(request, report)
     seconds = time.monotonic() - started
     step_seconds = (step_ends[-1] - step_ends[-STEPS]) / (STEPS - 1)
     return Stress(
@@ -85,11 +88,13 @@ async def stress(
 
 
 def _examples(role: str, episodes: Sequence[Episode], length: int, count: int, paired: bool) -> list[Example]:
-    own = [episode for episode in episodes if episode.role == role] or episodes
-    turns = [turn for episode in own for turn in episode.turns]
+    """Examples of `length` tokens, in which as large a share is trained on as the episodes' replies have."""
+    role_episodes = [episode for episode in episodes if episode.role == role] or episodes
+    turns = [turn for episode in role_episodes for turn in episode.turns]
     text = itertools.cycle([token for turn in turns for token in turn.prompt_ids + turn.completion_ids])
-    written = sum(len(turn.completion_ids) for turn in turns)
-    trained = min(length - 1, math.ceil(length * written / (written + sum(len(turn.prompt_ids) for turn in turns))))
+    completion_tokens = sum(len(turn.completion_ids) for turn in turns)
+    prompt_tokens = sum(len(turn.prompt_ids) for turn in turns)
+    trained = min(length - 1, math.ceil(length * completion_tokens / (completion_tokens + prompt_tokens)))
     mask = [False] * (length - trained) + [True] * trained
 
     examples = []

@@ -9,11 +9,11 @@ from reasonray.pilot.pace import Capacity, Pace, Timed, Work
 
 def simulate(lengths, prompts, max_batch, true):
     """Continuous batching, step by step."""
-    waiting, running, seconds = list(lengths), [], prompts * true.read
+    waiting, running, seconds = list(lengths), [], prompts * true.per_prompt_token
     while waiting or running:
         while waiting and len(running) < max_batch:
             running.append(waiting.pop())
-        seconds += true.step + len(running) * true.written
+        seconds += true.per_step + len(running) * true.per_completion_token
         running = [left - 1 for left in running if left > 1]
     return Timed(Work(len(lengths), max(lengths), sum(lengths), prompts), Capacity(1, max_batch), seconds)
 
@@ -41,5 +41,5 @@ def test_replicas_share_the_tokens_but_not_the_tail():
 
 def test_the_small_run_is_the_largest_that_fits_its_time():
     pace, task, capacity = Pace(0.06, 0.003, 0.002), Work(4, 200, 600, 100), Capacity(1, 64)
-    count = pace.most_tasks(task, capacity, 50, 2048)
+    count = pace.max_tasks(task, capacity, 50, 2048)
     assert pace.seconds(task.scaled(count), capacity) <= 50 < pace.seconds(task.scaled(count + 1), capacity)
