@@ -7,7 +7,7 @@ from typing import Any
 
 from reasonray.config.schema import Job, Source
 from reasonray.core.errors import UserError, suggest
-from reasonray.core.records import GENERATOR, VERIFIER, Task
+from reasonray.core.records import GENERATOR, VERIFIER, Task, eval_key
 from reasonray.driver.prepare import prepare
 from reasonray.envs.diagnosis import Diagnosing, as_label, truth, verifier
 from reasonray.envs.runtime.read import read_for
@@ -58,7 +58,8 @@ def diagnose_model(target: Target, markers: Markers, overrides: Sequence[str], a
     with workspace.open(prepared, address) as session:
         store = session.run.store
         result = session.complete(score_and_record(session.run))
-        for episode in read_stage(store, describe_stage(store, 0, result.stage_of("eval"))):
+        marking = next(stage for stage in result.stages if stage.scores == eval_key("eval"))
+        for episode in read_stage(store, describe_stage(store, 0, marking.name)):
             # Without the reasoning: a verdict that was only drafted there is none.
             answers[episode.task_id, episode.role] = "\n".join(turn.reply["content"] for turn in episode.played)
     tasks = prepared.tasks.eval["eval"]
