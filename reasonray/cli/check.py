@@ -60,7 +60,8 @@ def _plan(prepared: Prepared) -> tuple[Resources, str]:
 
 
 def _method(job: Job) -> str:
-    text = f"{job.method.name} on {job.env.name}, {job.rounds} rounds"
+    rounds = "1 round" if job.rounds == 1 else f"{job.rounds} rounds"
+    text = f"{job.method.name} on {job.env.name}, {rounds}"
     if job.ppo:
         text += f", then {job.ppo.steps} steps of PPO by {job.ppo.segment}"
     return text

@@ -143,11 +143,11 @@ class Display:
                 progress.stop()
         self.note(f"{label}: {bar.status or 'done'}, {duration(time.monotonic() - started)}")
 
-    def round(self, result: RoundSummary, summary: Summary) -> None:
-        """Print a round's table, its notes and its totals."""
+    def round(self, result: RoundSummary, summary: Summary, title: str | None = None) -> None:
+        """Print a round's table, its notes and its totals. A `title` takes the place of the round's number."""
         if not self._results:
             return
-        self._results.print(_as_rich_table(scoreboard.round_table(result, summary)))
+        self._results.print(_as_rich_table(scoreboard.round_table(result, summary, title)))
         for line in scoreboard.round_notes(result):
             _print_line(self._results, line)
         if not result.before_warm_start:  # the cost of scoring the base model is counted in round 0

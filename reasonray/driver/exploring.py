@@ -89,4 +89,5 @@ def _describe(stage: Stage, unlabelled: bool, total: Tally) -> str:
         return f"{correct} solved with help"
     if total.episodes and not unlabelled:
         return f"{correct / total.episodes:.0%} correct"
-    return f"{sum(part.n for part in total.roles.values())} replies"
+    replies = sum(part.n for part in total.roles.values())
+    return "1 reply" if replies == 1 else f"{replies} replies"

@@ -22,7 +22,7 @@ class RoundTable:
     rows: list[TableRow]
 
 
-def round_table(result: RoundSummary, summary: Summary) -> RoundTable:
+def round_table(result: RoundSummary, summary: Summary, title: str | None = None) -> RoundTable:
     """The round's score on each set, and then its accuracy in each stage that played training tasks without help."""
     columns = ["n", "accuracy", "95% interval", "with cut-off"]
     if summary.graded:
@@ -37,7 +37,8 @@ def round_table(result: RoundSummary, summary: Summary) -> RoundTable:
         rows.append(TableRow(stage.name, figures, _other_outcomes(stage.outcomes)))
         rows += _label_rows(stage)
 
-    title = "Base model" if result.before_warm_start else f"Round {result.round}"
+    if title is None:
+        title = "Base model" if result.before_warm_start else f"Round {result.round}"
     return RoundTable(title, columns, rows)
 
 

@@ -38,7 +38,7 @@ async def score_and_record(run: Run) -> RoundSummary:
     result = await evaluate(run, 0, run.prepared.policies)
     summary = Summary(format=begun_in(run.store), finished=True, rounds=[result])
     write_summary(run, summary)
-    run.display.round(result, summary)
+    run.display.round(result, summary, title="Tasks")
     return result
 
 

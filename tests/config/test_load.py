@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 from reasonray import UserError
-from reasonray.config import plugins
 from reasonray.config.keys import field_at
 from reasonray.config.load import dump_job, load_job
 from reasonray.config.mistakes import _KEYS_BY_OTHER_NAMES
 from reasonray.config.reference import reference
 from reasonray.driver.resources import plan_resources
+from reasonray.envs.runtime.load import build_env
 
 ROOT = Path(__file__).parents[2]
 JOB = "model: org/model\ntasks: {train: train.jsonl, eval: data/test.csv}\n"
@@ -175,7 +175,7 @@ def test_plugin_mistakes(tmp_path, monkeypatch, env, message):
     Path("typo.py").write_text("\nclass Env\n")
     Path("script.py").write_text("import sys\nsys.exit(0)\n")
     with pytest.raises(UserError, match=message):
-        plugins.build("env", load_job({"model": "a/b", "tasks": {"train": "t.csv"}, "env": env}).env)
+        build_env(load_job({"model": "a/b", "tasks": {"train": "t.csv"}, "env": env}).env)
 
 
 @pytest.mark.parametrize(
@@ -227,6 +227,7 @@ def test_loading_imports_no_slow_library():
 import sys
 from reasonray.config.keys import field_at
 from reasonray.config.mistakes import _KEYS_BY_OTHER_NAMES
+from reasonray.envs.runtime.load import build_env
 from reasonray.config.load import load_job
 from reasonray.config.plugins import BUILT_IN
 
