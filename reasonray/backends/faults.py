@@ -67,9 +67,15 @@ class ChunkRetrier:
                 counted = "exception" if request.stage.kind == "explore" else failure.cause
                 if failures[counted] > self._retries:
                     raise _give_up_on(request, failure) from None
+        async with self.alone():
+            return await self._run_alone(request)
+
+    @contextlib.asynccontextmanager
+    async def alone(self) -> AsyncIterator[None]:
+        """Wait for the chunks that are running, and hold back all others."""
         async with self._admission:
             await self._none_running.wait()
-            return await self._run_alone(request)
+            yield
 
     async def _run_alone(self, request: ChunkRequest) -> Tally:
         """After each failure, the tasks that cause it are set aside."""

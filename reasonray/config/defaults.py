@@ -23,3 +23,12 @@ def with_defaults(given: T, proposed: T) -> T:
     elif isinstance(given, dict) and isinstance(proposed, dict):
         merged = given | {name: with_defaults(given.get(name), value) for name, value in proposed.items()}
     return merged
+
+
+def as_keys(value: Any) -> Any:
+    """A job or a part of one as plain keys. Unlike a dump, it keeps what `model_copy` has put in unchecked."""
+    if isinstance(value, Section | dict):
+        return {name: as_keys(item) for name, item in dict(value).items()}
+    if isinstance(value, list):
+        return [as_keys(item) for item in value]
+    return value

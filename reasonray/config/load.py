@@ -45,10 +45,10 @@ def load_job(job: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[s
         expand(raw, Path.cwd(), "override")  # the file's own paths are absolute by this point
 
     # The resolved job names the seed of its split, so that `eval RUN seed=1` still scores tasks that were held out.
-    seed = _validate(raw, label, overrides).seed
+    seed = validate_job(raw, label, overrides).seed
     for part in split_parts(raw):
         part.setdefault("seed", seed)
-    return _validate(raw, label, overrides)
+    return validate_job(raw, label, overrides)
 
 
 def dump_job(job: Job) -> str:
@@ -63,7 +63,8 @@ def parse_value(key: str, text: str) -> Any:
         raise UserError(f"{key}: {text} is not valid YAML; put quotes around text") from None
 
 
-def _validate(raw: dict[str, Any], label: str, overrides: Sequence[str]) -> Job:
+def validate_job(raw: dict[str, Any], label: str, overrides: Sequence[str] = ()) -> Job:
+    """`label` begins the message about a mistake, unless one of the `overrides` made it."""
     try:
         return Job.model_validate(raw)
     except ValidationError as error:

@@ -36,7 +36,10 @@ class Backend(Protocol):
         """Play or select one chunk of a stage, commit its file to the store, and return its counts."""
 
     async def train(self, request: TrainRequest, report: Callable[[TrainProgress], None]) -> TrainResult:
-        """Train one policy and store its weights. `report` is called on the event loop after each step."""
+        """Train one policy and store its weights. `report` is called on the event loop after each step.
+
+        It may be called while chunks or another training are under way, and waits for whichever it must.
+        """
 
     # What the session uses.
 

@@ -3,9 +3,10 @@
 import random
 from collections.abc import Sequence
 
-from reasonray.config.defaults import with_defaults
+from reasonray.config.defaults import as_keys, with_defaults
+from reasonray.config.load import validate_job
 from reasonray.config.schema import Job
-from reasonray.core.errors import UserError, suggest
+from reasonray.core.errors import UserError, describe, suggest
 from reasonray.core.records import GENERATOR, VERIFIER, Task
 from reasonray.envs.base import Environment, Extended
 from reasonray.methods.base import Method
@@ -15,20 +16,35 @@ from reasonray.methods.verify import procedures
 
 def configured(job: Job, method: Method, env: Extended, training_tasks: list[Task]) -> tuple[Job, Method]:
     """The job with the environment's and the method's defaults, and the method as that job describes it."""
+    if _has_defaults(method):  # or the environment need not be asked about every task
+        proposed = _proposal(_with_implied(job, method, env), method, has_guidance(env, training_tasks))
+        given_options = job.method
+        job = with_defaults(job, proposed)
+        if job.method != given_options:  # it has chosen some of its own options
+            method = build_method(job.method)
+    return _with_implied(job, method, env), method
+
+
+def _with_implied(job: Job, method: Method, env: Extended) -> Job:
+    """With the environment's stop strings and the method's patience, where the job has none."""
     if not job.sampling.stop and env.stop:
         job = job.model_copy(update={"sampling": job.sampling.model_copy(update={"stop": list(env.stop)})})
     if job.tasks.validation and not job.patience:
         job = job.model_copy(update={"patience": method.default_patience})
-    if not _has_defaults(method):  # so the environment need not be asked about every task
-        return job, method
+    return job
 
-    proposed = method.configure(job, has_guidance(env, training_tasks))
+
+def _proposal(job: Job, method: Method, guides: bool) -> Job:
+    """What `configure` returns, checked as a job file is: `model_copy` checks nothing."""
+    try:
+        proposed = method.configure(job, guides)
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"method: `configure(job, guides)` raised {describe(error)}") from error
     if not isinstance(proposed, Job):
         raise UserError(f"method: its `configure` must return the job, and returned {proposed!r}")
-    result = with_defaults(job, proposed)
-    if result.method != job.method:  # it has chosen some of its own options
-        method = build_method(result.method)
-    return result, method
+    return validate_job(as_keys(proposed), "method: the job that `configure` returns")
 
 
 def _has_defaults(method: Method) -> bool:

@@ -1,8 +1,10 @@
 """The `Round` that a method is given: it turns the method's calls into durable stages."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from reasonray.config.schema import Train
 from reasonray.core.errors import UserError, suggest
@@ -20,6 +22,23 @@ from reasonray.methods.verify import verify_all, vetted
 from reasonray.store.manifests import Stage
 from reasonray.training.requests import supervised_objective
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _awaited(
+    call: Callable[Concatenate["MethodRound", P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["MethodRound", P], Coroutine[Any, Any, T]]:
+    """Remembers each call, since one that a method forgets to await would silently do nothing."""
+
+    @wraps(call)
+    def remembered(self: "MethodRound", /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+        coroutine = call(self, *args, **kwargs)
+        self.calls.append((call.__name__, coroutine))
+        return coroutine
+
+    return remembered
+
 
 class MethodRound:
     """Begins from the roles' `states`, and keeps its own copy of them, which its training moves on."""
@@ -31,10 +50,25 @@ class MethodRound:
         self.number = number
         self.states = dict(states)
         self.stages: list[Stage] = []  # those that are sealed, in order
+        self.calls: list[tuple[str, Coroutine[Any, Any, Any]]] = []  # of `Round`'s methods, by name
         self._run = run
         self._tasks = tasks
         self._settings = settings or run.job.train
 
+    async def play(self, program: Callable[["MethodRound"], Awaitable[None]]) -> None:
+        """Run a method's `round` or `ppo_round` on this round."""
+        running = program(self)
+        if inspect.isawaitable(running):
+            await running
+        for name, call in self.calls:
+            if inspect.getcoroutinestate(call) != inspect.CORO_CLOSED:
+                call.close()
+                raise UserError(
+                    f"method: round {self.number} calls `r.{name}` and does not wait for it; "
+                    f"write `await r.{name}(...)` in an `async def`"
+                )
+
+    @_awaited
     async def explore(
         self,
         name: str,
@@ -44,13 +78,18 @@ class MethodRound:
         roles: Sequence[str] | None = None,
         assisted: bool = False,
     ) -> Stage:
+        _check_stages(over, "`over` is a list of what `await r.explore` returned, as in over=[tries]")
         stage = Stage(round=self.number, name=name, kind="explore", assisted=assisted)
         inputs = self._inputs(self._run.prepared.method.roles if roles is None else roles, over)
         stage = await explore(self._run, stage, program, inputs)
         self.stages.append(stage)
         return stage
 
+    @_awaited
     async def train(self, role: str, build: Builder, *stages: Stage) -> None:
+        _check_stages(
+            stages, "`r.train` takes what `await r.explore` returned, as in r.train(role, build, tries, retries)"
+        )
         run = self._run
         if run.job.role(role).endpoint:
             raise UserError(f"roles.{role}.endpoint: the method trains this role, and an endpoint cannot be trained")
@@ -70,6 +109,7 @@ class MethodRound:
         self.stages.append(trained)
         self.states[role] = state.after(trained)
 
+    @_awaited
     async def reinforce(self, role: str, program: Program, build: Builder, others: Sequence[str] = ()) -> None:
         policies = self._policies([role, *others])
         self.states[role], stages = await reinforce(
@@ -105,6 +145,11 @@ class MethodRound:
             if role not in self.states:
                 raise UserError(f"method: '{role}' is not among its `roles`; {suggest(role, self.states)}")
         return {role: self.states[role].policy for role in roles}
+
+
+def _check_stages(stages: Any, usage: str) -> None:
+    if not (isinstance(stages, Sequence) and all(isinstance(stage, Stage) for stage in stages)):
+        raise UserError(f"method: {usage}")
 
 
 def _nothing_accepted(role: str, number: int, played: Tally) -> str:

@@ -36,7 +36,7 @@ async def run_rounds(run: Run) -> Summary:
             write_summary(run, summary)
             return summary
         current = MethodRound(run, number, tasks, current.states)
-        await method.round(current)
+        await current.play(method.round)
         await _end_round(run, summary, current, is_last=number == job.last_round)
         if _has_stalled(run, summary) and number < job.rounds:
             run.display.note(f"Stopping early: validation has not improved since round {summary.best_round}.")
@@ -46,7 +46,7 @@ async def run_rounds(run: Run) -> Summary:
         best = summary.latest_best.policies
         states = {role: replace(state, policy=best[role]) for role, state in current.states.items()}
         current = MethodRound(run, len(summary.rounds), run.prepared.tasks.train, states)
-        await method.ppo_round(current)
+        await current.play(method.ppo_round)
         await _end_round(run, summary, current, is_last=True)
     return summary
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reasonray.config.plugins import BUILT_IN
-from reasonray.core.errors import RunError, UserError
+from reasonray.core.errors import RunError, UserError, describe
 from reasonray.core.records import Episode, Outcome, Task
 from reasonray.driver.chunks import StageInputs
 from reasonray.driver.exploring import explore
@@ -14,7 +14,7 @@ from reasonray.driver.prepare import prepare_for
 from reasonray.driver.run import Run
 from reasonray.driver.task_sets import TaskSets, env_name
 from reasonray.envs.runtime.load import build_env
-from reasonray.envs.runtime.read import read_question
+from reasonray.envs.runtime.read import GIVE_COLUMNS, read_question
 from reasonray.inference.target import Target
 from reasonray.inference.workspace import Workspace
 from reasonray.methods.base import Procedure
@@ -58,6 +58,13 @@ def solve_question(
     task = read_question(env, row, notes.append, is_built_in=job.env.name in BUILT_IN["env"])
     task = replace(task, source=QUESTION, env=env_name(job))
     tasks = TaskSets(eval={QUESTION: [task]}, notes=notes)
+    try:
+        env.open(task)
+    except UserError:
+        raise
+    except Exception as error:
+        cause = notes[0] if notes else f"If it needs more of a task, {GIVE_COLUMNS}."
+        raise UserError(f"env: opening the question raised {describe(error)}. {cause}") from error
     prepared = prepare_for(job, env, build_method(job.method), tasks, target.weights)
 
     ways = [Procedure(prepared.method.eval_program, prepared.method.eval_roles)]
@@ -66,7 +73,12 @@ def solve_question(
         if ways[-1].needs_gold:
             raise UserError(f"--procedure: '{procedure_name}' needs the answer, so only `eval` can use it")
     with workspace.open(prepared, address) as session:
-        return _solution(session.complete(_play(session.run, task, ways)))
+        solution = _solution(session.complete(_play(session.run, task, ways)))
+        if solution.chosen.outcome == Outcome.UNKNOWN and solution.chosen.feedback and env.gives_answers:
+            session.run.display.note(
+                f"The environment failed to read a final answer. If it needs more, {GIVE_COLUMNS}."
+            )
+    return solution
 
 
 async def _play(run: Run, task: Task, ways: Sequence[Procedure]) -> list[list[Episode]]:

@@ -89,11 +89,17 @@ def _refuse_near_misses(name: str, method: Any) -> None:
         if _defines(method, hook):
             continue
         for member in members:
-            if _is_near(member, hook) and kind.fits(getattr(method, member, None)):
+            if _is_near(member, hook) and _could_be(kind, getattr(method, member, None)):
                 raise UserError(
                     f"method: {name} has `{member}`, which nothing calls or reads; did you mean `{hook}`? "
                     "If it is for the method's own use, begin its name with an underscore"
                 )
+
+
+def _could_be(kind: _Kind, value: Any) -> bool:
+    """An empty collection says nothing of what it is for."""
+    is_empty = isinstance(value, Collection) and len(value) == 0
+    return kind.fits(value) and not is_empty
 
 
 def _defines(method: Any, hook: str) -> bool:

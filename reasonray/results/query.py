@@ -16,15 +16,14 @@ from reasonray.store.tables import EPISODES, EXAMPLES
 
 Row = dict[str, Any]
 OFFLINE = {"autoinstall_known_extensions": False}
-STAGES = pa.schema(
-    {
-        "file": pa.string(),
-        "reported_stage": pa.string(),
-        "scores": pa.string(),
-        "before_warm_start": pa.bool_(),
-        "assisted": pa.bool_(),
-    }
-)
+# Columns that no file holds, and that are the same for all its rows.
+FILE_COLUMNS = {"file": pa.string()}
+STAGE_COLUMNS = {
+    "reported_stage": pa.string(),
+    "scores": pa.string(),
+    "before_warm_start": pa.bool_(),
+    "assisted": pa.bool_(),
+}
 MEMORY = "500MB"  # beyond it DuckDB uses the disk: the driver writes the report, and may have a small node
 
 
@@ -36,9 +35,9 @@ def query(run: RunFolder, sql: str, files: list[str] | None = None, **values: An
     chunks = {_chunk_of(file) for file in files}
     examples = [file for file in run.files("examples") if _chunk_of(file) in chunks]
     with tempfile.TemporaryDirectory() as spill, duckdb.connect(config={**OFFLINE, "temp_directory": spill}) as db:
-        db.register("stored_episodes", _dataset(run, EPISODES, files))
-        db.register("stages_by_file", _stages(run, files))
-        db.register("examples", _dataset(run, EXAMPLES, examples))
+        episode_files = {file: _stage_values(run, file) for file in files}
+        db.register("stored_episodes", _dataset(run, EPISODES, FILE_COLUMNS | STAGE_COLUMNS, episode_files))
+        db.register("examples", _dataset(run, EXAMPLES, FILE_COLUMNS, {file: {} for file in examples}))
         db.execute(f"SET memory_limit = '{MEMORY}'; SET threads = 2; SET enable_progress_bar = false")
         db.execute(render("views.sql"))
         try:
@@ -85,13 +84,15 @@ def _numbered_if_repeated(columns: list[str]) -> list[str]:
     return names
 
 
-def _stages(run: RunFolder, files: list[str]) -> pa.Table:
-    """For each episode file, what its stage was for."""
-    rows = []
-    for file in files:
-        stage = run.stage_of(file)
-        rows.append(vars(stage) | {"file": file, "reported_stage": stage.reported_name})
-    return pa.Table.from_pylist(rows, STAGES)
+def _stage_values(run: RunFolder, file: str) -> Row:
+    """What an episode file's stage was for."""
+    stage = run.stage_of(file)
+    return {
+        "reported_stage": stage.reported_name,
+        "scores": stage.scores,
+        "before_warm_start": stage.before_warm_start,
+        "assisted": stage.assisted,
+    }
 
 
 def _chunk_of(file: str) -> tuple[str, ...]:
@@ -99,13 +100,22 @@ def _chunk_of(file: str) -> tuple[str, ...]:
     return tuple(file.split("/")[1::2])  # episodes/round-001/attempt/000000.parquet
 
 
-def _dataset(run: RunFolder, schema: pa.Schema, files: list[str]) -> ds.Dataset:
-    """The files as one table, with a `file` column that says where each row lies."""
+def _dataset(run: RunFolder, schema: pa.Schema, columns: dict[str, pa.DataType], files: dict[str, Row]) -> ds.Dataset:
+    """The files as one table, with more `columns`: each row's `file`, and the values that `files` has for that.
+
+    A join would add the same, but DuckDB may build its hash table from the episodes, turns and all.
+    """
+    partitions = []
+    for file, values in files.items():
+        partition = ds.field("file") == file
+        for column, value in values.items():
+            partition &= ds.field(column).is_null() if value is None else ds.field(column) == value
+        partitions.append(partition)
     # Arrow reads for DuckDB, since it reaches every store and fills in the columns that older files lack.
     return ds.FileSystemDataset.from_paths(
         [run.store.path(file) for file in files],
-        schema=schema.append(pa.field("file", pa.string())),
+        schema=pa.unify_schemas([schema, pa.schema(columns)]),
         format=ds.ParquetFileFormat(page_checksum_verification=True),
         filesystem=run.store.fs,
-        partitions=[ds.field("file") == file for file in files],
+        partitions=partitions,
     )

@@ -12,6 +12,7 @@ from reasonray.methods.load import HOOKS, build_method
 from tests.support.local import LocalRun
 
 TEMPLATE = """
+from reasonray.envs.math import Math
 from reasonray.methods import Method, Procedure
 from reasonray.methods.rest import accepted, attempt
 
@@ -27,6 +28,10 @@ class Mine({base}):
         await r.train("generator", accepted, await r.explore("attempt", attempt))
 
 {members}
+
+
+class Stopping(Math):
+    stop = ("Q:",)
 """
 
 
@@ -68,6 +73,7 @@ def test_a_near_miss_of_a_hook_is_refused(method_with, member, meant):
 
 def test_helpers_may_have_names_like_hooks(method_with):
     helpers = ["def train(self): ...", "max_rounds = 3", "n_rounds = 2", "config = {}", "role = 'x'", "rounds = 4"]
+    helpers.append("eval_rules = ()")
     method = build_method(Plugin(name=method_with(*helpers, "_min_round = 1")))
     assert (method.trains, method.min_rounds) == (("generator",), 0)
 
@@ -79,6 +85,9 @@ def test_helpers_may_have_names_like_hooks(method_with):
         ("eval_procedures = {'again': attempt}", "`Procedure`s"),
         ("trains = ('critic',)", "`trains` has 'critic'"),
         ("def configure(self, job, guides): ...", "must return the job"),
+        ("def configure(self, job): ...", "`configure.job, guides.` raised TypeError"),
+        ("def configure(self, job, guides): return changed(job, runds=1)", "unknown key 'runds'"),
+        ("def configure(self, job, guides): return changed(job, sampling={'top_k': 'two'})", "sampling.top_k"),
     ],
 )
 def test_a_hook_of_the_wrong_kind_is_refused(job, method_with, member, message):
@@ -89,10 +98,11 @@ def test_a_hook_of_the_wrong_kind_is_refused(job, method_with, member, message):
 def test_configure_gives_defaults_and_leaves_what_the_job_sets(job, method_with):
     method = method_with(
         "def configure(self, job, guides):",
-        "    sampling = changed(job.sampling, samples=9, temperature=0.1)",
+        "    sampling = {'samples': 9, 'temperature': 0.1, 'stop': ['END']}",
         "    return changed(job, sampling=sampling, patience=5, output='elsewhere')",
     )
-    configured = prepare(load_job(job | {"method": method})).job
+    configured = prepare(load_job(job | {"method": method, "env": method.replace(":Mine", ":Stopping")})).job
+    assert configured.sampling.stop == ["END"]  # before the environment's own
     assert (configured.sampling.samples, configured.output) == (job["sampling"]["samples"], job["output"])
     assert (configured.sampling.temperature, configured.patience) == (0.1, 5)
 
@@ -111,8 +121,31 @@ def test_the_hooks_are_used_also_when_configure_sets_them(job, method_with):
 
 def test_a_methods_mistakes_name_its_line_or_its_stage(job, method_with):
     method = method_with("async def eval_program(self, group):", "    return {}['missing']")
-    with pytest.raises(MethodFailed, match=r"KeyError: 'missing' \(.*mine.py, line 17\)"):
+    with pytest.raises(MethodFailed, match=r"KeyError: 'missing' \(.*mine.py, line 18\)"):
         LocalRun(job | {"method": method}).go()
     method = method_with("async def round(self, r):", "    await r.explore('one', lambda group: group.play())")
     with pytest.raises(UserError, match="stage 'one' must return a list of Episodes"):
         LocalRun(job | {"method": method}).go()
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (
+            ["async def round(self, r):", "    r.train('generator', accepted, await r.explore('a', attempt))"],
+            "await r.train",
+        ),
+        (["def round(self, r):", "    r.explore('a', attempt)"], "await r.explore"),
+        (
+            ["async def round(self, r):", "    await r.explore('b', attempt, over=await r.explore('a', attempt))"],
+            "a list",
+        ),
+        (
+            ["async def round(self, r):", "    await r.train('generator', accepted, [await r.explore('a', attempt)])"],
+            "takes",
+        ),
+    ],
+)
+def test_a_slip_in_a_round_is_named(job, method_with, lines, message):
+    with pytest.raises(UserError, match=message):
+        LocalRun(job | {"method": method_with(*lines)}, "tasks.train.limit=1", "tasks.eval.limit=1").go()

@@ -2,6 +2,8 @@ import shutil
 
 import pytest
 
+from reasonray.results.folder import RunFolder
+from reasonray.results.query import query
 from tests.results.runs import HOSTILE, RELEASE_1, lines
 from tests.support.local import read_rows
 
@@ -76,3 +78,9 @@ def test_a_damaged_folder_is_named(command, tmp_path, name):
     (folder / "episodes/round-001/eval/000000.parquet").write_bytes(b"damaged")
     code, _, err = command(name, folder)
     assert code == 2 and "eval/000000.parquet" in err
+
+
+def test_the_views_join_nothing_to_the_episodes(rerest):
+    """A join could hold every episode's turns in memory, which a large run does not fit in."""
+    (plan,) = query(RunFolder(str(rerest.folder)), "EXPLAIN SELECT text, scores, assisted FROM graded")
+    assert "ARROW" in plan["explain_value"].upper() and "JOIN" not in plan["explain_value"].upper()

@@ -43,6 +43,7 @@ class LocalBackend:
         self.chunks_at_once = serving.chunks_at_once(self.plan)
         self._debugging = debugger_attached()  # asked here, since a notebook's run goes on in another thread
         self._chunks = ChunkRetrier(self._attempt, prepared.job.limits.retries)
+        self._trainer_free = asyncio.Lock()  # stages may overlap, and there is one trainer
         self._training = Training(prepared, self._local_plan, store)
         self._observed = Observations()
 
@@ -69,6 +70,12 @@ class LocalBackend:
         return await self._chunks.run(request)
 
     async def train(self, request: TrainRequest, report: Callable[[TrainProgress], None]) -> TrainResult:
+        # On shared GPUs the engines leave or sleep, so no chunk may be using them.
+        no_chunks = self._chunks.alone() if self.plan.take_turns else contextlib.nullcontext()
+        async with self._trainer_free, no_chunks:
+            return await self._train(request, report)
+
+    async def _train(self, request: TrainRequest, report: Callable[[TrainProgress], None]) -> TrainResult:
         if self.plan.take_turns:
             await self._engines.free_gpu()
         result = await self._training.train(request, report)

@@ -51,6 +51,7 @@ class RayBackend:
         self._plan: Resources | None = None
         self._worker_pools: dict[str, Pool] = {}  # the pools other than the engines', by name
         self._chunks = ChunkRetrier(self._attempt, self._job.limits.retries, self._count_retry)
+        self._trainer_free = asyncio.Lock()  # stages may overlap, and there is one trainer
         self._observed = Observations()
         self._noted_logical_gpus = False
         self._finished = False
@@ -78,6 +79,12 @@ class RayBackend:
         return tally
 
     async def train(self, request: TrainRequest, report: Callable[[TrainProgress], None]) -> TrainResult:
+        # On shared GPUs the engines leave or sleep, so no chunk may be using them.
+        no_chunks = self._chunks.alone() if self.plan.take_turns else contextlib.nullcontext()
+        async with self._trainer_free, no_chunks:
+            return await self._train(request, report)
+
+    async def _train(self, request: TrainRequest, report: Callable[[TrainProgress], None]) -> TrainResult:
         take_turns = self.plan.take_turns
 
         async def before_retry() -> None:

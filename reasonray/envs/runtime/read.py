@@ -14,6 +14,8 @@ from reasonray.tasks.read import LONG_RESPONSE, MAX_RESPONSE, read_tasks, reason
 from reasonray.tasks.rows import numbered, read_rows
 from reasonray.tasks.tables import Rows
 
+GIVE_COLUMNS = "give that with --column NAME=VALUE; for an answer, any will do, as in --column answer=0"
+
 
 def read_for(
     env: Environment,
@@ -62,12 +64,12 @@ def read_question(env: Extended, row: Mapping[str, Any], note: Callable[[str], N
         task = replace(task, unlabelled=True)
         try:
             return replace(env.prepare(task), unlabelled=True)
-        except (AttributeError, TypeError, ValueError) as error:
+        except Exception as error:
             if is_built_in:  # it takes unlabelled tasks, so the row lacks something else
                 raise
             note(
                 f"The environment's `prepare` refuses this task ({reason(error)}), so the question is asked as it "
-                "stands. If it needs an answer, give any with --column answer=..."
+                f"stands. If it needs more of a task, {GIVE_COLUMNS}."
             )
             return task
 

@@ -88,7 +88,9 @@ def _step_unlabelled(session: Session, action: str) -> str | Verdict:
     """The environment may still observe, and read the reply's answer. It cannot tell whether that is right."""
     try:
         reply = _checked(session.step(action))
-    except (AttributeError, KeyError, TypeError, ValueError) as error:  # as a grader that needs the answer raises
+    except bdb.BdbQuit:
+        raise
+    except Exception as error:  # as a grader that needs the answer raises
         return Verdict(0.0, Outcome.UNKNOWN, plugin_traceback(error))
     if isinstance(reply, Verdict) and reply.outcome in (Outcome.CORRECT, Outcome.WRONG):
         return Verdict(0.0, Outcome.UNKNOWN, answer=reply.answer)

@@ -4,7 +4,7 @@ SELECT
     * REPLACE (coalesce(notes, 0) AS notes),
     turns[1].messages[-1].content AS prompt,
     array_to_string([turn.text FOR turn IN turns[coalesce(notes, 0) + 1:]], chr(10)) AS text
-FROM stored_episodes JOIN stages_by_file USING (file);
+FROM stored_episodes;
 
 -- Without asides, which are no attempts.
 CREATE VIEW graded AS FROM episodes WHERE outcome <> 'ungraded';

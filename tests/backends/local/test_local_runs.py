@@ -22,6 +22,26 @@ from tests.support.endpoint import MockEndpoint, completion
 from tests.support.gpus import fake_gpu
 from tests.support.local import PLUGINS, read_rows, write_jsonl
 
+TOGETHER = """
+import asyncio
+
+
+async def recite(group):
+    return [await group.play(script=["a"])]
+
+
+def everything(group):
+    return [group.example(episode) for episode in group.earlier]
+
+
+class Together:
+    roles = ("generator", "twin")
+
+    async def round(self, r):
+        recited = await r.explore("recite", recite)
+        await asyncio.gather(*(r.train(role, everything, recited) for role in self.roles))
+"""
+
 
 @pytest.fixture
 def events(monkeypatch):
@@ -111,6 +131,23 @@ def test_an_engine_that_stalls_is_replaced(job, tiny, events, monkeypatch):
     assert events[:3] == [tiny.name, "close", tiny.name] and policies(job) == {"base"}
 
 
+def test_trainings_that_a_method_starts_together_take_turns(job, tmp_path, monkeypatch):
+    (tmp_path / "together.py").write_text(TOGETHER)
+    busy, overlaps, train = [], [], Trainer.train
+
+    def watched(*args):
+        overlaps.append(len(busy))
+        busy.append(True)
+        try:
+            return train(*args)
+        finally:
+            busy.pop()
+
+    monkeypatch.setattr(Trainer, "train", watched)
+    reasonray.run(job | {"method": f"{tmp_path}/together.py:Together"}, "rounds=1", "warm_start=null", local=True)
+    assert overlaps == [0, 0]
+
+
 def test_a_fault_in_training_stops_the_run_with_advice(job, monkeypatch):
     def train(*_):
         raise MemoryError("out of memory")
@@ -198,7 +235,7 @@ def test_vllm_serves_a_script_without_a_main_guard_and_dies_with_it(job, tmp_pat
     assert policies(job) >= {"base", "adapters/generator/round-001"}
 
 
-@pytest.mark.ray
+@pytest.mark.cluster
 def test_a_run_moves_between_the_back_ends_and_stores_the_same(job, tmp_path):
     def stored(folder):
         fields = ("episode_id", "outcome", "reward")
