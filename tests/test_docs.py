@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 from pathlib import Path
@@ -53,6 +54,24 @@ def test_the_docs_environment_and_method_run(job, tmp_path, monkeypatch):
     solved = {episode["task_id"] for episode in run.rows("episodes", stage="attempt", outcome="correct")}
     retried = {episode["task_id"] for episode in run.rows("episodes", stage="retry")}
     assert solved and retried == {f"t{n}" for n in range(12)} - solved
+
+
+def test_the_docs_method_with_a_critic_runs(job, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text("\n".join(blocks("docs/extending.md", "python")))
+    del job["sampling"]["samples"]
+    run = LocalRun(job, "method=mine.py:Critique", "rounds=1", "evaluation.procedures=[revise]").go()
+    assert {episode["sample"] for episode in run.rows("episodes", stage="attempt")} == {0, 1}
+    assert run.rows("episodes", stage="revise", role="critic")
+
+    revisions = {row["episode_id"]: row for row in run.rows("episodes", stage="revise", role="generator")}
+    late = [example for example in run.rows("examples") if example["episode_id"] in revisions]
+    assert late
+    for example in late:
+        assert "Advice:" in str(revisions[example["episode_id"]]["turns"][0]["messages"])
+        assert "Advice:" not in str(example["messages"])
+    summary = json.loads((run.folder / "summary.json").read_text())
+    assert summary["rounds"][-1]["eval"]["eval"]["measures"]["revised"]["n"] == 6
 
 
 def test_the_docs_game_and_player_run(job, tmp_path, monkeypatch):
