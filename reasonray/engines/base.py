@@ -68,3 +68,9 @@ class SleepingEngine(Engine, Protocol):
 
     async def wake(self) -> None:
         """Move the weights back."""
+
+
+def unknown_ids(tokenizer: Any, num_logits: int) -> list[int]:
+    """The ids that have a logit and no token, since many output layers are padded. No engine may sample them."""
+    known = set(tokenizer.get_vocab().values())
+    return [token for token in range(num_logits) if token not in known]

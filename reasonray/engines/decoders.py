@@ -1,15 +1,15 @@
-"""A decoder gives the next-token logits of a changing set of sequences. Here are its contract and the simple one."""
+"""A decoder gives the next-token logits of a changing set of sequences. Here is what both kinds share."""
 
-import inspect
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
+import psutil
 import torch
 from torch import Tensor
 
-from reasonray.engines.lora import Adapters
-
-MAX_ORDINARY_ROWS = 8  # they run one at a time, so more would only take memory
+# The share of free memory that the cache may take. A laptop's memory also holds the trainer.
+GPU_CACHE_SHARE = 0.7
+HOST_CACHE_SHARE = 0.35
 
 
 @dataclass(eq=False)
@@ -18,11 +18,14 @@ class Row:
 
     tokens: list[int]
     adapter: str | None
+    rope_stage: int = 1  # of its length; the engine starts a new row when that changes
     cached: int = 0  # how many leading tokens have their keys and values in the cache
 
 
 class Decoder(Protocol):
     rows: list[Row]  # the running batch; removing a row may reorder the others
+    path: str  # how it batches, in a word for the log
+    prefills_apart: bool  # new rows take a pass of their own, in which equal prompts are computed once
 
     def fits(self, num_rows: int, length: int) -> bool:
         """Whether there is room for so many rows, each of up to `length` tokens."""
@@ -41,44 +44,9 @@ class Decoder(Protocol):
         """The logits after each token of a sequence outside the batch, as [tokens, vocabulary]."""
 
 
-class OrdinaryDecoder:
-    """Runs one row at a time on the model's own cache: slow, but right for any architecture."""
-
-    def __init__(self, model: Any, adapters: Adapters) -> None:
-        self._model = model
-        self._adapters = adapters
-        self.rows: list[Row] = []
-        self._caches: dict[Row, Any] = {}
-        # Transformers is renaming this argument.
-        self._cache_name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-
-    def fits(self, num_rows: int, length: int) -> bool:
-        return num_rows <= MAX_ORDINARY_ROWS
-
-    def add(self, row: Row) -> None:
-        self.rows.append(row)
-
-    def remove(self, row: Row) -> None:
-        self.rows.remove(row)
-        self._caches.pop(row, None)
-
-    def clear(self) -> None:
-        self.rows = []
-        self._caches = {}
-
-    def step(self) -> Tensor:
-        logits = []
-        for row in self.rows:
-            output = self._forward(row.tokens[row.cached :], row.adapter, self._caches.get(row), logits_to_keep=1)
-            self._caches[row] = output[self._cache_name]
-            row.cached = len(row.tokens)
-            logits.append(output.logits[0, -1])
-        return torch.stack(logits)
-
-    def all_logits(self, tokens: list[int], adapter: str | None) -> Tensor:
-        return self._forward(tokens, adapter, None, logits_to_keep=0).logits[0]  # to Transformers, 0 means all
-
-    def _forward(self, tokens: list[int], adapter: str | None, cache: Any, logits_to_keep: int) -> Any:
-        self._adapters.use([adapter])
-        ids = torch.tensor([tokens], device=self._model.device)
-        return self._model(input_ids=ids, use_cache=True, logits_to_keep=logits_to_keep, **{self._cache_name: cache})
+def cache_budget(device: torch.device) -> float:
+    """The bytes that a decoder's cache may take."""
+    if device.type == "cuda":
+        free, _ = torch.cuda.mem_get_info(device)
+        return free * GPU_CACHE_SHARE
+    return psutil.virtual_memory().available * HOST_CACHE_SHARE

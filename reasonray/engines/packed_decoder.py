@@ -10,20 +10,16 @@ from functools import lru_cache
 from itertools import compress, count
 from typing import Any, NamedTuple
 
-import psutil
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reasonray.engines.decoders import Row
+from reasonray.engines.decoders import Row, cache_budget
 from reasonray.engines.kv_cache import KvCache
 from reasonray.engines.lora import Adapters
-from reasonray.models.kernels import causal_attention
+from reasonray.models.kernels import AttentionSettings, attention_weights, causal_attention, unfused_attention
 from reasonray.models.packing import run_packed
-
-# The share of free memory that the cache may take. A laptop's memory also holds the trainer.
-GPU_CACHE_SHARE = 0.7
-HOST_CACHE_SHARE = 0.35
+from reasonray.models.rope import Rope
 
 
 class _Prefill(NamedTuple):
@@ -41,9 +37,13 @@ class PackedDecoder:
     samples, and a system prompt or worked examples once for all prompts.
     """
 
-    def __init__(self, model: Any, adapters: Adapters) -> None:
+    path = "packed"
+    prefills_apart = False
+
+    def __init__(self, model: Any, adapters: Adapters, rope: Rope) -> None:
         self._model = model
         self._adapters = adapters
+        self._rope = rope
         self.rows: list[Row] = []
         self._cache = KvCache(self.rows)
         self._max_tokens = self._tokens_that_fit()
@@ -88,14 +88,16 @@ class PackedDecoder:
         ids = [rows[slot].tokens[position] for slot, position in places]
         positions = [position for _, position in places]
         last_tokens = torch.arange(len(rows), device=device)
-        output = run_packed(self._model, ids, positions, attention, logits_to_keep=last_tokens)
+        with self._rope.at_stages([[rows[slot].rope_stage for slot, _ in places]]):
+            output = run_packed(self._model, ids, positions, attention, logits_to_keep=last_tokens)
         for row in rows:
             row.cached = len(row.tokens)
         return output.logits[0]
 
     def all_logits(self, tokens: list[int], adapter: str | None) -> Tensor:
         self._adapters.use([adapter])
-        return run_packed(self._model, tokens, list(range(len(tokens))), _uncached_attention).logits[0]
+        with self._rope.at_stages([[self._rope.stage(len(tokens))]]):
+            return run_packed(self._model, tokens, list(range(len(tokens))), _uncached_attention).logits[0]
 
     def _tokens_that_fit(self) -> float:
         """Runs one token to learn what it takes in the cache."""
@@ -103,25 +105,20 @@ class PackedDecoder:
         self.step()
         bytes_per_token = self._cache.bytes_per_token()
         self.clear()
-        if self._model.device.type == "cuda":
-            free, _ = torch.cuda.mem_get_info(self._model.device)
-            return free * GPU_CACHE_SHARE / bytes_per_token
-        return psutil.virtual_memory().available * HOST_CACHE_SHARE / bytes_per_token
+        return cache_budget(self._model.device) / bytes_per_token
 
 
 def _reusable_tokens(row: Row, donor: Row) -> int:
     """How many of a new row's leading tokens a running row has cached. The last must be run, for its logits."""
-    if donor.adapter != row.adapter:
+    if donor.adapter != row.adapter or donor.rope_stage != row.rope_stage:
         return 0
     differences = compress(count(), map(operator.ne, donor.tokens, row.tokens))  # their positions, with no Python loop
     common = next(differences, len(row.tokens))
     return min(common, donor.cached, len(row.tokens) - 1)
 
 
-def _uncached_attention(
-    layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
-) -> Tensor:
-    return causal_attention(query, key, value, scale, window)
+def _uncached_attention(layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:
+    return causal_attention(query, key, value, settings)
 
 
 class _StepAttention:
@@ -141,43 +138,41 @@ class _StepAttention:
         self._distances = distances[:, None, None]
         self._causal_mask = self._distances >= 0
 
-    def __call__(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
-    ) -> Tensor:
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:
         # Both are [slots, key heads, capacity, head size].
         keys = self._cache.write((layer, "keys"), key, self._slots, self._positions, self._longest)
         values = self._cache.write((layer, "values"), value, self._slots, self._positions, self._longest)
 
         last_queries, *prefill_queries = query.split(self._section_sizes, dim=2)
-        decoded = self._attend_last_tokens(last_queries, keys, values, scale, window)
+        decoded = self._attend_last_tokens(last_queries, keys, values, settings)
         if not prefill_queries:
             return decoded
         outputs = [decoded]
         for queries, (slot, _, end) in zip(prefill_queries, self._prefills, strict=True):
             row_keys = keys[None, slot, :, :end].contiguous()
             row_values = values[None, slot, :, :end]
-            outputs.append(causal_attention(queries, row_keys, row_values, scale, window))
+            outputs.append(causal_attention(queries, row_keys, row_values, settings))
         return torch.cat(outputs, dim=2)
 
-    def _attend_last_tokens(
-        self, queries: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None
-    ) -> Tensor:
+    def _attend_last_tokens(self, queries: Tensor, keys: Tensor, values: Tensor, settings: AttentionSettings) -> Tensor:
         """`queries` and the output are [1, heads, rows, head size]."""
         # The query heads that share a key head act as that head's queries, so no key is repeated.
         grouped = queries[0].transpose(0, 1).unflatten(1, (keys.shape[1], -1))  # [rows, key heads, group, head size]
         mask = self._causal_mask
-        if window:
-            mask = mask & (self._distances < window)
+        if settings.window:
+            mask = mask & (self._distances < settings.window)
 
         if queries.is_cpu:
-            scaled = grouped * (scale or queries.shape[3] ** -0.5)
-            scores = _thin_matmul(scaled, keys.mT)[..., : self._longest]  # [rows, key heads, group, longest]
-            weights = torch.where(mask, scores, -torch.inf).softmax(-1)
-            output = _thin_matmul(weights, values)
+            scores = _thin_matmul(grouped * settings.scale, keys.mT)[..., None, : self._longest]
+            weights = attention_weights(scores, mask[:, None], settings)  # [rows, key heads, group, 1, longest]
+            output = _thin_matmul(weights[..., 0, :].to(values.dtype), values)
         else:
             used_keys = keys[: self._num_rows, :, : self._longest]
             used_values = values[: self._num_rows, :, : self._longest]
-            output = F.scaled_dot_product_attention(grouped, used_keys, used_values, mask, scale=scale)
+            if not settings.fusable:
+                by_row = queries.transpose(0, 2)  # [rows, heads, 1, head size]
+                return unfused_attention(by_row, used_keys, used_values, mask[:, None], settings).transpose(0, 2)
+            output = F.scaled_dot_product_attention(grouped, used_keys, used_values, mask, scale=settings.scale)
         return output.flatten(1, 2).transpose(0, 1)[None]
 
 

@@ -21,9 +21,12 @@ class Sample:
     logprobs: list[float] = field(default_factory=list)
 
 
-def choose_tokens(logits: Tensor, samples: list[Sample]) -> tuple[list[int], list[float]]:
-    """Each sample's next token, and its log-probability before temperature. `logits` is [samples, vocabulary]."""
-    logprobs = logits.float().log_softmax(-1)
+def choose_tokens(logits: Tensor, samples: list[Sample], unknown_ids: Tensor) -> tuple[list[int], list[float]]:
+    """Each sample's next token, and its log-probability before temperature. `logits` is [samples, vocabulary].
+
+    `unknown_ids` are never chosen. They still count in the log-probabilities, as they do in the trainer's.
+    """
+    logprobs = logits.float().log_softmax(-1).index_fill_(1, unknown_ids, -torch.inf)
     permitted = _only_allowed_ids(logprobs, samples)
 
     rows_by_settings: dict[tuple[float, float, int | None], list[int]] = {}

@@ -17,20 +17,23 @@ import torch
 
 from reasonray.core.records import Finish
 from reasonray.core.requests import Completion, Request
-from reasonray.engines.base import EngineSpec, EngineStatus
-from reasonray.engines.decoders import Decoder, OrdinaryDecoder, Row
+from reasonray.engines.base import EngineSpec, EngineStatus, unknown_ids
+from reasonray.engines.decoders import Decoder, Row
 from reasonray.engines.lora import Adapters
 from reasonray.engines.packed_decoder import PackedDecoder
+from reasonray.engines.padded_decoder import PaddedDecoder
 from reasonray.engines.prepack import prepack
 from reasonray.engines.sampling import Sample, choose_tokens
 from reasonray.models.devices import dtype_name, pick_device
 from reasonray.models.find import load_tokenizer
 from reasonray.models.loading import load_model
 from reasonray.models.packing import enable_packing
+from reasonray.models.rope import Rope
 
 log = logging.getLogger(__name__)
 
 PREFILL_TOKENS = 2048  # prompt tokens admitted in one step, which bounds activation memory
+MIN_FREE_SHARE = 0.25  # of the batch, before a decoder that prefills apart spends a pass on new rows
 
 T = TypeVar("T")
 
@@ -51,7 +54,13 @@ class TransformersEngine:
     def _load_model(self, spec: EngineSpec) -> None:
         self.model = load_model(spec.weights, pick_device(spec.gpus))
         self._adapters = Adapters(self.model)
-        self.decoder = _make_decoder(self.model, self._adapters)
+        self._rope = Rope(self.model)
+        with torch.inference_mode():
+            self.decoder = _make_decoder(self.model, self._adapters, self._rope)
+            num_logits = self.decoder.all_logits([0], None).shape[1]
+        unknown = unknown_ids(self._tokenizer, num_logits)
+        self._unknown_ids = torch.tensor(unknown, dtype=torch.long, device=self.model.device)
+        log.info("this model samples %s", self.decoder.path)
 
     async def generate(self, request: Request, seeds: list[int]) -> list[Completion]:
         samples = [Sample(request, random.Random(seed), asyncio.Future()) for seed in seeds]
@@ -130,7 +139,7 @@ class TransformersEngine:
             return []
 
         samples = [self._running[row] for row in rows]
-        tokens, logprobs = choose_tokens(self.decoder.step(), samples)
+        tokens, logprobs = choose_tokens(self.decoder.step(), samples, self._unknown_ids)
         finished = []
         for row, sample, token, logprob in zip(rows, samples, tokens, logprobs, strict=True):
             row.tokens.append(token)
@@ -139,6 +148,9 @@ class TransformersEngine:
             if finish := self._finish_reason(sample.request, sample.token_ids):
                 finished.append((sample, Completion(sample.token_ids, sample.logprobs, finish)))
                 self._drop(row)
+            elif self._rope.stage(len(row.tokens)) != row.rope_stage:  # its cache is stale, so it is computed again
+                self._drop(row)
+                self._waiting.appendleft(sample)
         return finished
 
     def _drop(self, row: Row) -> None:
@@ -147,6 +159,9 @@ class TransformersEngine:
 
     def _admit(self) -> None:
         """Start waiting samples in order, for as long as the batch, the cache and the step's prefill have room."""
+        free_rows = self._max_batch - len(self._running)
+        if self.decoder.prefills_apart and free_rows < min(len(self._waiting), MIN_FREE_SHARE * self._max_batch):
+            return
         longest = max((_final_length(sample.request) for sample in self._running.values()), default=0)
         prefill_budget = PREFILL_TOKENS
         prefilling: set[tuple[str | None, tuple[int, ...]]] = set()  # the adapters and prompts that this step computes
@@ -168,12 +183,13 @@ class TransformersEngine:
                 deferred.append(sample)
                 continue
 
-            row = Row([*request.prompt_ids, *sample.token_ids], request.adapter)
+            tokens = [*request.prompt_ids, *sample.token_ids]
+            row = Row(tokens, request.adapter, self._rope.stage(len(tokens)))
             self._running[row] = sample
             self.decoder.add(row)
             uncached = len(row.tokens) - row.cached
             prefill_budget -= uncached
-            if uncached > 1:
+            if uncached > 1 and not self.decoder.prefills_apart:
                 prefilling.add(prompt)
         self._waiting.extendleft(reversed(deferred))
 
@@ -189,13 +205,12 @@ class TransformersEngine:
         return "length" if len(token_ids) >= request.max_tokens else None
 
 
-@torch.inference_mode()
-def _make_decoder(model: Any, adapters: Adapters) -> Decoder:
+def _make_decoder(model: Any, adapters: Adapters, rope: Rope) -> Decoder:
     if not enable_packing(model):
-        return OrdinaryDecoder(model, adapters)
+        return PaddedDecoder(model, adapters, rope)
     if model.device.type == "cpu":
         prepack(model)
-    return PackedDecoder(model, adapters)
+    return PackedDecoder(model, adapters, rope)
 
 
 def _final_length(request: Request) -> int:

@@ -19,9 +19,11 @@ from typing import Any
 from reasonray.core.errors import UserError, suggest
 from reasonray.core.records import Finish, digest
 from reasonray.core.requests import Completion, Request
-from reasonray.engines.base import MAX_ADAPTERS, EngineSpec, EngineStatus
+from reasonray.engines.base import MAX_ADAPTERS, EngineSpec, EngineStatus, unknown_ids
+from reasonray.models.find import load_tokenizer
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM allocates
+MAX_BANNED_IDS = 1024  # the most logit biases that vLLM takes for a request
 
 
 class VllmEngine:
@@ -43,6 +45,8 @@ class VllmEngine:
                 usage_context=UsageContext.LLM_CLASS,  # steps sized for throughput on this card, as `vllm.LLM` has them
                 stat_loggers=[self._step_counter],
             )
+        num_logits = self._llm.vllm_config.model_config.get_vocab_size()
+        self._unknown_ids = frozenset(unknown_ids(load_tokenizer(spec.weights), num_logits))
         self._lora_requests: dict[str | None, Any] = {None: None}  # by adapter
         self._ids = itertools.count(1)  # for both requests and adapters
 
@@ -92,6 +96,21 @@ class VllmEngine:
         self._llm.shutdown = lambda: None  # its `__del__` calls this again, which fails while Python is exiting
 
     async def _sample(self, request: Request, seed: int) -> Completion:
+        """A sample that has an id with no token is drawn again, from the same seed, with such ids banned.
+
+        Trained models seldom write one, and a ban on every request would slow every step.
+        """
+        completion = await self._draw(request, seed, banned=[])
+        met: set[int] = set()
+        while unknown := self._unknown_ids.intersection(completion.token_ids):
+            if unknown <= met:
+                raise RuntimeError("the model keeps writing ids that its tokenizer lacks; do the two belong together?")
+            met |= unknown
+            banned = [*sorted(met), *sorted(self._unknown_ids - met)]
+            completion = await self._draw(request, seed, banned[:MAX_BANNED_IDS])
+        return completion
+
+    async def _draw(self, request: Request, seed: int, banned: list[int]) -> Completion:
         output = await self._run(
             list(request.prompt_ids),
             request.adapter,
@@ -101,6 +120,7 @@ class VllmEngine:
             top_k=request.top_k or 0,
             seed=seed,
             allowed_token_ids=list(request.allowed_ids) or None,
+            logit_bias=dict.fromkeys(banned, -math.inf) or None,
             stop=list(request.stop),
             stop_token_ids=list(request.stop_ids),
             ignore_eos=True,  # the request's own stop ids are the only ones

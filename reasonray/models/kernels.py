@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
+from torch.utils.checkpoint import checkpoint
+
+MAX_SCORES = 2**24  # attention scores in memory at once, where no fused kernel can be used
+
+
+@dataclass(frozen=True)
+class AttentionSettings:
+    """What one layer's attention does beyond being causal."""
+
+    scale: float
+    window: int | None = None  # a query sees only so many keys, its own included
+    soft_cap: float | None = None  # of the scores
+    sinks: Tensor | None = None  # for each head, a score that takes weight and has no value
+
+    @property
+    def fusable(self) -> bool:
+        """Whether PyTorch's fused kernels can compute it."""
+        return not self.soft_cap and self.sinks is None
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -20,23 +39,22 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
-def causal_attention(query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None) -> Tensor:
+def causal_attention(query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:
     """Causal attention over tensors of [batch, heads, tokens, head size].
 
-    There may be fewer queries than keys: the queries are then the sequence's last tokens. With a sliding `window`,
-    a query sees only that many keys, its own included.
+    There may be fewer queries than keys: the queries are then the sequence's last tokens.
     """
     num_queries = query.shape[2]
     num_keys = key.shape[2]
     # Under autocast, the rotary embedding leaves these two in float32.
     query = query.to(value.dtype)
     key = key.to(value.dtype)
+    if not settings.fusable:
+        return _attention_in_blocks(query, key, value, settings)
 
     mask: Any = None  # the fastest case: the kernel's own causal mask is right
-    if window and num_keys > window:
-        first_query = num_keys - num_queries  # its position in the sequence
-        everything = torch.ones(num_queries, num_keys, dtype=torch.bool, device=query.device)
-        mask = everything.tril(first_query).triu(first_query - window + 1)
+    if settings.window and num_keys > settings.window:
+        mask = _causal_mask(num_queries, num_keys, settings.window, query.device)
     elif num_queries < num_keys:
         mask = causal_lower_right(num_queries, num_keys)
 
@@ -45,8 +63,56 @@ def causal_attention(query: Tensor, key: Tensor, value: Tensor, scale: float | N
         value = value.repeat_interleave(query.shape[1] // value.shape[1], dim=1)
     grouped_query = key.shape[1] < query.shape[1]
     return F.scaled_dot_product_attention(
-        query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=grouped_query
+        query, key, value, mask, is_causal=mask is None, scale=settings.scale, enable_gqa=grouped_query
     )
+
+
+def attention_weights(scores: Tensor, mask: Tensor, settings: AttentionSettings) -> Tensor:
+    """From scaled scores of [batch, key heads, group, queries, keys], where a group's query heads share a key head."""
+    if settings.soft_cap:
+        scores = (scores / settings.soft_cap).tanh() * settings.soft_cap
+    scores = torch.where(mask, scores, -torch.inf)
+    if settings.sinks is None:
+        return scores.softmax(-1, dtype=torch.float32)
+    sinks = settings.sinks.view(*scores.shape[1:3], 1, 1).expand(*scores.shape[:-1], 1)
+    return torch.cat([scores, sinks], dim=-1).softmax(-1, dtype=torch.float32)[..., :-1]
+
+
+def unfused_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, settings: AttentionSettings) -> Tensor:
+    """Attention with all its scores in memory. `mask` broadcasts to [batch, key heads, group, queries, keys]."""
+    batch, heads, num_queries, head_size = query.shape
+    # The query heads that share a key head act as that head's queries, so no key is repeated.
+    grouped = (query * settings.scale).reshape(batch, key.shape[1], -1, head_size)
+    scores = (grouped @ key.mT).unflatten(2, (-1, num_queries))
+    weights = attention_weights(scores, mask, settings).to(value.dtype)
+    return (weights.flatten(2, 3) @ value).view(batch, heads, num_queries, -1)
+
+
+def _attention_in_blocks(query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:
+    """A block of queries at a time. With several blocks, the backward pass computes each one's scores again."""
+
+    def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        mask = _causal_mask(queries.shape[2], keys.shape[2], settings.window, query.device)
+        return unfused_attention(queries, keys, values, mask, settings)
+
+    batch, heads, num_queries, _ = query.shape
+    block_size = max(1, MAX_SCORES // (batch * heads * key.shape[2]))
+    if block_size >= num_queries:
+        return attend(query, key, value)
+    outputs = []
+    first_query = key.shape[2] - num_queries  # its position in the sequence
+    for block in query.split(block_size, dim=2):
+        first_key = max(0, first_query - settings.window + 1) if settings.window else 0
+        seen = slice(first_key, first_query + block.shape[2])
+        outputs.append(checkpoint(attend, block, key[:, :, seen], value[:, :, seen], use_reentrant=False))
+        first_query += block.shape[2]
+    return torch.cat(outputs, dim=2)
+
+
+def _causal_mask(num_queries: int, num_keys: int, window: int | None, device: torch.device) -> Tensor:
+    first_query = num_keys - num_queries  # its position in the sequence
+    mask = torch.ones(num_queries, num_keys, dtype=torch.bool, device=device).tril(first_query)
+    return mask.triu(first_query - window + 1) if window else mask
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@
 Everything in a transformer but attention treats each token alone, given its position. So the model runs as usual on
 the pack and its positions, and whoever made the pack supplies the attention, since only they know which tokens belong
 together. The engine's attention reads a key-value cache, and the trainer's shares prompts between examples.
-A model whose tokens also meet outside attention, as in a convolution, cannot run packed.
+A model whose tokens also meet outside attention, as in a convolution, cannot run packed, and takes padded batches.
 """
 
 import logging
@@ -13,17 +13,17 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from reasonray.models.kernels import causal_attention, equal_but_for_rounding
+from reasonray.models.kernels import AttentionSettings, causal_attention, equal_but_for_rounding
 
 log = logging.getLogger(__name__)
 
 IMPLEMENTATION = "reasonray"  # the name under which Transformers knows packed attention
+PACKABLE_LAYERS = {"full_attention", "sliding_attention"}
+KNOWN_TENSORS = {"position_ids", "cache_position", "s_aux"}  # among the keyword arguments of an attention function
 
 
 class PackedAttention(Protocol):
-    def __call__(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
-    ) -> Tensor:
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:
         """One layer's attention over a pack. The inputs and the output are [1, heads, tokens, head size]."""
 
 
@@ -33,49 +33,57 @@ def run_packed(model: Any, ids: list[int], positions: list[int], attention: Pack
     return model(input_ids=input_ids, position_ids=position_ids, use_cache=False, packed=attention, **kwargs)
 
 
+def unpackable_layers(config: Any) -> list[str]:
+    """The types of a model's layers that rule packing out. Some differ only at lengths that no trial reaches."""
+    layer_types = getattr(config.get_text_config(), "layer_types", None) or ()
+    return sorted(set(layer_types) - PACKABLE_LAYERS)
+
+
 @torch.no_grad()
 def enable_packing(model: Any) -> bool:
-    """Switch the model to packed attention if, on a trial, that gives the model's own logits.
-
-    The trial packs one sequence in a shuffled order, which only its attention undoes. Any other layer that mixes
-    tokens then mixes the wrong ones, and the logits show it.
-    """
-    if _changes_with_length(model.config.get_text_config()):
-        return False
-
-    ids = list(range(3, 11))
-    shuffle = torch.tensor([5, 0, 7, 2, 4, 1, 6, 3], device=model.device)
-
-    def shuffled_attention(
-        layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
-    ) -> Tensor:
-        unshuffle = shuffle.argsort()
-        output = causal_attention(query[:, :, unshuffle], key[:, :, unshuffle], value[:, :, unshuffle], scale, window)
-        return output[:, :, shuffle]
-
-    original = model.config._attn_implementation
-    expected = model(input_ids=torch.tensor([ids], device=model.device), use_cache=False).logits[0, shuffle]
-    try:
-        model.set_attn_implementation(IMPLEMENTATION)
-        positions = shuffle.tolist()
-        shuffled_ids = [ids[position] for position in positions]
-        every_token = torch.arange(len(ids), device=model.device)
-        output = run_packed(model, shuffled_ids, positions, shuffled_attention, logits_to_keep=every_token)
-        if equal_but_for_rounding(output.logits[0], expected):
-            return True
-    except Exception:
-        log.info("this model cannot run packed, and takes the ordinary path", exc_info=True)
-    model.set_attn_implementation(original)
+    """Switch the model to packed attention if, on a trial, that gives the logits of its eager attention."""
+    config = model.config
+    if not unpackable_layers(config):
+        parts = {"": config} | {name: getattr(config, name) for name in config.sub_configs}
+        original = {name: part._attn_implementation for name, part in parts.items() if part is not None}
+        try:
+            if _passes_trial(model):
+                return True
+        except Exception:
+            log.info("the trial of packed attention failed", exc_info=True)
+        log.warning("this model cannot run packed, and takes padded batches")
+        model.set_attn_implementation(original)
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+        model.set_attn_implementation("eager")  # Transformers' default attention leaves the cap out
     return False
 
 
-def _changes_with_length(config: Any) -> bool:
-    """Whether the model may do something on long sequences that a short trial cannot show."""
-    layer_types = set(getattr(config, "layer_types", None) or ())
-    if layer_types - {"full_attention", "sliding_attention"}:
-        return True
-    rope = str(getattr(config, "rope_parameters", ""))
-    return "dynamic" in rope or "longrope" in rope
+def _passes_trial(model: Any) -> bool:
+    """The trial packs one sequence in a shuffled order, which only its attention undoes.
+
+    Any other layer that mixes tokens then mixes the wrong ones, and the logits show it.
+    """
+    ids = list(range(3, 11))
+    shuffle = torch.tensor([5, 0, 7, 2, 4, 1, 6, 3], device=model.device)
+    layers = []
+
+    def shuffled_attention(
+        layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings
+    ) -> Tensor:
+        layers.append(layer)
+        unshuffle = shuffle.argsort()
+        output = causal_attention(query[:, :, unshuffle], key[:, :, unshuffle], value[:, :, unshuffle], settings)
+        return output[:, :, shuffle]
+
+    model.set_attn_implementation("eager")
+    expected = model(input_ids=torch.tensor([ids], device=model.device), use_cache=False).logits[0, shuffle]
+    model.set_attn_implementation(IMPLEMENTATION)
+    positions = shuffle.tolist()
+    shuffled_ids = [ids[position] for position in positions]
+    every_token = torch.arange(len(ids), device=model.device)
+    output = run_packed(model, shuffled_ids, positions, shuffled_attention, logits_to_keep=every_token)
+    once_for_each_layer = 0 < len(layers) == len(set(layers))  # the engine caches one set of keys for each
+    return once_for_each_layer and equal_but_for_rounding(output.logits[0], expected)
 
 
 def _attention_forward(
@@ -83,18 +91,24 @@ def _attention_forward(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    _mask: Any,
+    attention_mask: Any,
     *,
     packed: PackedAttention,
     **kwargs: Any,
 ) -> tuple[Tensor, None]:
     """What each attention layer calls. It hands the work to the attention that `run_packed` was given."""
-    if kwargs.get("softcap") or kwargs.get("s_aux") is not None:
-        raise NotImplementedError("attention with a soft cap or sinks")
+    unknown = [name for name in kwargs.keys() - KNOWN_TENSORS if isinstance(kwargs[name], Tensor)]
+    if unknown or attention_mask is not None:  # such as a bias, or the keys that sparse attention has chosen
+        raise NotImplementedError(f"attention that takes {unknown or 'a mask of its own'}")
     layer_types = getattr(module.config, "layer_types", None)
     may_slide = not layer_types or layer_types[module.layer_idx] == "sliding_attention"
-    window = getattr(module.config, "sliding_window", None) if may_slide else None
-    output = packed(module.layer_idx, query, key, value, kwargs.get("scaling"), window)
+    settings = AttentionSettings(
+        scale=kwargs.get("scaling") or query.shape[3] ** -0.5,
+        window=getattr(module.config, "sliding_window", None) if may_slide else None,
+        soft_cap=kwargs.get("softcap"),
+        sinks=kwargs.get("s_aux"),
+    )
+    output = packed(module.layer_idx, query, key, value, settings)
     return output.transpose(1, 2), None  # [1, tokens, heads, head size], and no attention weights
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from reasonray.models.kernels import causal_attention
+from reasonray.models.kernels import AttentionSettings, causal_attention
 
 MIN_LENGTH_SHARE = 0.75  # a batch takes sequences down to this share of its longest, which bounds the padding
 
@@ -41,11 +41,9 @@ class TreeAttention:
         self._to_batches = torch.tensor(to_batches, device=device)
         self._to_pack = torch.tensor([to_pack[index] for index in range(len(to_pack))], device=device)
 
-    def __call__(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
-    ) -> Tensor:
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:
         batches = zip(self._unpack(query), self._unpack(key), self._unpack(value), strict=True)
-        outputs = [causal_attention(queries, keys, values, scale, window) for queries, keys, values in batches]
+        outputs = [causal_attention(queries, keys, values, settings) for queries, keys, values in batches]
         tokens = torch.cat([output.transpose(1, 2).flatten(0, 1) for output in outputs])  # [tokens, heads, head size]
         return tokens.index_select(0, self._to_pack)[None].transpose(1, 2)
 

@@ -1,4 +1,4 @@
-"""LoRA and the output layer with hand-written gradients: the same values in fewer passes over memory."""
+"""LoRA with hand-written gradients: the same values in fewer passes over memory."""
 
 from functools import partial
 from typing import Any
@@ -66,30 +66,3 @@ class _Lora(torch.autograd.Function):
         grad_down = grad_hidden.T @ x.flatten(0, -2)
         grad_up = (grad_y.T @ hidden).mul_(ctx.scale)
         return grad_x, None, None, grad_down, grad_up, None
-
-
-class FrozenHead(torch.autograd.Function):
-    """The log-probability of each target token, from [tokens, hidden size] through an output layer that is frozen.
-
-    Autograd would keep [tokens, vocabulary] for the backward pass, which can outweigh the model. But a target's
-    log-probability depends on only its own hidden state, with the gradient `(one_hot(target) - softmax) @ weight`.
-    The forward pass computes that at once and keeps only it, so the backward pass just scales each row.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, hidden: Tensor, head: torch.nn.Linear, targets: Tensor) -> Tensor:
-        with torch.autocast(hidden.device.type, enabled=False):
-            logits = linear(hidden.to(head.weight.dtype), head.weight, head.bias)  # [tokens, vocabulary]
-            logprobs = logits.log_softmax(-1, dtype=torch.float32)  # bfloat16 would be off by up to 0.04 a token
-            target_logprobs = logprobs.gather(1, targets[:, None])  # [tokens, 1]
-            if ctx.needs_input_grad[0]:
-                # softmax - one_hot(target), in place. `expm1` stays precise where the target is almost certain.
-                errors = logprobs.exp_().scatter_(1, targets[:, None], target_logprobs.expm1())
-                # Not `linear`, which would copy so large a weight to transpose it.
-                ctx.save_for_backward(errors.to(head.weight.dtype) @ head.weight)
-        return target_logprobs[:, 0]
-
-    @staticmethod
-    def backward(ctx: Any, grad_logprobs: Tensor) -> tuple[Tensor | None, ...]:
-        (negated_gradient,) = ctx.saved_tensors  # [tokens, hidden size]
-        return negated_gradient * -grad_logprobs[:, None], None, None

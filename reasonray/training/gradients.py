@@ -21,7 +21,7 @@ from reasonray.models.devices import autocast
 from reasonray.training import plan
 from reasonray.training.collective import all_sum
 from reasonray.training.logprobs import Scorer
-from reasonray.training.objectives import Likelihood, Objective, Preference
+from reasonray.training.objectives import Likelihood, Objective
 from reasonray.training.plan import Pack
 from reasonray.training.requests import PassTooLarge
 
@@ -55,13 +55,9 @@ class Gradients:
         self._last_pack: Pack = []
         self._fsdp = any(isinstance(parameter, DTensor) for parameter in scorer.model.parameters())
         self.micro_batch_tokens = micro_batch_tokens or plan.default_micro_batch(self._device.type == "cuda")
-        if self._fsdp and not scorer.packs:
-            self.micro_batch_tokens = 0  # such a model makes a pass for each example, so a pack must hold only one
 
         # What a worker runs under FSDP while the others still have examples.
         self._filler = plan.single_sequence_pack([0, 0])
-        if isinstance(objective, Preference):  # a model that does not pack makes two passes for a pair
-            self._filler[0].examples *= 2
 
         trainable = [parameter for parameter in scorer.model.parameters() if parameter.requires_grad]
         replicated = [parameter for parameter in trainable if not isinstance(parameter, DTensor)]
@@ -180,7 +176,8 @@ class Gradients:
             )
 
     def _packs(self, examples: list[Example]) -> list[Pack]:
-        packs = plan.pack(examples, self.micro_batch_tokens)
+        split = plan.pack if self._scorer.packs else plan.pad
+        packs = split(examples, self.micro_batch_tokens)
         if self._fsdp:
             max_packs = torch.tensor(len(packs), device=self._device)
             dist.all_reduce(max_packs, dist.ReduceOp.MAX)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from reasonray.core.records import Example
 
 MIN_STEPS = 24  # a small set is repeated, up to three times, to give about this many
+MAX_PADDING_SHARE = 0.25  # of the tokens that a padded pass may have
 
 Group = list[int]  # the rows of one task's examples, which stay together so that they can share their prompt
 Step = list[Group]  # what one optimiser step trains on
@@ -99,6 +100,28 @@ def pack(examples: list[Example], max_tokens: int) -> list[Pack]:
         else:
             packs[index].append(tree)
             room[index] -= tokens
+    return packs
+
+
+def pad(examples: list[Example], max_tokens: int) -> list[Pack]:
+    """Forward passes with a row for each sequence, of at most `max_tokens` with their padding. Nothing is shared."""
+
+    def width(tree: Tree) -> int:
+        return max(len(sequence.input_ids) for sequence in tree.sequences) - 1
+
+    packs: list[Pack] = []
+    size = 0  # of the last pass, with its padding
+    tokens = 0  # and without
+    for tree in sorted((Tree(0, [example]) for example in examples), key=width, reverse=True):
+        if packs:
+            size += width(packs[-1][0]) * len(tree.sequences)
+            tokens += tree.tokens
+            if size <= max_tokens and size - tokens <= MAX_PADDING_SHARE * max_tokens:
+                packs[-1].append(tree)
+                continue
+        packs.append([tree])
+        size = width(tree) * len(tree.sequences)
+        tokens = tree.tokens
     return packs
 
 

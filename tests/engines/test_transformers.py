@@ -10,7 +10,6 @@ from transformers import AutoModelForCausalLM
 
 from reasonray.core.requests import Request
 from reasonray.engines.base import EngineSpec
-from reasonray.engines.packed_decoder import PackedDecoder
 from reasonray.engines.server import Server
 from reasonray.engines.transformers import TransformersEngine
 from reasonray.models.find import Weights
@@ -30,7 +29,8 @@ def generate(engine, *jobs, **options):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "saved_as"), [*((name, torch.float32) for name in models.ARCHITECTURES), ("llama", torch.bfloat16)]
+    ("architecture", "saved_as"),
+    [*((name, torch.float32) for name in models.ARCHITECTURES if name != "phi3"), ("llama", torch.bfloat16)],
 )
 def test_rows_that_join_share_and_leave_get_the_plain_models_logits(tmp_path, architecture, saved_as):
     changes, packs = models.ARCHITECTURES[architecture]
@@ -51,14 +51,54 @@ def test_rows_that_join_share_and_leave_get_the_plain_models_logits(tmp_path, ar
     ]
     results = generate(Server(engine, tmp_path.joinpath), *((request, [1, 2, 3]) for request in requests))
     plain = {
-        None: AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32),
-        "a": peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / "a", dtype=torch.float32),
+        None: AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager"),
+        "a": peft.AutoPeftModelForCausalLM.from_pretrained(
+            tmp_path / "a", dtype=torch.float32, attn_implementation="eager"
+        ),
     }
-    assert isinstance(engine.decoder, PackedDecoder) == packs
+    assert engine.decoder.path == ("packed" if packs else "padded")
     for request, completions in zip(requests, results, strict=True):
         for completion in completions:
             expected = models.plain_logprobs(plain[request.adapter], [*request.prompt_ids, *completion.token_ids])
             assert completion.logprobs == pytest.approx(expected[-request.max_tokens :].tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize("packs", [True, False])
+def test_a_row_that_outgrows_the_short_rope_is_computed_again_and_changes_no_other(tmp_path, packs, monkeypatch):
+    folder = models.make_model(tmp_path, "phi3", sliding_window=9, **models.ARCHITECTURES["phi3"][0])
+    if not packs:
+        monkeypatch.setattr("reasonray.engines.transformers.enable_packing", lambda _: False)
+    engine = start(folder, max_batch=5)
+    assert engine.decoder.path == ("packed" if packs else "padded")
+    requests = [Request(tuple(range(length)), 8, 1.0) for length in (3, 17, 30, 15)]  # the switch is at 20
+    plain = AutoModelForCausalLM.from_pretrained(folder)
+    for request, (_, second) in zip(requests, generate(engine, *((r, [1, 2]) for r in requests)), strict=True):
+        expected = models.stepwise_logprobs(plain, request.prompt_ids, second.token_ids)
+        assert second.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+def test_ids_that_the_tokenizer_lacks_are_never_sampled(tmp_path):
+    engine = start(models.make_model(tmp_path, vocab_size=1000), max_batch=4)
+    sampled, greedy = generate(engine, (Request((1, 2), 12, 1.0), [1, 2]), (Request((1, 2), 12), [0]))
+    assert max(max(completion.token_ids) for completion in sampled + greedy) < len(models.make_tokenizer())
+
+
+def test_padded_rows_share_passes_and_a_prompt_is_computed_once(tmp_path):
+    engine = start(models.make_model(tmp_path, "lfm2", **models.ARCHITECTURES["lfm2"][0]), max_batch=16)
+    passes = []
+    engine.model.get_input_embeddings().register_forward_hook(lambda _, ids, out: passes.append(ids[0].shape))
+    generate(engine, (Request((1,) * 40, 3, 1.0), [1, 2, 3, 4]), (Request((2,) * 30, 5, 1.0), [1, 2]))
+    assert passes == [(2, 40), (6, 1), (6, 1), (2, 1), (2, 1)]
+
+
+def test_a_model_that_padding_changes_samples_one_row_at_a_time(tmp_path, monkeypatch):
+    folder = models.make_model(tmp_path, "lfm2", **models.ARCHITECTURES["lfm2"][0])
+    monkeypatch.setattr("transformers.models.lfm2.modeling_lfm2.apply_mask_to_padding_states", lambda x, _: x)
+    engine = start(folder, max_batch=4)
+    assert engine.decoder.path == "one at a time"
+    _, (short,) = generate(engine, (Request((1,) * 9, 3, 1.0), [1, 2]), (Request((2,), 4, 1.0), [1]))
+    expected = models.plain_logprobs(AutoModelForCausalLM.from_pretrained(folder), [2, *short.token_ids])
+    assert short.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
 
 
 def test_requests_share_passes_a_prompt_is_computed_once_and_finished_rows_cost_nothing(tiny):

@@ -1,5 +1,7 @@
 """Tiny random models of real architectures, with a tokenizer of single bytes. Nothing is downloaded."""
 
+import copy
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -51,11 +53,13 @@ def make_model(folder, architecture="llama", template=CHATML, **changes):
         "pad_token_id": None,
     }
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(architecture, **sizes | changes)
+    config = transformers.AutoConfig.for_model(architecture, **copy.deepcopy(sizes | changes))
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 
+
+LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 16, "long_factor": [4.0] * 16}
 
 # What each one adds, and whether it can run packed.
 ARCHITECTURES = {
@@ -63,12 +67,21 @@ ARCHITECTURES = {
     "qwen3": ({}, True),  # norms on queries and keys
     "mistral": ({"sliding_window": 6}, True),
     "gemma3_text": ({"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}, True),
-    "gemma2": ({"sliding_window": 6}, False),  # capped attention and logits
+    # Soft caps on attention and logits, low enough to matter.
+    "gemma2": ({"sliding_window": 6, "attn_logit_softcapping": 0.2, "final_logit_softcapping": 2.0}, True),
+    "gpt_oss": ({"sliding_window": 6, "num_local_experts": 2, "num_experts_per_tok": 1}, True),  # attention sinks
+    "granite": ({"logits_scaling": 4.0}, True),
+    "phi3": ({"rope_parameters": LONGROPE, "original_max_position_embeddings": 20}, True),
     "lfm2": ({"layer_types": ["conv", "full_attention"]}, False),  # tokens also meet in a convolution
 }
 
 
 def plain_logprobs(model, ids):
     """The reference: one sequence through the model's own forward pass."""
-    logits = model(input_ids=torch.tensor([ids]), use_cache=False).logits[0, :-1]
+    logits = model(input_ids=torch.tensor([ids[:-1]]), use_cache=False).logits[0]
     return logits.log_softmax(-1)[range(len(ids) - 1), ids[1:]]
+
+
+def stepwise_logprobs(model, prompt, reply):
+    """The reference for sampling: a forward pass for each token, since a rope may change as the sequence grows."""
+    return torch.stack([plain_logprobs(model, [*prompt, *reply[: index + 1]])[-1] for index in range(len(reply))])

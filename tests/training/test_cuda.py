@@ -35,7 +35,7 @@ def folder(request, tmp_path):
 
 def assert_plain_gradients(folder, *, full=False, sharded=False, longest=40):
     examples = random_examples(6)
-    plain = AutoModelForCausalLM.from_pretrained(folder)
+    plain = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     scorer = Scorer(load_model(Weights(str(folder)), CUDA, master_weights=full, on_host=sharded))
     if not full:
         plain = adapted(plain)

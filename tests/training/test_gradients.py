@@ -12,12 +12,12 @@ from transformers import AutoModelForCausalLM
 
 from reasonray import RunError
 from reasonray.config.schema import Train
-from reasonray.models import devices
+from reasonray.models import devices, kernels
 from reasonray.models.find import Weights
 from reasonray.models.kernels import fuse_norms
 from reasonray.models.loading import load_model
 from reasonray.store.files import Store
-from reasonray.training import logprobs, plan
+from reasonray.training import head, logprobs, plan
 from reasonray.training.adapters import lora_config
 from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients
@@ -43,17 +43,58 @@ def adapted(model):
 
 
 @pytest.mark.parametrize("architecture", models.ARCHITECTURES)
-def test_packed_shared_and_chunked_equals_plain(tmp_path, architecture, monkeypatch):
+def test_batched_and_chunked_equals_plain(tmp_path, architecture, monkeypatch):
     changes, packs = models.ARCHITECTURES[architecture]
     folder = models.make_model(tmp_path, architecture, **changes)
     examples = random_examples(6)
-    loss, expected = plain_step(AutoModelForCausalLM.from_pretrained(folder), examples)
+    plain = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    loss, expected = plain_step(plain, examples)
     scorer = logprobs.Scorer(AutoModelForCausalLM.from_pretrained(folder))
-    monkeypatch.setattr(logprobs, "LOGIT_CHUNK", 7)
+    monkeypatch.setattr(kernels, "MAX_SCORES", 2000)
+    monkeypatch.setattr(head, "LOGIT_CHUNK", 7)
     gradients = Gradients(scorer, 4096)
     assert scorer.packs == packs
     assert gradients.compute(examples)[0] == pytest.approx(loss, rel=1e-5)
     torch.testing.assert_close(gradients.flat, expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ["gemma2", "granite"])
+def test_a_frozen_head_caps_and_scales_its_logits(tmp_path, architecture):
+    folder = models.make_model(tmp_path, architecture, **models.ARCHITECTURES[architecture][0])
+    examples = random_examples(2)
+    _, expected = plain_step(
+        adapted(AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")), examples
+    )
+    scorer = logprobs.Scorer(AutoModelForCausalLM.from_pretrained(folder))
+    adapted(scorer.model)
+    logits = []
+    scorer.model.register_forward_hook(lambda _module, _inputs, output: logits.append(output.logits.numel()))
+    gradients = Gradients(scorer, 4096)
+    gradients.compute(examples)
+    torch.testing.assert_close(gradients.flat, expected, atol=1e-5, rtol=1e-4)
+    assert logits == [0]  # one pass, in which the model itself computes no logits
+
+
+def test_logits_that_change_in_an_unknown_way_are_the_models_own(tiny):
+    def favour_one_token(_module, _inputs, output):
+        output.logits[..., 7] += 5
+
+    plain, model = (AutoModelForCausalLM.from_pretrained(tiny) for _ in range(2))
+    plain.register_forward_hook(favour_one_token)
+    model.register_forward_hook(favour_one_token)
+    examples = random_examples(2)
+    loss, _ = plain_step(plain, examples)
+    assert Gradients(logprobs.Scorer(model), 4096).compute(examples)[0] == pytest.approx(loss, rel=1e-5)
+
+
+def test_a_dynamic_rope_follows_each_sequences_own_length(tmp_path):
+    rope = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 4.0}
+    folder = models.make_model(tmp_path, rope_parameters=rope, max_position_embeddings=16)
+    # Shortest first, since Transformers keeps the frequencies of the longest sequence so far.
+    examples = sorted(random_examples(4), key=lambda example: len(example.input_ids))
+    loss, _ = plain_step(AutoModelForCausalLM.from_pretrained(folder), examples)
+    scorer = logprobs.Scorer(AutoModelForCausalLM.from_pretrained(folder))
+    assert Gradients(scorer, 4096).compute(examples)[0] == pytest.approx(loss, rel=1e-6)
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])

@@ -125,8 +125,7 @@ class _ValueScorer(Scorer):
     """Gives the value before each target in place of its log-probability, so `Gradients` can train the critic too."""
 
     def __init__(self, scorer: Scorer) -> None:
-        self.model = scorer.model
-        self.packs = scorer.packs
+        vars(self).update(vars(scorer))  # the same model, with no second trial
 
     def logprobs(self, pack: Pack) -> Tensor:
         hidden, _ = self.hidden_states(pack)
