@@ -95,7 +95,9 @@ class Bench:
         return times[-1] - times[WARM_STEPS - 1]
 
     def peft_loop(self, batch, by_length=False):
-        model, times = peft.get_peft_model(self.load(), lora_config(Train()), autocast_adapter_dtype=False).train(), []
+        base = self.load()
+        model = peft.get_peft_model(base, lora_config(base, Train()), autocast_adapter_dtype=False).train()
+        times = []
         trainable = [p for p in model.parameters() if p.requires_grad]
         optimizer = torch.optim.AdamW(trainable, 5e-4, fused=True)
         for step in self.steps:

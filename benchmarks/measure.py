@@ -4,9 +4,10 @@ import statistics
 import time
 
 import torch
+from transformers import AutoModelForCausalLM
 
 from reasonray.models.kernels import linear
-from reasonray.models.memory import Shape
+from reasonray.models.shapes import shape_of
 
 
 def now():
@@ -28,7 +29,8 @@ def matmul_limit(device="cpu"):
 
 def flops(config, tokens, targets, passes):
     """Of the weights' products alone. Sampling makes one pass, and training an adapter two."""
-    shape = Shape.of(config.to_dict())
+    with torch.device("meta"):
+        shape = shape_of(AutoModelForCausalLM.from_config(config))
     return 2 * passes * ((shape.parameters - shape.embeddings) * tokens + shape.vocabulary * shape.hidden * targets)
 
 

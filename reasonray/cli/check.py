@@ -91,7 +91,8 @@ def _model(prepared: Prepared, role: str) -> str:
         return f"the {role} is {model.endpoint.model} at {model.endpoint.url}, and cannot be trained"
     revision = f" at {model.weights.revision[:10]}" if model.weights.revision else ""
     name = "new" if prepared.job.architecture is not None and not prepared.job.role(role).model else model.weights.name
-    return f"{name}{revision}, context {model.context}"
+    precision = ", in 4 bits" if model.weights.quantization else ""
+    return f"{name}{revision}{precision}, context {model.context}"
 
 
 def _output(prepared: Prepared) -> str:

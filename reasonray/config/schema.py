@@ -136,7 +136,9 @@ class Verifier(Section):
 class Lora(Section):
     rank: int = key(16, "The adapter's rank.", ge=1, le=512)
     alpha: float | None = key(None, "Default: twice the rank.", gt=0)
-    targets: list[str] | None = key(None, "Module names. Default: every linear layer.", min_length=1)
+    targets: list[str] | None = key(
+        None, "Module names. Default: [the linear layers that engines serve](models.md#lora-targets).", min_length=1
+    )
 
 
 class Train(Section):
@@ -232,7 +234,7 @@ class Endpoint(Section):
 class Role(Section):
     model: Location | None = free(None, "The role's own model, which gives it its own pool. Default: the job's.")
     revision: str | None = free(None, "That Hub model's branch, tag or commit.")
-    adapter: Location | None = free(None, "An adapter of another run, which the role begins from.")
+    adapter: Location | None = free(None, "An adapter that the role begins from, named as the job's `adapter`.")
     engine: EnginePool | None = free(None, "Its own pool. Default: it shares the job's.")
     endpoint: Endpoint | None = key(None, "A served model in place of all those. It cannot be trained.")
     system: str | None = key(None, "The system prompt. Default: the environment's.")
@@ -283,8 +285,11 @@ class Job(Section):
     architecture: dict[str, Any] | None = key(
         None, "In place of `model`: the keys of a Transformers config, for a new model that the warm start trains."
     )
+    quantization: Literal["4bit"] | None = key(
+        None, "`4bit` trains and serves the job's models [in 4 bits](models.md#4-bit-training), as QLoRA does."
+    )
     adapter: Location | None = free(
-        None, "An adapter that another run trained on this model, which the generator begins from."
+        None, "A LoRA adapter of this model that the generator begins from: a folder, a Hub name or a run folder."
     )
     env: Plugin = key(Plugin(name="math"), "A name from the README's table, or your own.")
     method: Plugin = key(
@@ -356,7 +361,7 @@ class Job(Section):
         return self.rounds + 1 if self.ppo else self.rounds
 
     def first_adapter(self, role: str) -> str | None:
-        """The adapter of another run that a role begins from."""
+        """The adapter that the job names for a role to begin from."""
         if adapter := self.role(role).adapter:
             return adapter
         return self.adapter if role == GENERATOR else None

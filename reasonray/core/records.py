@@ -11,7 +11,10 @@ from typing import Any, Literal, NotRequired, TypedDict
 GENERATOR = "generator"
 VERIFIER = "verifier"
 
-PROBE_FILE = "probe.json"  # in each adapter folder
+PROBE_FILE = "probe.json"  # in the folder of each adapter that a run has trained
+ADAPTER_CONFIG = "adapter_config.json"  # PEFT's files
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+PICKLED_ADAPTER_WEIGHTS = "adapter_model.bin"  # what older versions of PEFT wrote
 VALIDATION_KEY = "tasks.validation"
 
 # Why a turn ended: an end-of-turn token, a stop string, or the token limit.

@@ -7,11 +7,13 @@ from reasonray.config.schema import Job, Train
 from reasonray.core.errors import RunError, UserError, first_line
 from reasonray.core.records import GENERATOR, Outcome, Verdict
 from reasonray.driver.prepare import Prepared
+from reasonray.driver.quantization_checks import check_served
 from reasonray.driver.resources import PoolPlan, Resources
 from reasonray.envs.runtime.worker import EnvWorker, Move
 from reasonray.models import memory
 from reasonray.models.find import Model
 from reasonray.models.memory import GIB, Shape
+from reasonray.models.quantization import FOUR_BIT, stored_as
 from reasonray.training.plan import default_micro_batch
 
 # vLLM refuses every request beyond these.
@@ -43,16 +45,18 @@ def checked_plan(prepared: Prepared, plan: Resources, host_bytes: float | None) 
         _check_bfloat16(job, plan)
     for role, model in prepared.models.items():
         if not model.endpoint:
+            check_served(job, role, model, plan.engine, prepared.shapes[model.weights])
             _check_heads(job, role, model)
     for role, shape in _shapes(prepared).items():
         pool = plan.pools[role]
-        _check_engine_fits(prepared, role, shape, pool, pool.gpu_bytes if plan.gpus else host_bytes)
+        if not _is_smaller_in_engine(job, prepared.models[role], plan.engine):
+            _check_engine_fits(prepared, role, shape, pool, pool.gpu_bytes if plan.gpus else host_bytes)
 
     trained = _largest_trained(prepared)
     available = plan.trainer.gpu_bytes if plan.gpus else host_bytes
     if trained is None or available is None:
         return plan
-    _check_trainer_fits(job, trained, plan.trainer, available)
+    _check_trainer_fits(prepared, trained, plan.trainer, available)
     fits_on_gpu = _min_trainer_bytes(job, job.train, trained, plan.trainer) + memory.SLEEPING_ENGINE_BYTES <= available
     needed_on_host = plan.gpus * memory.host_bytes(trained, job.train, sleeps=True)
     fits_on_host = host_bytes is None or needed_on_host <= host_bytes
@@ -60,7 +64,7 @@ def checked_plan(prepared: Prepared, plan: Resources, host_bytes: float | None) 
 
 
 def estimate_memory(prepared: Prepared, plan: Resources) -> MemoryEstimate | None:
-    """None where no model is loaded, or no model's config uses the usual names."""
+    """None where no model is loaded, or Transformers can build none of them."""
     shapes = _shapes(prepared)
     if not shapes:
         return None
@@ -94,6 +98,8 @@ def try_adapters(prepared: Prepared) -> None:
 
         try:
             try_adapter(weights, job.train)
+        except UserError:
+            raise
         except Exception as error:  # Transformers and PEFT raise many kinds
             raise UserError(
                 f"train.lora.targets: no adapter can be put on '{weights.name}': {first_line(error)[:300]}"
@@ -120,7 +126,7 @@ def try_grading(prepared: Prepared) -> str:
 
 
 def _shapes(prepared: Prepared) -> dict[str, Shape]:
-    shapes = {role: Shape.of(model.config) for role, model in prepared.models.items()}
+    shapes = {role: prepared.shapes.get(model.weights) for role, model in prepared.models.items()}
     return {role: shape for role, shape in shapes.items() if shape}
 
 
@@ -179,12 +185,29 @@ def _check_heads(job: Job, role: str, model: Model) -> None:
         )
 
 
+def _is_smaller_in_engine(job: Job, model: Model, engine: str) -> bool:
+    """Whether vLLM holds the weights in a quantization whose size the estimate does not know."""
+    quantized = "quantization" in job.engine.vllm_args or stored_as(model.config) not in (None, FOUR_BIT)
+    return engine == "vllm" and quantized
+
+
+def _four_bit_shape(prepared: Prepared, role: str) -> Shape | None:
+    """The role's model in 4 bits, if the job could ask for that."""
+    from reasonray.models.shapes import find_shape
+
+    job = prepared.job
+    model = prepared.models[role]
+    if job.quantization or job.train.full or job.train.fsdp or stored_as(model.config):
+        return None
+    shape = find_shape(replace(model.weights, quantization=FOUR_BIT), None)
+    return shape if shape and not shape.has_experts else None
+
+
 def _check_engine_fits(prepared: Prepared, role: str, shape: Shape, pool: PoolPlan, available: float | None) -> None:
     job = prepared.job
     model = prepared.models[role]
     needed = memory.engine_bytes(shape, model.context, pool.gpus)
-    quantized = "quantization" in job.engine.vllm_args or "quantization_config" in model.config
-    if available is None or needed <= available or quantized:
+    if available is None or needed <= available:
         return
     remedies = []
     contexts = [2**power for power in range(9, model.context.bit_length() + 1)]
@@ -197,6 +220,9 @@ def _check_engine_fits(prepared: Prepared, role: str, shape: Shape, pool: PoolPl
             if memory.engine_bytes(shape, model.context, gpus) <= card_bytes:
                 remedies.append(f"{_pool_key(job, role)}.gpus={gpus}")
                 break
+    four_bit = _four_bit_shape(prepared, role)
+    if four_bit and memory.engine_bytes(four_bit, model.context, pool.gpus) <= available:
+        remedies.append(f"quantization={FOUR_BIT}")
     whose = "an engine" if role == GENERATOR else f"the {role}'s engine"
     raise _too_large(f"{whose} needs at least", needed, available, pool, remedies)
 
@@ -208,7 +234,8 @@ def _min_trainer_bytes(job: Job, train: Train, shape: Shape, pool: PoolPlan) -> 
     return memory.trainer_bytes(shape, train, pool.max_replicas, bool(pool.gpus), tokens)
 
 
-def _check_trainer_fits(job: Job, shape: Shape, pool: PoolPlan, available: float) -> None:
+def _check_trainer_fits(prepared: Prepared, shape: Shape, pool: PoolPlan, available: float) -> None:
+    job = prepared.job
     train = job.train
     needed = _min_trainer_bytes(job, train, shape, pool)
     if needed <= available:
@@ -223,9 +250,13 @@ def _check_trainer_fits(job: Job, shape: Shape, pool: PoolPlan, available: float
         remedies.append("train.micro_batch_tokens=null")
     if train.full and fits(full=False):
         remedies.append("train.full=false")
-    if pool.gpus and fits(fsdp=True):
+    four_bit = [_four_bit_shape(prepared, role) for role in prepared.trained]
+    if all(each and _min_trainer_bytes(job, train, each, pool) <= available for each in four_bit):
+        remedies.append(f"quantization={FOUR_BIT}")
+    can_shard = pool.gpus and not shape.quantized
+    if can_shard and fits(fsdp=True):
         remedies.append("train.fsdp=true")
-    elif pool.gpus:
+    elif can_shard:
         for workers in (2**power for power in range(1, 9)):
             if workers > pool.max_replicas and fits(workers, fsdp=True):
                 remedies.append(f"train.fsdp=true gpus={workers}")

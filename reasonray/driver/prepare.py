@@ -4,17 +4,19 @@ import json
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from jinja2 import TemplateError
 
 from reasonray.config.schema import Job, Role
 from reasonray.config.shipping import pack_plugin
-from reasonray.core.errors import UserError, describe, first_line, suggest
+from reasonray.core.errors import UserError, describe, first_line
 from reasonray.core.records import GENERATOR, PROBE_FILE, VALIDATION_KEY, Policy, Task, derive_seed
 from reasonray.driver.fingerprints import fingerprints
 from reasonray.driver.long_prompts import PromptLengths
 from reasonray.driver.method_checks import checked_roles, configured
+from reasonray.driver.quantization_checks import check_quantization
 from reasonray.driver.task_sets import TRAIN_KEY, WARM_START_KEY, TaskSets, read_sets
 from reasonray.envs import Environment
 from reasonray.envs.base import Extended
@@ -22,7 +24,8 @@ from reasonray.envs.runtime.load import build_env
 from reasonray.methods import Method
 from reasonray.methods.load import build_method
 from reasonray.methods.warm_start import demonstration
-from reasonray.models.find import Model, find_model, served_model
+from reasonray.models.find import Model, Weights, find_model, served_model
+from reasonray.models.memory import Shape
 from reasonray.models.scratch import build_model
 from reasonray.rollout.requests import Setup
 from reasonray.store.files import Store
@@ -64,6 +67,16 @@ class Prepared:
         by_warm_start = [GENERATOR] if self.job.warm_start else []
         by_method = self.method.trains if self.job.last_round else []
         return [*by_warm_start, *by_method]
+
+    @cached_property
+    def shapes(self) -> dict[Weights, Shape | None]:
+        """The sizes of the models that the job loads."""
+        from reasonray.models.shapes import find_shape
+
+        loaded = {model.weights for model in self.models.values() if not model.endpoint}
+        adapted = {self.models[role].weights for role in self.trained if self.job.ppo or not self.job.train.full}
+        targets = self.job.train.lora.targets
+        return {weights: find_shape(weights, targets if weights in adapted else None) for weights in loaded}
 
     def round_tasks(self, number: int) -> list[Task]:
         return self.window(number, self.job.tasks_per_round, "tasks")
@@ -133,6 +146,7 @@ def prepare_for(
             raise UserError(
                 f"roles.{role}.endpoint: this job trains the {role}, and a role on an endpoint cannot be trained"
             )
+    check_quantization(job, models, prepared.trained)
     return prepared
 
 
@@ -174,7 +188,6 @@ def _find_models(job: Job, name: str, roles: list[str]) -> dict[str, Model]:
         elif key not in by_key:
             revision = settings.revision if settings.model else job.revision
             by_key[key] = find_model(job, key, settings.model or name, revision)
-            _check_targets(job, by_key[key])
     return {role: by_key[job.model_key(role)] for role in roles}
 
 
@@ -197,17 +210,6 @@ def _check_templates(prompts: Mapping[str, Prompt], tasks: list[Task]) -> None:
         if prompt.role.template != Role().template:
             for task in tasks:
                 prompt.question(task, task.question)
-
-
-def _check_targets(job: Job, model: Model) -> None:
-    if job.train.lora.targets and (job.ppo or not job.train.full):
-        from reasonray.models.loading import linear_layers
-
-        layers = linear_layers(model.weights)
-        for target in job.train.lora.targets:
-            if not any(f".{layer}".endswith(f".{target}") for layer in layers):
-                names = sorted({layer.rpartition(".")[2] for layer in layers})
-                raise UserError(f"train.lora.targets: the model has no layer '{target}'; {suggest(target, names)}")
 
 
 def _check_demonstrations(job: Job, tasks: list[Task]) -> None:

@@ -1,14 +1,14 @@
 """Applies PEFT LoRA adapters to a model's linear layers, a different one for each token if need be."""
 
-import json
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
+
+from reasonray.models.lora import read_lora
 
 # An adapter's two matrices by module name: `down` is [in, rank], and `up` is [rank, out] and includes the scale.
 Factors = dict[str, tuple[Tensor, Tensor]]
@@ -25,21 +25,13 @@ class Adapters:
         self._active: list[tuple[Factors, Tensor | None]] = []
 
     def load(self, adapter: str, folder: Path) -> None:
-        config = json.loads((folder / "adapter_config.json").read_bytes())
-        scale = config["lora_alpha"] / config["r"]
-        tensors = load_file(folder / "adapter_model.safetensors")
-        down_keys = [key for key in tensors if key.endswith(".lora_A.weight")]
+        lora = read_lora(folder, self._model)
         factors: Factors = {}
-        for key in down_keys:
-            module_name = key.removeprefix("base_model.model.").removesuffix(".lora_A.weight")
-            down = tensors.pop(key).T
-            up = tensors.pop(key.replace(".lora_A.", ".lora_B.")).T * scale
-            factors[module_name] = (self._like_model(down), self._like_model(up))
+        for module_name, (down, up) in lora.factors.items():
+            factors[module_name] = (self._like_model(down.T), self._like_model(up.T * lora.scale))
             if module_name not in self._hooked_modules:
                 self._model.get_submodule(module_name).register_forward_hook(partial(self._add_updates, module_name))
                 self._hooked_modules.add(module_name)
-        if tensors:
-            raise ValueError(f"{folder} is not a plain LoRA adapter: it holds {next(iter(tensors))}")
         self._loaded[adapter] = factors
 
     def unload(self, adapter: str) -> None:

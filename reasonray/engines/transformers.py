@@ -24,9 +24,9 @@ from reasonray.engines.packed_decoder import PackedDecoder
 from reasonray.engines.padded_decoder import PaddedDecoder
 from reasonray.engines.prepack import prepack
 from reasonray.engines.sampling import Sample, choose_tokens
-from reasonray.models.devices import dtype_name, pick_device
+from reasonray.models.devices import pick_device
 from reasonray.models.find import load_tokenizer
-from reasonray.models.loading import load_model
+from reasonray.models.loading import load_model, precision
 from reasonray.models.packing import enable_packing
 from reasonray.models.rope import Rope
 
@@ -86,7 +86,7 @@ class TransformersEngine:
         return self._steps
 
     def status(self) -> EngineStatus:
-        return EngineStatus(self.model.device.type, dtype_name(self.model.dtype))
+        return EngineStatus(self.model.device.type, precision(self.model))
 
     def close(self) -> None:
         if self._decode_task:  # or it would go on asking the thread for steps, and never let the event loop run

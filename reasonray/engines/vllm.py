@@ -21,6 +21,7 @@ from reasonray.core.records import Finish, digest
 from reasonray.core.requests import Completion, Request
 from reasonray.engines.base import MAX_ADAPTERS, EngineSpec, EngineStatus, unknown_ids
 from reasonray.models.find import load_tokenizer
+from reasonray.models.quantization import FOUR_BIT
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM allocates
 MAX_BANNED_IDS = 1024  # the most logit biases that vLLM takes for a request
@@ -38,6 +39,7 @@ class VllmEngine:
         if unknown := sorted(spec.vllm_args.keys() - known):
             raise UserError(f"unknown key 'engine.vllm_args.{unknown[0]}'; {suggest(unknown[0], known)}")
 
+        self._four_bit = spec.weights.quantization == FOUR_BIT
         self._step_counter = _step_counter_class()
         with _start_lock(gpu_name):
             self._llm = AsyncLLM.from_engine_args(
@@ -89,7 +91,7 @@ class VllmEngine:
     def status(self) -> EngineStatus:
         config = self._llm.vllm_config
         dtype = config.model_config.quantization or str(config.model_config.dtype).removeprefix("torch.")
-        return EngineStatus(config.device_config.device_type, dtype)
+        return EngineStatus(config.device_config.device_type, FOUR_BIT if self._four_bit else dtype)
 
     def close(self) -> None:
         self._llm.shutdown()
@@ -197,7 +199,10 @@ def engine_args(spec: EngineSpec) -> dict[str, Any]:
         "enable_prefix_caching": True,
         "generation_config": "vllm",  # or the model's own file would fill in sampling settings
         "disable_log_stats": True,
+        "language_model_only": True,  # an image tower takes no memory, and needs no processor
     }
+    if spec.weights.quantization == FOUR_BIT:  # a plug-in of vLLM, which quantizes as the trainer does
+        args |= {"quantization": "bitsandbytes", "load_format": "bitsandbytes"}
     if spec.gpus:
         args |= {"dtype": "bfloat16", "tensor_parallel_size": math.ceil(spec.gpus), "enable_sleep_mode": spec.sleeps}
         if spec.gpus < 1:  # on a GPU of its own, vLLM measures how much it can take

@@ -11,6 +11,7 @@ from reasonray.config.locations import HUB_NAME
 from reasonray.config.schema import Endpoint, Job
 from reasonray.core.errors import UserError, first_line
 from reasonray.core.records import digest
+from reasonray.models.quantization import FOUR_BIT, stored_as
 from reasonray.models.renderer import EndpointRenderer, Renderer
 
 PROMPT_ROOM = 3584  # the default context is this much longer than one reply
@@ -23,6 +24,7 @@ class Weights:
 
     name: str
     revision: str | None = None
+    quantization: str | None = None  # `4bit`, whether it is stored so or quantized as it is loaded
 
     def fingerprint(self) -> str:
         """Identifies the weights by content: by their commit on the Hub, or by the hashes of a folder's files."""
@@ -68,12 +70,14 @@ def find_model(job: Job, key: str, name: str, revision: str | None) -> Model:
     except Exception as error:  # the Hub client has a family of errors for each transport
         raise UserError(f"{key}: cannot read '{name}' as a Hub model or a folder: {first_line(error)}") from None
     commit = path.parent.name if on_hub else None  # the Hub's cache names a folder by its commit
-    weights = Weights(name, commit)
+    weights = Weights(name, commit, FOUR_BIT if stored_as(config) == FOUR_BIT else job.quantization)
     try:
         generation_config = json.loads(fetch("generation_config.json", commit).read_bytes())
     except (EntryNotFoundError, FileNotFoundError):
         generation_config = {}
     text_config = config.get("text_config", config)  # a multimodal model nests it
+    if "quantization_config" in config:
+        text_config["quantization_config"] = config["quantization_config"]
     renderer = _renderer(job, key, weights, _eos_ids(generation_config))
     return Model(weights, text_config, renderer, _context(job, text_config))
 

@@ -3,31 +3,72 @@
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, Conv1D
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, BitsAndBytesConfig
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from reasonray.core.errors import UserError
-from reasonray.models import devices
+from reasonray.models import devices, quantization
 from reasonray.models.find import Weights
 from reasonray.models.kernels import fuse_norms
+from reasonray.models.quantization import FOUR_BIT
 
 MAX_NEW_PARAMETERS = 500_000_000
 
 
 def load_model(weights: Weights, device: torch.device, *, master_weights: bool = False, on_host: bool = False) -> Any:
-    """Load a causal language model in eval mode, ready to compute on `device`.
+    """Load a language model in eval mode, ready to compute on `device`.
 
     With `master_weights` the weights are float32 on any device, because an optimiser will update them.
     With `on_host` the model stays in host memory, from where FSDP moves it a layer at a time.
     """
     compute_dtype = devices.compute_dtype(device)
-    dtype = torch.float32 if master_weights else compute_dtype
-    model = AutoModelForCausalLM.from_pretrained(weights.name, revision=weights.revision, dtype=dtype).eval()
-    if not on_host:
+    config = load_config(weights)
+    options: dict[str, Any] = {"dtype": torch.float32 if master_weights else compute_dtype}
+    stored_as = quantization.stored_as(config.to_dict())
+    if stored_as in quantization.EXPANDED:
+        config.quantization_config["dequantize"] = True
+    four_bit = FOUR_BIT in (stored_as, weights.quantization)
+    if four_bit:
+        options["device_map"] = {"": device}  # each matrix is quantized as it arrives, so the whole need not fit
+    if four_bit and not stored_as:
+        # As QLoRA does, and as vLLM does when it quantizes a model.
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
+        )
+
+    model = auto_class(config).from_pretrained(weights.name, revision=weights.revision, config=config, **options).eval()
+    if four_bit:
+        _compute_4bit_layers_in(compute_dtype, model)
+    elif not on_host:
         model.to(device)
     if compute_dtype == torch.bfloat16:
         torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention builds a kernel for each new length
         fuse_norms(model)
     return model
+
+
+def load_config(weights: Weights) -> Any:
+    return AutoConfig.from_pretrained(weights.name, revision=weights.revision, trust_remote_code=False)
+
+
+def auto_class(config: Any) -> Any:
+    """A model that also reads images is loaded whole, although only its language model runs.
+
+    Its modules then have the names that vLLM expects of an adapter, and it is saved as the architecture that it was.
+    """
+    is_wrapper = config.get_text_config() is not config
+    if is_wrapper and config.model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM
+
+
+def is_4bit(model: Any) -> bool:
+    return getattr(model, "is_loaded_in_4bit", False)
+
+
+def precision(model: Any) -> str:
+    """The name of the dtype of a model's weights, or `4bit`."""
+    return FOUR_BIT if is_4bit(model) else devices.dtype_name(model.dtype)
 
 
 def save_random_model(config: Any, seed: int, folder: str) -> None:
@@ -43,13 +84,17 @@ def save_random_model(config: Any, seed: int, folder: str) -> None:
 
 
 def empty_model(weights: Weights) -> Any:
-    """A model's modules on the meta device. Only its config is read."""
+    """A model's modules on the meta device, none of them quantized. Only its config is read."""
+    config = load_config(weights)
     with torch.device("meta"):
-        config = AutoConfig.from_pretrained(weights.name, revision=weights.revision)
-        return AutoModelForCausalLM.from_config(config)
+        return auto_class(config).from_config(config)
 
 
-def linear_layers(weights: Weights) -> list[str]:
-    """The names of a model's modules that LoRA can adapt."""
-    modules = empty_model(weights).named_modules()
-    return [name for name, module in modules if isinstance(module, torch.nn.Linear | Conv1D)]
+def _compute_4bit_layers_in(dtype: torch.dtype, model: Any) -> None:
+    from bitsandbytes.nn import Linear4bit
+
+    for module in model.modules():
+        if isinstance(module, Linear4bit):
+            module.compute_dtype = dtype
+            # On such a CPU, a first pass without gradients would repack the weights for a kernel with no backward pass.
+            module.support_avx512bf16_for_cpu = False

@@ -1,7 +1,6 @@
-"""Rough memory needs, from a model's config alone. They have not been compared with a real GPU's."""
+"""Rough memory needs, from a model's sizes alone. They have not been compared with a real GPU's."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from reasonray.config.schema import Train
 
@@ -10,59 +9,31 @@ GIB = 2**30
 PROCESS_BYTES = 1.5 * GIB  # libraries, and on a GPU the CUDA context
 SLEEPING_ENGINE_BYTES = 2 * GIB  # what a sleeping engine keeps on its GPU
 TRAINED_WEIGHT_BYTES = 16  # the weight, its gradient and AdamW's two moments, each in float32
+FOUR_BIT_BYTES = 4.127 / 8  # of a weight, with its share of the scales
 MICRO_BATCHES = (16384, 8192, 4096, 2048, 1024, 512)  # tokens in a forward pass, to choose from
 LOGIT_CHUNK = 512  # positions whose logits the trainer holds at one time
 
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes of a decoder-only transformer that decide its memory."""
+    """The sizes of a model that decide its memory. `reasonray.models.shapes` counts them."""
 
     layers: int
     hidden: int
     vocabulary: int
-    attention: int  # the width of all query heads
-    kv: int  # the width of all key heads
-    feed_forward: int  # the inner width of one expert
-    experts: int
-    tied: bool  # the output layer shares the input embeddings
-
-    @classmethod
-    def of(cls, config: dict[str, Any]) -> "Shape | None":
-        """Read a model's config.json. Returns None if that does not use the usual names."""
-        required = ("hidden_size", "num_attention_heads", "num_hidden_layers", "vocab_size", "intermediate_size")
-        if not all(isinstance(config.get(name), int) for name in required):
-            return None
-        heads = config["num_attention_heads"]
-        kv_heads = config.get("num_key_value_heads") or heads
-        head_size = config.get("head_dim") or config["hidden_size"] // heads
-        return cls(
-            layers=config["num_hidden_layers"],
-            hidden=config["hidden_size"],
-            vocabulary=config["vocab_size"],
-            attention=heads * head_size,
-            kv=kv_heads * head_size,
-            feed_forward=config.get("moe_intermediate_size") or config["intermediate_size"],
-            experts=config.get("num_experts") or config.get("num_local_experts") or 1,
-            tied=config.get("tie_word_embeddings", True),
-        )
-
-    @property
-    def embeddings(self) -> int:
-        """The parameters of the input embeddings and the output layer."""
-        return self.vocabulary * self.hidden * (1 if self.tied else 2)
-
-    @property
-    def parameters(self) -> int:
-        attention = self.hidden * (2 * self.attention + 2 * self.kv)  # query and output; key and value
-        feed_forward = self.hidden * 3 * self.feed_forward * self.experts  # gate, up and down
-        return self.layers * (attention + feed_forward) + self.embeddings
+    feed_forward: int  # the inner width that a token passes through, in all the experts that it is routed to
+    parameters: int
+    embeddings: int  # those of the parameters that are in the input embeddings and the output layer
+    quantized: int  # those of the parameters that are held in 4 bits
+    cached: int  # the keys and values that all layers keep of one token
+    lora_widths: int  # the sum of the adapted layers' input and output widths
+    has_experts: bool
 
 
 def engine_bytes(shape: Shape, context: int, gpus: float) -> float:
     """The least that an engine needs on one device: its part of the weights, and of the cache of one whole context."""
-    cached_values = 2 * shape.layers * shape.kv * context
-    total = _bytes_per_value(on_gpu=bool(gpus)) * (shape.parameters + cached_values)
+    on_gpu = bool(gpus)
+    total = _frozen_bytes(shape, shape.parameters, on_gpu) + _bytes_per_value(on_gpu) * shape.cached * context
     return total / max(1, gpus) + PROCESS_BYTES
 
 
@@ -73,8 +44,8 @@ def trainer_bytes(shape: Shape, train: Train, workers: int, on_gpu: bool, tokens
     if train.full:
         weights = TRAINED_WEIGHT_BYTES * held_parameters
     else:
-        adapter = TRAINED_WEIGHT_BYTES * _lora_parameters(shape, train.lora.rank)
-        weights = _bytes_per_value(on_gpu) * held_parameters + adapter
+        adapter = TRAINED_WEIGHT_BYTES * train.lora.rank * shape.lora_widths
+        weights = _frozen_bytes(shape, held_parameters, on_gpu) + adapter
 
     # The activations of one token.
     one_layer = 4 * (12 * shape.hidden + 6 * shape.feed_forward)
@@ -109,7 +80,6 @@ def _bytes_per_value(on_gpu: bool) -> int:
     return 2 if on_gpu else 4
 
 
-def _lora_parameters(shape: Shape, rank: int) -> int:
-    """With an adapter on all seven projections of a layer. Each takes `rank` times its input and output widths."""
-    widths = 7 * shape.hidden + 2 * shape.attention + 2 * shape.kv + 3 * shape.feed_forward
-    return rank * shape.layers * widths
+def _frozen_bytes(shape: Shape, parameters: float, on_gpu: bool) -> float:
+    """Of so many frozen parameters, which include all the quantized ones."""
+    return _bytes_per_value(on_gpu) * (parameters - shape.quantized) + FOUR_BIT_BYTES * shape.quantized

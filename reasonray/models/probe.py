@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Self
 
 from reasonray.core.records import PROBE_FILE
+from reasonray.models.quantization import FOUR_BIT
 
 # All distances are the root mean square of the differences in log-probability, in nats.
 TARGET_EFFECT = 3.0  # the effect that the gain aims for: over ten times the noise of 16 bits
 EXACT_NOISE = 0.02  # the most by which two float32 implementations of one model differ
 HALF_NOISE = 0.25  # the same, where either computes in 16 bits
-QUANTIZED_NOISE = 0.6  # the same, where the engine's weights are quantized
+QUANTIZED_NOISE = 0.6  # the same, where only the engine computes with quantized weights
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def allowed_noise(dtype: str) -> float:
     """The largest distance that rounding explains. `dtype` may also be the name of a quantization."""
     if dtype == "float32":
         return EXACT_NOISE
-    if dtype in ("bfloat16", "float16"):
+    if dtype in ("bfloat16", "float16", FOUR_BIT):  # in 4 bits, engine and trainer hold the same rounded weights
         return HALF_NOISE
     return QUANTIZED_NOISE
 

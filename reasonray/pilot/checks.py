@@ -12,6 +12,7 @@ from reasonray.driver.prepare import Prepared
 from reasonray.driver.resources import GIB, PoolPlan
 from reasonray.engines.server import NotServed
 from reasonray.models.probe import QUANTIZED_NOISE
+from reasonray.models.quantization import FOUR_BIT
 from reasonray.pilot.measurements import Measurements
 from reasonray.pilot.outlook import Outlook
 from reasonray.store.files import Store
@@ -98,7 +99,10 @@ def _devices(whole: Prepared, measured: Measurements) -> Iterator[Check]:
 
 
 def _planned_dtype(whole: Prepared, need: PoolPlan, is_trainer: bool) -> str | None:
-    """None where the job leaves it to vLLM."""
+    """None where the job leaves it to vLLM, or its models differ."""
+    in_4_bits = [bool(model.weights.quantization) for model in whole.models.values() if not model.endpoint]
+    if any(in_4_bits):
+        return FOUR_BIT if all(in_4_bits) else None
     if is_trainer and whole.job.train.full:
         return "float32"
     quantized = any("quantization_config" in model.config for model in whole.models.values())

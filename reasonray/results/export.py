@@ -77,11 +77,12 @@ def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None,
     origin = chats.model.weights
     adapter, stop_ids = run.store.fetch(policy.adapter) if policy.adapter else None, list(chats.model.renderer.stop_ids)
     if merged := kind == "merged" or bool(policy.base):
-        from reasonray.results.merge import save_merged
+        from reasonray.results.merge import copy_processor, save_merged
 
         save_merged(
             Weights(str(run.store.fetch(policy.base))) if policy.base else origin, adapter, stop_ids, dtype, folder
         )
+        copy_processor(origin, folder)
     else:
         shutil.copytree(str(adapter), folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     load_tokenizer(origin).save_pretrained(folder)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import peft
 import torch
 
 from reasonray.core.records import Example
 from reasonray.models.find import Weights, load_tokenizer
 from reasonray.models.loading import load_model
+from reasonray.models.lora import read_lora
 from reasonray.store.files import Store
-from reasonray.training.adapters import lora_config
+from reasonray.training.adapters import add_new_adapter, add_stored_adapter, add_text_only_keys
 from reasonray.training.fused import fuse_lora
 from reasonray.training.logprobs import Scorer
 from reasonray.training.probing import make_probe
@@ -72,8 +72,8 @@ class ModelBuilder:
     def _add_adapter(self, model: Any, request: TrainRequest, base: Weights) -> Any:
         if request.start.adapter:
             folder = self._worker.store.fetch(request.start.adapter)
-            return peft.PeftModel.from_pretrained(model, folder, is_trainable=True)
-        return peft.get_peft_model(model, lora_config(request.settings, base.revision))
+            return add_stored_adapter(model, read_lora(folder, model), base.revision)
+        return add_new_adapter(model, request.settings, base.revision)
 
 
 def save_model(worker: Worker, request: TrainRequest, model: TrainableModel, probe_example: Example) -> None:
@@ -93,6 +93,7 @@ def _save_adapter(worker: Worker, request: TrainRequest, peft_model: Any, scorer
         return
     with tempfile.TemporaryDirectory() as folder:
         peft_model.save_pretrained(folder, save_embedding_layers=False)
+        add_text_only_keys(scorer.model, Path(folder))
         Path(folder, "README.md").unlink(missing_ok=True)  # PEFT's blank model card
         probe.write(Path(folder))
         worker.store.put_folder(Path(folder), request.output)

@@ -9,7 +9,9 @@ import torch
 
 from reasonray.core.records import Example
 from reasonray.models import devices
+from reasonray.models.loading import is_4bit
 from reasonray.models.probe import HALF_NOISE, TARGET_EFFECT, Probe, distance
+from reasonray.models.quantization import FOUR_BIT
 from reasonray.training import plan
 from reasonray.training.logprobs import Scorer
 
@@ -55,7 +57,8 @@ def make_probe(peft_model: Any, scorer: Scorer, example: Example) -> Probe:
             break
         gain = raised_gain
         tuned = raised
-    return Probe(ids, base, tuned, gain, devices.dtype_name(devices.compute_dtype(device)))
+    dtype = FOUR_BIT if is_4bit(scorer.model) else devices.dtype_name(devices.compute_dtype(device))
+    return Probe(ids, base, tuned, gain, dtype)
 
 
 @contextmanager

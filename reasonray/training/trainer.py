@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 
 from reasonray.core.records import TrainResult
-from reasonray.models.devices import dtype_name
 from reasonray.models.find import Weights
+from reasonray.models.loading import precision
 from reasonray.store.files import Store
 from reasonray.training.dataset import Dataset
 from reasonray.training.model import ModelBuilder, save_model
@@ -42,7 +42,7 @@ class Trainer:
         worker.pulse("loading")
         dataset = Dataset(table, worker)
         model = self._builder.build(request)
-        self.dtype = dtype_name(model.scorer.model.dtype)
+        self.dtype = precision(model.scorer.model)
 
         if isinstance(request.objective, PpoStep):
             result = train_ppo_step(worker, request, request.objective, model, dataset, report)

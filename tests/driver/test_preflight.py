@@ -31,7 +31,7 @@ def check(job, command, tiny, tmp_path, monkeypatch):
             monkeypatch.setattr(preflight, "try_grading", lambda _: "")
             folder = shutil.copytree(tiny, tmp_path / size, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.saf*"))
             config |= dict(zip(SIZES, SHAPES[size], strict=True))
-            config |= {"head_dim": 128, "vocab_size": 152_000, "max_position_embeddings": 131_072}
+            config = {"head_dim": 128, "vocab_size": 152_000, "max_position_embeddings": 131_072} | config
             (folder / "config.json").write_text(json.dumps(json.loads((tiny / "config.json").read_text()) | config))
             overrides = (f"model={folder}", *overrides)
         status, out, err = command("check", write_job(tmp_path / "job.yaml", job), *overrides)
@@ -48,7 +48,7 @@ def check(job, command, tiny, tmp_path, monkeypatch):
         ("7B", "gpus=4 engine.accelerator=A100 train.full=true", ["train.full=false", "train.fsdp=true"]),
         ("7B", "engine.accelerator=L4 train.micro_batch_tokens=32768", ["train.micro_batch_tokens=null"]),
         ("8B", "gpus=2 engine.accelerator=L4 engine.context=131072", ["engine.context=32768", "engine.gpus=2"]),
-        ("8B", "gpus=1 engine.accelerator=L4 engine.gpus=0.5", ["engine.gpus=1"]),
+        ("8B", "gpus=1 engine.accelerator=L4 engine.gpus=0.5", ["engine.gpus=1", "quantization=4bit"]),
         ("32B", "gpus=4 engine.accelerator=L40S train.fsdp=true", ["engine.gpus=2"]),
     ],
 )
@@ -61,7 +61,7 @@ def test_a_plan_that_cannot_fit_is_refused_and_each_remedy_that_it_names_works(c
 
 
 def test_a_model_too_large_for_this_machine_is_refused_unless_the_job_is_for_gpus(check):
-    status, said = check("32B", num_experts=64)
+    status, said = check("32B", vocab_size=10**9)
     assert status == 2 and "this machine has" in said and "for a cluster" in said
     assert "set engine.accelerator or gpu_memory" in check("32B", "gpus=8")[1]
 

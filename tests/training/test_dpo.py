@@ -22,7 +22,7 @@ DPO = {"objective": Dpo(0.1), "batch_size": 4, "epochs": 2, "learning_rate": 1e-
 
 def adapted(model):
     torch.manual_seed(0)
-    config = lora_config(Train())
+    config = lora_config(model, Train())
     config.init_lora_weights = False  # so that it differs from its reference
     return peft.get_peft_model(model, config)
 

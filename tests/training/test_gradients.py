@@ -37,7 +37,7 @@ def plain_step(model, examples):
 
 def adapted(model):
     torch.manual_seed(0)
-    config = lora_config(Train())
+    config = lora_config(model, Train())
     config.init_lora_weights = False  # or half of the gradients would be zero
     return peft.get_peft_model(model, config)
 

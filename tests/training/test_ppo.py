@@ -36,7 +36,7 @@ def test_the_loss_equals_the_formulas(tmp_path, architecture):
     folder = models.make_model(tmp_path, architecture, **models.ARCHITECTURES[architecture][0])
     scorer = Scorer(AutoModelForCausalLM.from_pretrained(folder))
     examples = segmented(5)
-    model = peft.get_peft_model(scorer.model, lora_config(Train()))
+    model = peft.get_peft_model(scorer.model, lora_config(scorer.model, Train()))
     settings = Ppo(gamma=0.9, gae_lambda=0.8, kl=0.1)
     learner = ActorCritic(scorer, model, settings, 40)
 

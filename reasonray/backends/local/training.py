@@ -17,7 +17,6 @@ from reasonray.core.records import TrainResult
 from reasonray.driver.observations import Gpu, WorkerReport
 from reasonray.driver.prepare import Prepared
 from reasonray.models.find import Weights
-from reasonray.models.memory import Shape
 from reasonray.store import tables
 from reasonray.store.files import Store
 from reasonray.training.requests import Phase, TrainProgress, TrainRequest
@@ -41,7 +40,7 @@ class Training:
         self.reports: list[WorkerReport] = []  # after the last request
         self._plan = plan
         self._store = store
-        self._shapes = {model.weights: Shape.of(model.config) for model in prepared.models.values()}
+        self._shapes = prepared.shapes
         self._micro_batch_tokens: dict[Weights, int] = {}  # what each model last trained with, perhaps after halving
         self._trainer: Trainer | None = None  # it keeps the frozen base between requests
         self._stopping = threading.Event()

@@ -25,7 +25,6 @@ from reasonray.driver.display import Display, duration
 from reasonray.driver.observations import Observations, WorkerReport
 from reasonray.driver.prepare import Prepared
 from reasonray.driver.resources import Card, PoolPlan, Resources
-from reasonray.models.memory import Shape
 from reasonray.rollout.requests import ChunkRequest
 from reasonray.store.files import Store
 from reasonray.training.requests import TrainProgress, TrainRequest
@@ -153,7 +152,7 @@ class RayBackend:
             plan=plan.trainer,
             cpus=worker_cpus,
             preload=None if train.full or train.fsdp else models[first_trained].weights,
-            shapes={model.weights: Shape.of(model.config) for model in models.values()},
+            shapes=self._prepared.shapes,
             follows_engines=plan.take_turns,
         )
         return Training(

@@ -99,11 +99,15 @@ class ActorCritic:
         del self._model.value_head
 
     def _add_critic(self) -> None:
-        peft_model = self._peft_model
-        peft_model.add_adapter(CRITIC, copy.deepcopy(peft_model.peft_config[ACTOR]))
-        actor_weights = peft.get_peft_model_state_dict(peft_model, save_embedding_layers=False)
-        peft.set_peft_model_state_dict(peft_model, actor_weights, CRITIC)
-        peft_model.set_adapter(ACTOR)
+        # Layer by layer: `add_adapter` would look for its targets anew, and take a shared expert's for the routed ones.
+        config = copy.deepcopy(self._peft_model.peft_config[ACTOR])
+        self._peft_model.peft_config[CRITIC] = config
+        for layer in list(self._model.modules()):
+            if isinstance(layer, peft.tuners.lora.LoraLayer):
+                layer.update_layer(CRITIC, config.r, config.lora_alpha, config=config)
+                layer.lora_A[CRITIC] = copy.deepcopy(layer.lora_A[ACTOR])
+                layer.lora_B[CRITIC] = copy.deepcopy(layer.lora_B[ACTOR])
+        self._peft_model.set_adapter(ACTOR)
         fuse_lora(self._model)
 
         hidden_size = self._model.get_output_embeddings().in_features
