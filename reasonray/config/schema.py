@@ -234,6 +234,7 @@ class Endpoint(Section):
 class Role(Section):
     model: Location | None = free(None, "The role's own model, which gives it its own pool. Default: the job's.")
     revision: str | None = free(None, "That Hub model's branch, tag or commit.")
+    chat_template: str | None = key(None, "That model's chat template, as text or a file.")
     adapter: Location | None = free(None, "An adapter that the role begins from, named as the job's `adapter`.")
     engine: EnginePool | None = free(None, "Its own pool. Default: it shares the job's.")
     endpoint: Endpoint | None = key(None, "A served model in place of all those. It cannot be trained.")
@@ -247,6 +248,8 @@ class Role(Section):
     def _one_source(self) -> Self:
         if self.endpoint and (self.model or self.adapter or self.engine):
             raise ValueError("with an endpoint, leave out `model`, `adapter` and `engine`; set endpoint.model")
+        if self.chat_template and not self.model:
+            raise ValueError("`chat_template` is for the role's own `model`; for the job's, set it at the top level")
         return self
 
 
@@ -280,7 +283,7 @@ class Limits(Section):
 
 class Job(Section):
     # A resumed run compares the resolved revision, or a local folder's contents, instead of these two.
-    model: Location = free(..., "A Hub model or a local folder, with a chat template.")
+    model: Location = free(..., "A Hub model or a local folder.")
     revision: str | None = free(None, "The Hub model's branch, tag or commit.")
     architecture: dict[str, Any] | None = key(
         None, "In place of `model`: the keys of a Transformers config, for a new model that the warm start trains."
@@ -305,6 +308,13 @@ class Job(Section):
     patience: int | None = key(None, "Stop after this many rounds without a better validation score.", ge=1)
     seed: int = key(0, "Every random choice derives from it.")
     output: Location = free(..., "The run folder, or its URI. Default: `runs/` and the job file's name.")
+    chat_template: str | None = key(
+        None, "A Jinja chat template, as text or a file. Default: the model's, or [a plain one](models.md#base-models)."
+    )
+    chat_history: Literal["served", "sampled"] = key(
+        "served",
+        "How a later turn sees [earlier ones](models.md#earlier-turns): as the template has them, or as sampled.",
+    )
     chat_template_args: dict[str, Any] = key({}, "Arguments of the chat template, such as `enable_thinking`.")
     gpus: int | None = free(None, "GPUs to use. Default: all of a cluster of fixed size.", ge=0)
     gpu_memory: float | None = free(
@@ -370,6 +380,11 @@ class Job(Section):
         """Where the job names a role's model."""
         settings = self.role(role)
         return f"roles.{role}.model" if settings.model or settings.endpoint else "model"
+
+    def chat_template_of(self, role: str) -> str | None:
+        """The template that the job sets for a role's model."""
+        settings = self.role(role)
+        return settings.chat_template if settings.model else self.chat_template
 
     def role(self, name: str) -> Role:
         return self.roles.get(name, Role())

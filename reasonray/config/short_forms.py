@@ -19,6 +19,7 @@ Raw = dict[str, Any]  # a job, or a section of one, that is not checked yet
 def expand(raw: Raw, folder: Path, label: str) -> None:
     """Relative paths start at `folder`. A message about a mistake begins with `label`."""
     _locate_weights(raw, folder)
+    _read_templates(raw, folder, label)
     _locate_key(raw, "output", folder)
     for kind in ("env", "method"):
         plugin = _long_form(raw, kind, "name")
@@ -49,6 +50,28 @@ def _locate_weights(raw: Raw, folder: Path) -> None:
         if isinstance(role, dict):
             _locate_key(role, "model", folder, hub=True)
             _locate_key(role, "adapter", folder)
+
+
+def _read_templates(raw: Raw, folder: Path, label: str) -> None:
+    """Put each chat template's text in place of its file, so that it goes wherever the job goes."""
+    roles = raw["roles"] if isinstance(raw.get("roles"), dict) else {}
+    sections = {"": raw} | {f"roles.{name}.": role for name, role in roles.items() if isinstance(role, dict)}
+    for prefix, section in sections.items():
+        given = section.get("chat_template")
+        if not _is_path(given) or _is_jinja(str(given)):
+            continue
+        path = locate(str(given), folder)
+        try:
+            text = Path(path).read_text(encoding="utf-8")
+        except (OSError, ValueError):
+            raise UserError(f"{label}: {prefix}chat_template: neither Jinja nor a text file: {path:.200}") from None
+        if not _is_jinja(text):
+            raise UserError(f"{label}: {prefix}chat_template: {path} holds no Jinja template")
+        section["chat_template"] = text
+
+
+def _is_jinja(text: str) -> bool:
+    return "{{" in text or "{%" in text
 
 
 def _locate_key(section: Raw, key: str, folder: Path, *, hub: bool = False) -> None:

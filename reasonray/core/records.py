@@ -119,7 +119,7 @@ class Policy:
 
 @dataclass(frozen=True)
 class Turn:
-    """One reply, with what led to it. An episode's tokens are its turns' `prompt_ids + completion_ids`, end to end."""
+    """One reply, with what led to it. It follows the tokens of the turns before it, less the last `rewound`."""
 
     policy: str  # the name of the weights that wrote it, or `script`
     messages: list[Message]  # what was said since the last turn, without worked examples
@@ -127,11 +127,12 @@ class Turn:
     completion_ids: list[int]
     given: int  # how many leading completion tokens were supplied instead of sampled
     logprobs: list[float]  # of the sampled tokens, before temperature
-    text: str  # the reply as it was written, reasoning included
+    text: str  # the whole reply, with any reasoning between <think> and </think>, whatever the model's own markers
     finish: Finish
     reply: Message  # the same, with the reasoning apart from the answer
     worked_examples: list[Message] | None  # shown after the system message; None if the run did not record them
     hinted: bool = False  # it was sampled behind a hint, which `prompt_ids` lacks
+    rewound: int = 0  # earlier tokens that it did not see: the chat template rewrites them, as `prompt_ids` shows
 
     @property
     def sampled_mask(self) -> list[bool]:
@@ -189,11 +190,13 @@ class Example:
     loss_mask: list[bool]  # true for the replies' tokens, sampled or supplied
     prefix_length: int  # leading prompt tokens, which the group's other examples may share
     source: str | None = None  # its task's
-    messages: list[Message] | None = None  # the chat that `input_ids` renders, with each reply as it was written
+    messages: list[Message] | None = None  # the chat that `input_ids` renders, with each reply's whole text
     sampled_mask: list[bool] | None = None  # true for the tokens that the policy drew
     policy: str | None = None  # the name of the weights that drew them, which is their version
     logprobs: list[float] | None = None  # the sampler's, one for each drawn token, if it saw exactly these tokens
     advantage: float | None = None  # its reward set against its group's, where a method weighs examples
+    # The position and `rewound` of each turn that has any. The example is cut into pieces there before it is stored.
+    rewinds: Sequence[tuple[int, int]] = ()
 
     @property
     def sides(self) -> list["Example"]:

@@ -13,6 +13,7 @@ from reasonray.config.schema import Job, Role
 from reasonray.config.shipping import pack_plugin
 from reasonray.core.errors import UserError, describe, first_line
 from reasonray.core.records import GENERATOR, PROBE_FILE, VALIDATION_KEY, Policy, Task, derive_seed
+from reasonray.driver.chat_checks import chat_notes
 from reasonray.driver.fingerprints import fingerprints
 from reasonray.driver.long_prompts import PromptLengths
 from reasonray.driver.method_checks import checked_roles, configured
@@ -125,7 +126,10 @@ def prepare_for(
     name = job.model
     if job.architecture is not None:
         name = str(build_model(job.architecture, _warm_texts(env, prompts[GENERATOR], tasks.warm_start), job.seed))
-    models = _find_models(job, name, list(prompts))
+    # A run of format 1 showed earlier turns as they were sampled, and goes on so.
+    chat_job = job.model_copy(update={"chat_history": "sampled"}) if run_format == 1 else job
+    models = _find_models(chat_job, name, list(prompts))
+    tasks.notes.extend(chat_notes(job, env, models))
     _check_lengths(job, env, models[GENERATOR], prompts[GENERATOR], tasks, strict=run_format > 1)
     if job.evaluation.samples > 1 and not job.evaluation.temperature:
         tasks.notes.append("evaluation.temperature is 0, so a task's answers will all be the same.")
@@ -196,8 +200,7 @@ def _render(env: Environment, model: Model, prompt: Prompt, task: Task) -> str:
         opening = prompt.ask(task, env.open(task).messages)
         return model.renderer.render(with_worked_examples(opening, prompt.worked_examples))
     except TemplateError as error:
-        hint = " (roles.generator.system='' drops the system prompt)" if "system" in str(error).lower() else ""
-        raise UserError(f"model: its chat template refuses the prompt: {first_line(error)}{hint}") from None
+        raise UserError(f"model: its chat template refuses the prompt: {first_line(error)}") from None
     except UserError:
         raise
     except Exception as error:

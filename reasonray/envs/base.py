@@ -84,6 +84,9 @@ class Extended(Environment):
     stop: tuple[str, ...] = ()
     """Strings that end a turn, unless the job sets `sampling.stop`."""
 
+    several_turns: bool = False
+    """Whether an episode may have more than one reply, so that `check` can say what a chat template means for it."""
+
     step_seconds: float = 10.0
     """The time limit of one step, unless the job sets `limits.step_seconds`."""
 

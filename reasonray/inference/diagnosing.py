@@ -23,7 +23,7 @@ from reasonray.tasks.read import replies
 
 JUDGEMENTS = ("reason_correct", "error_reason_correctness")  # the second is in the authors' grading files
 # What the marking job takes over from the target's.
-INHERITED = {"model", "revision", "chat_template_args", "gpus", "pip", "engine", "verifier", "limits"}
+INHERITED = {"model", "revision", "chat_template", "chat_template_args", "gpus", "pip", "engine", "verifier", "limits"}
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ class GuidedPlayer(Player):
             hinted = conversation.prompt([*before, with_hint])
         begin = conversation.renderer.as_reply(guidance.begin) if guidance.begin else ""
         # With its beginning, it must be a reply that the model could have written within the limit.
-        max_tokens = conversation.sampling.max_tokens - len(conversation.renderer.encode(begin))
+        max_tokens = conversation.sampling.max_tokens - len(conversation.renderer.encode_reply(begin))
         return await conversation.reply(prompt, begin, max_tokens, hinted)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ from reasonray.config.locations import HUB_NAME
 from reasonray.config.schema import Endpoint, Job
 from reasonray.core.errors import UserError, first_line
 from reasonray.core.records import digest
+from reasonray.models.proof import prove
 from reasonray.models.quantization import FOUR_BIT, stored_as
 from reasonray.models.renderer import EndpointRenderer, Renderer
+from reasonray.models.template import TEMPLATE_ERRORS
 
 PROMPT_ROOM = 3584  # the default context is this much longer than one reply
 ENDPOINT_BYTES = 2**22  # an endpoint's context, where a token is a byte; only the server knows the real limit
@@ -71,21 +74,25 @@ def find_model(job: Job, key: str, name: str, revision: str | None) -> Model:
         raise UserError(f"{key}: cannot read '{name}' as a Hub model or a folder: {first_line(error)}") from None
     commit = path.parent.name if on_hub else None  # the Hub's cache names a folder by its commit
     weights = Weights(name, commit, FOUR_BIT if stored_as(config) == FOUR_BIT else job.quantization)
-    try:
-        generation_config = json.loads(fetch("generation_config.json", commit).read_bytes())
-    except (EntryNotFoundError, FileNotFoundError):
-        generation_config = {}
+
+    def read_json(file: str) -> dict[str, Any]:
+        try:
+            return json.loads(fetch(file, commit).read_bytes())
+        except (EntryNotFoundError, FileNotFoundError):
+            return {}
+
     text_config = config.get("text_config", config)  # a multimodal model nests it
     if "quantization_config" in config:
         text_config["quantization_config"] = config["quantization_config"]
-    renderer = _renderer(job, key, weights, _eos_ids(generation_config))
+    renderer = _renderer(job, key, weights, read_json)
     return Model(weights, text_config, renderer, _context(job, text_config))
 
 
 def load_tokenizer(weights: Weights) -> Any:
     from transformers import AutoTokenizer
 
-    return AutoTokenizer.from_pretrained(weights.name, revision=weights.revision)
+    # Where mistral-common is installed, as it is beside vLLM, its own tokenizer would be taken, which has no template.
+    return AutoTokenizer.from_pretrained(weights.name, revision=weights.revision, mistral_format=False)
 
 
 def _eos_ids(generation_config: dict[str, Any]) -> list[int]:
@@ -95,23 +102,33 @@ def _eos_ids(generation_config: dict[str, Any]) -> list[int]:
     return eos or []
 
 
-def _renderer(job: Job, key: str, weights: Weights, eos_ids: list[int]) -> Renderer:
-    from jinja2 import TemplateError
-
+def _renderer(job: Job, key: str, weights: Weights, read_json: Callable[[str], dict[str, Any]]) -> Renderer:
+    """A renderer that has proved itself. `read_json` gives one of the model's files, or nothing if it lacks it."""
     try:
         tokenizer = load_tokenizer(weights)
     except (OSError, ValueError) as error:
         raise UserError(f"{key}: cannot load the tokenizer of '{weights.name}': {first_line(error)}") from None
-    if not tokenizer.chat_template:
-        raise UserError(f"{key}: '{weights.name}' has no chat template; choose an instruction-tuned model")
+    template_key = key.removesuffix("model") + "chat_template"
+    role = key.removeprefix("roles.").removesuffix(".model")
+    given = job.chat_template if key == "model" else job.role(role).chat_template
+    if given or not tokenizer.chat_template:  # a model for images may keep its template with its processor
+        tokenizer.chat_template = given or read_json("chat_template.json").get("chat_template")
     if key == "model":  # a role's own model may have a template that ignores them
         for name in job.chat_template_args:
-            if not re.search(rf"\b{re.escape(name)}\b", str(tokenizer.chat_template)):
+            if not re.search(rf"\b{re.escape(name)}\b", str(tokenizer.chat_template or "")):
                 raise UserError(f"chat_template_args.{name}: the chat template of '{weights.name}' does not use it")
+    eos_ids = _eos_ids(read_json("generation_config.json"))
     try:
-        return Renderer(tokenizer, job.chat_template_args, eos_ids)
-    except (TemplateError, TypeError) as error:  # TypeError: the job sets an argument that the renderer sets too
-        raise UserError(f"{key}: the chat template of '{weights.name}' fails: {first_line(error)}") from None
+        renderer = Renderer(tokenizer, job.chat_template_args, eos_ids, keeps_sampled=job.chat_history == "sampled")
+        prove(renderer)
+    except TEMPLATE_ERRORS as error:
+        if given:
+            raise UserError(f"{template_key}: this chat template cannot be used: {first_line(error)}") from None
+        raise UserError(
+            f"{key}: the chat template of '{weights.name}' cannot be used: {first_line(error)}; "
+            f"set `{template_key}` to a corrected one"
+        ) from None
+    return renderer
 
 
 def _context(job: Job, config: dict[str, Any]) -> int:

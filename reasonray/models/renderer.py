@@ -1,55 +1,67 @@
-"""The one owner of chat templates, end-of-turn tokens and reasoning tags."""
+"""The one owner of a model's chat template: messages to tokens, and tokens to replies."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from reasonray.core.records import Finish, Message
+from reasonray.models.reasoning import END_THINK, STANDARD, THINK, split_reply, standardize
+from reasonray.models.reply_format import ReplyFormat, learn_format, shared_length
+from reasonray.models.template import (
+    ANSWER,
+    NEXT_QUESTION,
+    PLAIN_STOPS,
+    QUESTION,
+    REASONED_ANSWER,
+    REASONING,
+    SYSTEM,
+    ChatTemplate,
+    ShapedMessage,
+    assistant,
+    plain_template,
+    user,
+)
 
-THINK = "<think>"
-END_THINK = "</think>"
 _GAP = "\n[...]\n"
-_PLACEHOLDER_REPLY = "reasonray0reply0mark"  # to find what the template puts after a reply
 _MATCHES_NOTHING = re.compile("(?!)")
 
 
-def final_answer(text: str, *, opened: bool = False) -> str | None:
-    """A reply without its reasoning, or None if the reasoning was never closed.
-
-    `opened` says that the prompt ended inside the reasoning, as some templates arrange.
-    """
-    _, closed, answer = text.rpartition(END_THINK)
-    if THINK in answer or (opened and not closed):
-        return None
-    return answer.strip()
-
-
 class Renderer:
-    """Turns messages into a model's tokens, and its tokens into replies. It learns how from the chat template."""
+    """Turns messages into a model's tokens, and its tokens into replies. It learns how from the chat template.
 
-    def __init__(self, tokenizer: Any, template_args: Mapping[str, Any], eos_ids: Iterable[int] = ()) -> None:
+    The text of a reply, as it takes and gives it, is in the standard form of `models.reasoning`.
+    """
+
+    def __init__(
+        self, tokenizer: Any, template_args: Mapping[str, Any], eos_ids: Iterable[int] = (), keeps_sampled: bool = False
+    ) -> None:
+        """With `keeps_sampled`, a later turn sees the earlier ones as they were sampled, whatever the template does."""
+        self.is_plain = not tokenizer.chat_template  # a base model, which gets the plain template
+        if self.is_plain:
+            tokenizer.chat_template = plain_template(tokenizer)
+        self.stop_strings: tuple[str, ...] = PLAIN_STOPS if self.is_plain else ()
+        self.keeps_sampled = keeps_sampled
         self._tokenizer = tokenizer
-        self._template_args = dict(template_args)
         self._ends_line: dict[int, bool] = {}  # a cache, by token id
-        added_tokens = tokenizer.added_tokens_decoder
-        special = {token_id: token.content for token_id, token in added_tokens.items() if token.special}
-        control = set(special.values()) - {THINK, END_THINK}
+        self.template = ChatTemplate(tokenizer, template_args)
+        self.format = learn_format(self.template, tokenizer, eos_ids)
+
+        special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+        control = special - {THINK, END_THINK}
         self._control = re.compile("|".join(map(re.escape, control))) if control else _MATCHES_NOTHING
+        self._prompt_end = self.decode(self.opening([user(QUESTION)])[-1:])
+        # Whether a later prompt is built anew by the template, and not by adding to the tokens so far.
+        self.rewrites = not keeps_sampled and self._template_rewrites()
 
-        # A turn ends with the special token that the template puts after a reply, which need not be the EOS.
-        closing = self.encode(self._after_reply([]).lstrip())
-        self.end_of_turn: int = closing[0] if closing and closing[0] in special else tokenizer.eos_token_id
-        self.stop_ids = tuple(sorted({self.end_of_turn, tokenizer.eos_token_id, *eos_ids} - {None}))
-        prompt = self.render([Message(role="user", content="?")])
-        self.opens_reasoning = prompt.rstrip().endswith(THINK)
+    @property
+    def end_of_turn(self) -> int:
+        return self.format.end_of_turn
 
-    def render(self, messages: Sequence[Message], *, reply: bool = True) -> str:
-        """Messages through the chat template. With `reply`, the text goes on to open the assistant's turn."""
-        escaped = [{**message, "content": self._escape(message["content"])} for message in messages]
-        return self._tokenizer.apply_chat_template(
-            escaped, tokenize=False, add_generation_prompt=reply, **self._template_args
-        )
+    @property
+    def stop_ids(self) -> tuple[int, ...]:
+        return self.format.stop_ids
 
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False)  # the template has its own BOS
@@ -57,53 +69,101 @@ class Renderer:
     def decode(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
+    def save_tokenizer(self, folder: Path) -> None:
+        """With the template that is in use, which may be the job's or the plain one."""
+        self._tokenizer.save_pretrained(folder)
+
+    # Prompts
+
+    def render(self, messages: Sequence[Message], *, reply: bool = True) -> str:
+        """Messages through the chat template. With `reply`, the text goes on to open the assistant's turn."""
+        escaped = []
+        for message in map(self._for_template, messages):
+            message = {**message, "content": self._escape(message["content"])}
+            if "reasoning_content" in message:
+                message["reasoning_content"] = self._escape(message["reasoning_content"])
+            escaped.append(message)
+        return self.template.render(escaped, reply=reply)
+
+    def for_export(self, messages: Sequence[Message]) -> list[ShapedMessage]:
+        """Messages that `apply_chat_template` renders as `render` does."""
+        return self.template.shape([self._for_template(message) for message in messages])
+
+    def renders_reasoning(self) -> bool:
+        """Whether the template writes the reasoning of a conversation's last reply."""
+        return REASONING in self.render([user(QUESTION), assistant(REASONED_ANSWER)], reply=False)
+
     def opening(self, messages: Sequence[Message]) -> list[int]:
         """The tokens before a conversation's first reply."""
         return self.encode(self.render(messages))
 
-    def follow_up(self, messages: Sequence[Message]) -> list[int]:
-        """The tokens between one finished reply and the next.
+    def next_prompt(
+        self, context: list[int], earlier: Sequence[Message], messages: Sequence[Message]
+    ) -> tuple[int, list[int]]:
+        """How many tokens to drop from the end of `context`, and which to add, for a reply to `messages`.
 
-        Earlier turns are never rendered again: templates rewrite them, and text does not round-trip.
+        `context` holds the `earlier` messages, and ends with a finished reply. The result is what a server would build.
         """
-        text = self._after_reply(messages)
-        closing = self.decode([self.end_of_turn])
-        if text.lstrip().startswith(closing):  # the reply's own tokens end with it already
-            _, _, text = text.partition(closing)
-        return self.encode(text)
+        if not self.rewrites:
+            return 0, self.follow_up(messages)
+        served = self.opening([*earlier, *messages])
+        kept = shared_length(context, served[:-1])
+        return len(context) - kept, served[kept:]
+
+    def follow_up(self, messages: Sequence[Message]) -> list[int]:
+        """The tokens between one finished reply, left as it was sampled, and the next."""
+        text = self.render([user(QUESTION), assistant(ANSWER), *messages]).partition(ANSWER)[2]
+        text = text.removeprefix(self.format.markers.footer)
+        for token in self.stop_ids:  # the reply's own tokens end with one already
+            closing = self.decode([token])
+            if text.lstrip().startswith(closing):
+                text = text.partition(closing)[2]
+                break
+        return self._encode_after(self.decode([self.end_of_turn]), text)
+
+    # Replies that the model wrote
 
     def reply_text(self, ids: Sequence[int]) -> str:
         """A reply's tokens as text, without the token that ended its turn."""
         ended = bool(ids) and ids[-1] in self.stop_ids
-        return self.decode(ids[:-1] if ended else ids)
+        return self.standardize(self.decode(ids[:-1] if ended else ids))
 
-    def as_message(self, reply: str) -> Message:
-        """A reply as it was written. If the template opened its reasoning, the message has that tag too."""
-        return Message(role="assistant", content=f"{THINK}\n{reply}" if self.opens_reasoning else reply)
+    def standardize(self, written: str) -> str:
+        """What the model wrote after its prompt, in the standard form."""
+        return standardize(self.format.markers.standardize(written, opened=self.format.opened))
 
-    def parse(self, reply: str) -> Message:
-        """A reply with its reasoning apart from its answer. Reasoning that was never closed leaves no answer."""
-        answer = final_answer(reply, opened=self.opens_reasoning)
-        message = Message(role="assistant", content=answer or "")
-        reasoning = reply if answer is None else reply.rpartition(END_THINK)[0]
-        reasoning = reasoning.replace(THINK, "", 1).strip()
-        if reasoning:
-            message["reasoning_content"] = reasoning
-        return message
+    # Replies that someone else wrote
+
+    def recite(self, reply: str) -> list[int]:
+        """The tokens of a whole reply, as the model would have to write it."""
+        return [*self.encode_reply(self.as_reply(reply) + self.format.markers.footer), self.end_of_turn]
 
     def as_reply(self, reply: str) -> str:
-        """A reply that someone else wrote, as the model would have to write it.
+        """The beginning or all of a reply, in the model's markers. Reasoning is dropped if thinking is switched off."""
+        markers = self.format.markers
+        reply = standardize(reply)
+        reasoning, answer = split_reply(reply)
+        if answer is not None and (self.format.closed or (THINK not in reply and END_THINK not in reply)):
+            return self.format.before_answer + self._escape(answer)
+        if markers.are_standard and not self.format.shown:
+            return self._escape(self._with_one_opening(reply))
+        if answer is not None and not reasoning:
+            return self.format.before_answer + self._escape(answer)
+        written = self.format.before_reasoning + self._escape(reasoning)
+        return written if answer is None else written + markers.closing + self._escape(answer)
 
-        Either side's template may open the reasoning, so the tag that opens it is added or dropped.
-        """
-        reasoning, closed, answer = reply.partition(END_THINK)
-        if self.opens_reasoning and (closed or THINK in reply):
-            reply = reasoning.replace(THINK, "", 1).lstrip() + closed + answer
-        elif self.opens_reasoning:
-            reply = f"{END_THINK}\n\n{reply}"
-        elif closed and THINK not in reasoning:
-            reply = f"{THINK}\n{reply}"
-        return self._escape(reply)
+    def as_prefill(self, text: str) -> str:
+        """A beginning for the model to continue, which leaves it free to reason if its format allows that."""
+        if THINK in text or END_THINK in text:
+            return text if self.format.markers.are_standard else self.as_reply(text)
+        skips_reasoning = self.format.markers.end in self.format.before_answer
+        return text if skips_reasoning or not text else self.format.before_answer + text
+
+    def encode_reply(self, written: str) -> list[int]:
+        """The tokens of text that follows a prompt."""
+        return self._encode_after(self._prompt_end, written)
+
+    # Text and tokens
 
     def shorten(self, text: str, tokens: int) -> str:
         """Text cut down to about so many tokens, by leaving out its middle."""
@@ -121,7 +181,7 @@ class Renderer:
         return [end - start for start, end in pairwise([0, *ends, len(ids)])]
 
     def close(self, ids: list[int], finish: Finish, stop: Sequence[str], given: int = 0) -> tuple[list[int], str]:
-        """The tokens to keep of a reply whose first `given` were supplied, and its text.
+        """The tokens to keep of a reply whose first `given` were supplied, and its text as written.
 
         A stop string is cut off at a token boundary, and the end-of-turn token takes its place.
         """
@@ -144,23 +204,55 @@ class Renderer:
         """A zero-width space keeps a control token that someone typed from acting as one."""
         return self._control.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
 
-    def _after_reply(self, messages: Sequence[Message]) -> str:
-        """What the template writes after a reply, up to the next one if any messages follow."""
-        before = [Message(role="user", content="?"), Message(role="assistant", content=_PLACEHOLDER_REPLY)]
-        text = self.render([*before, *messages], reply=bool(messages))
-        _, _, after = text.partition(_PLACEHOLDER_REPLY)
-        return after
+    def _encode_after(self, before: str, text: str) -> list[int]:
+        """Some tokenizers add a space to the start of a text, which the middle of a conversation must not get."""
+        start = self.encode(before)
+        both = self.encode(before + text)
+        return both[len(start) :] if both[: len(start)] == start else self.encode(text)
+
+    def _with_one_opening(self, reply: str) -> str:
+        """A reply with `<think>` tags as it was written, but for the opening tag, which either prompt may have held."""
+        if self.format.opened:
+            return reply.replace(THINK, "", 1).lstrip()
+        opening = "" if THINK in reply.partition(END_THINK)[0] else STANDARD.opening
+        return self.format.markers.header + opening + reply
+
+    def _for_template(self, message: Message) -> Message:
+        """A message with any reasoning where the template looks for it."""
+        markers = self.format.markers
+        if message["role"] != "assistant" or (self.format.inline and markers.are_standard):
+            return message
+        reasoning, answer = split_reply(message["content"])
+        if reasoning and self.format.inline:
+            rest = "" if answer is None else markers.closing + answer
+            return {**message, "content": markers.opening + reasoning + rest}
+        return {**message, **assistant(answer or "", reasoning)}
+
+    def _template_rewrites(self) -> bool:
+        """Whether the template shows a reply in another way once a message follows it, as by dropping its reasoning."""
+        opening = [Message(role="system", content=SYSTEM), user(QUESTION)]
+        following = user(NEXT_QUESTION)
+        for reply in (ANSWER, REASONED_ANSWER):
+            ids = self.recite(reply)
+            extended = self.opening(opening) + ids + self.follow_up([following])
+            if extended != self.opening([*opening, assistant(self.reply_text(ids)), following]):
+                return True
+        return False
 
 
 class EndpointRenderer(Renderer):
     """For a served model, whose tokenizer is unknown. Its ids are UTF-8 bytes, and two marks round each message."""
 
     _START = 256  # the first id that is not a byte
-    end_of_turn = 257
-    stop_ids = (end_of_turn,)
-    opens_reasoning = False
+    _END = 257
 
     def __init__(self) -> None:
+        self.format = ReplyFormat(self._END, (self._END,))
+        self.is_plain = False
+        self.stop_strings = ()
+        self.keeps_sampled = True  # the server applies its own template to the messages
+        self.rewrites = False
+        self._prompt_end = ""
         self._ends_line = {}
         self._control = _MATCHES_NOTHING
 

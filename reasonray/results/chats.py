@@ -7,6 +7,7 @@ from reasonray.core.errors import UserError
 from reasonray.core.records import Message
 from reasonray.driver.prepare import NEW_MODEL
 from reasonray.models.find import Model, find_model, load_tokenizer
+from reasonray.models.template import assistant
 from reasonray.results.folder import RunFolder
 from reasonray.results.format_1_chats import Reader
 from reasonray.results.query import Row
@@ -39,7 +40,8 @@ class RoleChats:
             return self._format_1.example(row["input_ids"], row["loss_mask"])
         messages = [message_from_row(message) for message in row["messages"]]
         # The assistant's earlier messages belong to the prompt: worked examples, or a task's own history.
-        trained_replies = sum(trained for trained, _ in groupby(row["loss_mask"]))
+        masks = row.get("piece_masks") or [row["loss_mask"]]  # the last piece of an episode may stand for all of them
+        trained_replies = sum(trained for mask in masks for trained, _ in groupby(mask))
         places = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
         first_reply = places[-trained_replies]
         return messages[:first_reply], messages[first_reply:]
@@ -49,8 +51,12 @@ class RoleChats:
         messages = []
         for turn in turns:
             messages += [message_from_row(message) for message in turn["messages"]]
-            messages.append(self.model.renderer.as_message(turn["text"]))
+            messages.append(assistant(self._text(turn)))
         return messages
+
+    def _text(self, turn: Row) -> str:
+        """A reply in the standard form. Format 1 stored its text as the model wrote it."""
+        return turn["text"] if turn["reply"] else self.model.renderer.standardize(turn["text"])
 
     @cached_property
     def _format_1(self) -> Reader:

@@ -12,7 +12,7 @@ from reasonray.core.errors import UserError, first_line, suggest
 from reasonray.core.records import GENERATOR, Message
 from reasonray.evaluation import verdict
 from reasonray.evaluation.gains import measure
-from reasonray.models.find import Weights, load_tokenizer
+from reasonray.models.find import Weights
 from reasonray.results.chats import RoleChats
 from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query
@@ -85,7 +85,8 @@ def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None,
         copy_processor(origin, folder)
     else:
         shutil.copytree(str(adapter), folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    load_tokenizer(origin).save_pretrained(folder)
+    renderer = chats.model.renderer
+    renderer.save_tokenizer(folder)
     card = render(
         "model.md",
         run=run,
@@ -98,7 +99,9 @@ def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None,
         gains=[]
         if result is summary.start
         else [measure(run.store, summary, name, until=result) for name in result.eval],
-        messages=_trained_prompt(run, result.round, role, chats),
+        messages=renderer.for_export(_trained_prompt(run, result.round, role, chats)),
+        stop_strings=[*run.job.eval_sampling.stop, *renderer.stop_strings],
+        own_template=renderer.is_plain or bool(run.job.chat_template_of(role)),
         stop_ids=stop_ids,
     )
     (folder / CARD).write_text(card + "\n", encoding="utf-8")
@@ -119,22 +122,23 @@ def _data(run: RunFolder, folder: Path, kind: str, number: int | None, role: str
     roles = [row["role"] for row in query(run, "SELECT DISTINCT role FROM examples WHERE round > 0 ORDER BY 1")]
     if roles and role not in roles:
         raise UserError(f"--role: {run.store.uri} has no examples for the {role}; {suggest(role, roles)}")
+    chats = RoleChats(run, role)
     count = 0
     with (folder / DATA).open("w", encoding="utf-8") as file:
-        for row in _rows(run, kind == "preference", last, role) if roles else ():
+        for row in _rows(run, chats, kind == "preference", last, role) if roles else ():
             file.write(json.dumps(row) + "\n")
             count += 1
     if not count:
         paired = " beside a worse first attempt" * (kind == "preference")
         raise UserError(f"{run.store.uri} has no accepted answer of the {role}{paired} to export")
     from_pairs = kind == "chat" and role == GENERATOR and run.job.train.objective == "dpo"
-    card = render("data.md", run=run, kind=kind, role=role, count=count, number=number, from_pairs=from_pairs)
+    facts = {"kind": kind, "role": role, "count": count, "number": number, "from_pairs": from_pairs}
+    card = render("data.md", run=run, drops_reasoning=not chats.model.renderer.renders_reasoning(), **facts)
     (folder / CARD).write_text(card + "\n", encoding="utf-8")
     return f"{count:,} {'conversations' if kind == 'chat' else 'pairs'}" + " (those that DPO paired)" * from_pairs
 
 
-def _rows(run: RunFolder, paired: bool, last: int, role: str) -> Iterator[Row]:
-    chats = RoleChats(run, role)
+def _rows(run: RunFolder, chats: RoleChats, paired: bool, last: int, role: str) -> Iterator[Row]:
     sql = render("accepted.sql", paired=paired)
     template_args = {"chat_template_kwargs": run.job.chat_template_args} if run.job.chat_template_args else {}
     seen = set()
@@ -145,9 +149,10 @@ def _rows(run: RunFolder, paired: bool, last: int, role: str) -> Iterator[Row]:
             seen.add(row["key"])
             prompt, replies = chats.example(row)
             if paired:
-                chat = {"prompt": prompt, "chosen": replies, "rejected": chats.replies(row["turns"])}
+                sides = {"prompt": prompt, "chosen": replies, "rejected": chats.replies(row["turns"])}
             else:
-                chat = {"messages": prompt + replies}
+                sides = {"messages": prompt + replies}
+            chat = {name: chats.model.renderer.for_export(messages) for name, messages in sides.items()}
             yield chat | {column: row[column] for column in PROVENANCE if column in row} | template_args
 
 

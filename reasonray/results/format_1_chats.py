@@ -34,7 +34,7 @@ class Reader:
         for trained, part in groupby(zip(ids[start:], mask[start:], strict=True), itemgetter(1)):
             tokens = [token for token, _ in part]
             if trained:
-                said.append(self.renderer.as_message(self.renderer.reply_text(tokens)))
+                said.append(Message(role="assistant", content=self.renderer.reply_text(tokens)))
             else:
                 said += self.prompt(tokens, first=False)
         return self.prompt(ids[:start]), said

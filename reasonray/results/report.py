@@ -19,7 +19,7 @@ from reasonray.driver.display import Display
 from reasonray.envs.base import Extended
 from reasonray.evaluation import verdict
 from reasonray.evaluation.gains import episodes_folder, measure
-from reasonray.models.renderer import final_answer
+from reasonray.models.reasoning import final_answer
 from reasonray.results import trends
 from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query, whole

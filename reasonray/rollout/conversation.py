@@ -8,8 +8,10 @@ from reasonray.config.schema import Sampling
 from reasonray.core.errors import UserError
 from reasonray.core.records import Episode, Finish, Form, Message, Task, Turn, Verdict, derive_seed
 from reasonray.core.requests import Completion, Request
-from reasonray.models.renderer import END_THINK, Renderer, final_answer
-from reasonray.rollout.prompts import TaskPrompts, TurnPrompt
+from reasonray.models.reasoning import final_answer, split_reply, standardize
+from reasonray.models.renderer import Renderer
+from reasonray.models.template import assistant
+from reasonray.rollout.prompts import TaskPrompts, TurnPrompt, context_after
 from reasonray.rollout.requests import Services
 from reasonray.store.manifests import round_name
 
@@ -43,7 +45,7 @@ class Conversation:
         self.turns: list[Turn] = []
         self._prompts = prompts
         self._sample_number = sample
-        self._ids: list[int] = []  # of all turns so far
+        self._stop = (*sampling.stop, *self.renderer.stop_strings)
         self._prompt_tokens = 0
         self._completion_tokens = 0
 
@@ -54,7 +56,7 @@ class Conversation:
     def prompt(self, messages: list[Message], examples: Sequence[Message] = ()) -> TurnPrompt:
         """The next turn's prompt. Only the first turn shows worked `examples`."""
         if self.turns:
-            return self._prompts.follow_up(self.role, messages)
+            return self._prompts.follow_up(self.role, self.turns, messages)
         return self._prompts.opening(self.role, messages, examples)
 
     async def reply(
@@ -62,7 +64,7 @@ class Conversation:
     ) -> Turn | None:
         """Sample the next turn, or return None if there is no room for it.
 
-        The model reads `hinted` in place of `prompt`, for this turn only.
+        `prefill` is in the model's own markers. The model reads `hinted` in place of `prompt`, for this turn only.
         """
         chunk = self.services.request
         if prefill and self.model.endpoint:
@@ -72,8 +74,8 @@ class Conversation:
             )
         if self.task.id in chunk.set_aside:  # an aside would crash the engine as the task's episodes did
             return None
-        given = self.renderer.encode(prefill) if prefill else []
-        context = self._ids + (hinted or prompt).ids + given
+        given = self.renderer.encode_reply(prefill) if prefill else []
+        context = self.context(hinted or prompt) + given
         room = min(self.model.context - len(context), self.sampling.max_tokens)
         if max_tokens is not None:
             room = min(room, max_tokens)
@@ -81,13 +83,17 @@ class Conversation:
             return None
 
         completion = await self._sample(self._request(context, room))
-        ids, text = self.renderer.close(given + completion.token_ids, completion.finish, self.sampling.stop, len(given))
+        ids, text = self.renderer.close(given + completion.token_ids, completion.finish, self._stop, len(given))
         sampled = len(ids) - len(given)
         if completion.finish == "stop":  # the end of turn that took the stop string's place was not sampled
             sampled -= 1
         policy = self.model.weights.name if self.model.endpoint else chunk.policies[self.role].name
-        turn = _turn(self.renderer, policy, prompt, ids, text, completion.finish, len(given))
+        turn = _turn(policy, prompt, ids, self.renderer.standardize(text), completion.finish, len(given))
         return self.add(replace(turn, logprobs=completion.logprobs[:sampled], hinted=hinted is not None))
+
+    def context(self, prompt: TurnPrompt) -> list[int]:
+        """The tokens that the model reads before its reply to the next prompt."""
+        return prompt.after(context_after(self.turns))
 
     def recite(self, prompt: TurnPrompt, text: str) -> Turn:
         """Add a turn whose reply someone else wrote. No model is asked."""
@@ -95,27 +101,25 @@ class Conversation:
 
     def add(self, turn: Turn) -> Turn:
         self.turns.append(turn)
-        self._ids += turn.prompt_ids + turn.completion_ids
         return turn
 
     def end_turn(self) -> None:
         """Close a reply that was cut off, so that the conversation can go on after it."""
         if self.turns[-1].finish == "length":
             self.turns[-1].completion_ids.append(self.renderer.end_of_turn)
-            self._ids.append(self.renderer.end_of_turn)
 
-    async def choose(self, ids: list[int], texts: Sequence[str]) -> int:
-        """Which of the texts the model writes after `ids`, when it may write no other. None may begin another.
+    async def choose(self, context: list[int], texts: Sequence[str]) -> int:
+        """Which of the texts the model writes after `context`, when it may write no other. None may begin another.
 
         The model is asked for one token wherever the texts that are still possible part.
         """
-        possible = {index: self.renderer.encode(text) for index, text in enumerate(texts)}
+        possible = {index: self.renderer.encode_reply(text) for index, text in enumerate(texts)}
         depth = 0
-        while len(possible) > 1 and len(self._ids) + len(ids) + depth < self.model.context:
+        while len(possible) > 1 and len(context) + depth < self.model.context:
             allowed = {tokens[depth] for tokens in possible.values()}
             if len(allowed) > 1:
                 shared = possible[min(possible)][:depth]
-                request = self._request(self._ids + ids + shared, 1)
+                request = self._request(context + shared, 1)
                 completion = await self._sample(replace(request, stop=(), allowed_ids=tuple(sorted(allowed))), depth)
                 chosen = completion.token_ids[0]
                 possible = {index: tokens for index, tokens in possible.items() if tokens[depth] == chosen}
@@ -126,24 +130,25 @@ class Conversation:
         """Have the model choose each part of a form that its last reply lacks. The reply then counts as supplied."""
         renderer = self.renderer
         turn = self.turns[-1]
-        answer = final_answer(turn.text, opened=renderer.opens_reasoning)
+        answer = final_answer(turn.text)
         if self.model.endpoint or not form(answer or ""):
             return turn
-        self._take_back()
+        self.turns.pop()
+        prompt = TurnPrompt.of(turn)
+        context = self.context(prompt)
 
         ids = list(turn.completion_ids) if turn.finish == "length" else turn.completion_ids[:-1]
         if answer is None:
-            ids += renderer.encode(f"\n{END_THINK}")
-        while blank := form(final_answer(renderer.decode(ids)) or ""):
+            ids += renderer.encode(renderer.format.markers.closing.rstrip())
+        while blank := form(final_answer(renderer.reply_text(ids)) or ""):
             heading, options = blank
             ids += renderer.encode(f"\n{heading}")
-            if len(self._ids) + len(turn.prompt_ids) + len(ids) + CHOICE_TOKENS > self.model.context:
+            if len(context) + len(ids) + CHOICE_TOKENS > self.model.context:
                 return self.add(turn)
-            ids += renderer.encode(options[await self.choose(turn.prompt_ids + ids, options)])
+            ids += renderer.encode_reply(options[await self.choose(context + ids, options)])
 
-        prompt = TurnPrompt(turn.messages, turn.prompt_ids, turn.worked_examples or [])
         whole = [*ids, renderer.end_of_turn]
-        return self.add(_turn(renderer, turn.policy, prompt, whole, renderer.decode(ids), "end", given=len(whole)))
+        return self.add(_turn(turn.policy, prompt, whole, renderer.reply_text(whole), "end", given=len(whole)))
 
     def episode(self, verdict: Verdict, parent: Episode | None, **fields: Any) -> Episode:
         """The record of the turns so far. `fields` are more of `Episode`'s, and take the place of the verdict's."""
@@ -169,10 +174,6 @@ class Conversation:
         )
         return replace(episode, **fields)
 
-    def _take_back(self) -> None:
-        turn = self.turns.pop()
-        del self._ids[-len(turn.prompt_ids) - len(turn.completion_ids) :]
-
     def _request(self, context: list[int], max_tokens: int) -> Request:
         chunk = self.services.request
         if self.role not in chunk.policies:
@@ -183,7 +184,7 @@ class Conversation:
             temperature=self.sampling.temperature,
             top_p=self.sampling.top_p,
             top_k=self.sampling.top_k,
-            stop=tuple(self.sampling.stop),
+            stop=self._stop,
             stop_ids=self.renderer.stop_ids,
             adapter=chunk.policies[self.role].adapter,
         )
@@ -200,14 +201,12 @@ class Conversation:
 
 def recited_turn(renderer: Renderer, prompt: TurnPrompt, text: str) -> Turn:
     """A turn whose reply someone else wrote."""
-    written = renderer.as_reply(text)
-    ids = [*renderer.encode(written), renderer.end_of_turn]
-    return replace(_turn(renderer, SCRIPT, prompt, ids, written, "end", given=len(ids)), text=text)
+    ids = renderer.recite(text)
+    return _turn(SCRIPT, prompt, ids, standardize(text), "end", given=len(ids))
 
 
-def _turn(
-    renderer: Renderer, policy: str, prompt: TurnPrompt, ids: list[int], text: str, finish: Finish, given: int
-) -> Turn:
+def _turn(policy: str, prompt: TurnPrompt, ids: list[int], text: str, finish: Finish, given: int) -> Turn:
+    reasoning, answer = split_reply(text)
     return Turn(
         policy=policy,
         messages=prompt.messages,
@@ -217,8 +216,9 @@ def _turn(
         logprobs=[],
         text=text,
         finish=finish,
-        reply=renderer.parse(text),
+        reply=assistant((answer or "").strip(), reasoning),
         worked_examples=prompt.worked_examples,
+        rewound=prompt.rewound,
     )
 
 

@@ -3,11 +3,9 @@
 from dataclasses import replace
 
 from reasonray.core.records import Episode, Example, Message, Turn, digest
-from reasonray.models.renderer import Renderer
 from reasonray.rollout.conversation import recited_turn
-from reasonray.rollout.prompts import TaskPrompts
+from reasonray.rollout.prompts import TaskPrompts, TurnPrompt, chat_of
 from reasonray.rollout.requests import Services
-from reasonray.tasks.prompt import with_worked_examples
 
 
 def make_example(services: Services, prompts: TaskPrompts, episode: Episode, opening: list[Message] | None) -> Example:
@@ -18,7 +16,10 @@ def make_example(services: Services, prompts: TaskPrompts, episode: Episode, ope
     ids: list[int] = []
     loss_mask: list[bool] = []
     sampled_mask: list[bool] = []
+    rewinds = []
     for turn in turns:  # masks go by position, never by token id, so the end-of-turn token is always trained
+        if turn.rewound:
+            rewinds.append((len(ids), turn.rewound))
         in_prompt = [False] * len(turn.prompt_ids)
         ids += turn.prompt_ids + turn.completion_ids
         loss_mask += in_prompt + [True] * len(turn.completion_ids)
@@ -26,6 +27,8 @@ def make_example(services: Services, prompts: TaskPrompts, episode: Episode, ope
 
     sampled = [turn for turn in turns if turn.logprobs]
     as_sampled = _tokens(turns) == _tokens(episode.turns) and not any(turn.hinted for turn in turns)
+    # An episode of format 1 was stored without the worked examples that its prompt may hold.
+    messages = None if first.worked_examples is None else chat_of(turns, services.setup.models[role].renderer)
     return Example(
         # Without the prompt's tokens, which change once worked examples are dropped.
         example_id=digest(episode.task_id, first.messages, ids[len(first.prompt_ids) :]),
@@ -38,10 +41,11 @@ def make_example(services: Services, prompts: TaskPrompts, episode: Episode, ope
         loss_mask=loss_mask,
         prefix_length=len(first.prompt_ids),
         source=episode.source,
-        messages=_chat(services.setup.models[role].renderer, turns),
+        messages=messages,
         sampled_mask=sampled_mask,
         policy=sampled[-1].policy if sampled else None,
         logprobs=[logprob for turn in turns for logprob in turn.logprobs] if as_sampled else None,
+        rewinds=rewinds,
     )
 
 
@@ -58,24 +62,24 @@ def _turns_to_train(
         return episode.turns
 
     prompt = prompts.opening(role, opening or first.messages, role_examples=settings.examples_in_training)
-    if other_model:  # its tokens mean nothing to this one
-        renderer = models[role].renderer
-        recited = [recited_turn(renderer, prompts.follow_up(role, turn.messages), turn.text) for turn in later]
-        return [recited_turn(renderer, prompt, first.text), *recited]
-    first = replace(first, messages=prompt.messages, prompt_ids=prompt.ids, worked_examples=prompt.worked_examples)
-    return [first, *later]
+    renderer = models[role].renderer
+
+    def behind(prompt: TurnPrompt, turn: Turn) -> Turn:
+        if other_model:  # its tokens mean nothing to this one
+            return recited_turn(renderer, prompt, turn.text)
+        return replace(
+            turn,
+            messages=prompt.messages,
+            prompt_ids=prompt.ids,
+            worked_examples=prompt.worked_examples,
+            rewound=prompt.rewound,
+        )
+
+    turns = [behind(prompt, first)]
+    for turn in later:
+        turns.append(behind(prompts.follow_up(role, turns, turn.messages), turn))
+    return turns
 
 
 def _tokens(turns: list[Turn]) -> list[tuple[list[int], list[int]]]:
     return [(turn.prompt_ids, turn.completion_ids) for turn in turns]
-
-
-def _chat(renderer: Renderer, turns: list[Turn]) -> list[Message] | None:
-    """None if the episode was stored without the worked examples that its prompt may hold."""
-    if turns[0].worked_examples is None:
-        return None
-    chat: list[Message] = []
-    for turn in turns:
-        chat += with_worked_examples(turn.messages, turn.worked_examples or [])
-        chat.append(renderer.as_message(renderer.reply_text(turn.completion_ids)))
-    return chat

@@ -19,6 +19,7 @@ from reasonray.core.records import (
 )
 from reasonray.core.tally import Confusion, Part, Tally
 from reasonray.envs.runtime.worker import Move
+from reasonray.models.reasoning import split_reply
 from reasonray.models.renderer import Renderer
 from reasonray.rollout.aside import Aside
 from reasonray.rollout.brief import Brief
@@ -104,7 +105,7 @@ class Group:
 
     async def guidance(self, failure: Episode, depth: int) -> Guidance | None:
         """The environment's help for a failed episode, which has had `depth` - 1 passes of it."""
-        replies = tuple(turn.text for turn in failure.turns)
+        replies = tuple(split_reply(turn.text)[1] or "" for turn in failure.turns)
         reply = await self._services.act(Move(f"{self.job.seed}/{failure.episode_id}", self.task, replies, depth=depth))
         if isinstance(reply, Verdict) and reply.outcome == Outcome.ERROR:
             log.warning("guiding task '%s' failed: %s", self.task.id, reply.feedback)

@@ -2,8 +2,14 @@
 
 from dataclasses import replace
 
+from reasonray.core.errors import UserError
 from reasonray.core.records import Example, Outcome, PreferencePair, digest
 from reasonray.rollout.group import Group
+
+NO_PAIRS_OF_PIECES = (
+    "train.objective: DPO compares two whole episodes, and this model's chat template rewrites earlier turns, so an "
+    "episode of several turns is no single sequence; set train.objective=sft, or chat_history=sampled"
+)
 
 
 def with_rejected(group: Group, chosen: list[Example], max_length: int) -> list[Example]:
@@ -32,6 +38,8 @@ def with_rejected(group: Group, chosen: list[Example], max_length: int) -> list[
 
 
 def _pair(chosen: Example, rejected: Example) -> PreferencePair:
+    if chosen.rewinds or rejected.rewinds:
+        raise UserError(NO_PAIRS_OF_PIECES)
     rejected_ids = rejected.input_ids[rejected.prefix_length :]
     return PreferencePair(
         **vars(replace(chosen, example_id=digest(chosen.example_id, rejected_ids))),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from reasonray.core.records import Episode, Message, Outcome, Turn, Verdict
 from reasonray.envs.runtime.action import action_of
 from reasonray.envs.runtime.worker import Move, Reply
-from reasonray.models.renderer import final_answer
+from reasonray.models.reasoning import THINK, final_answer
 from reasonray.rollout.brief import Brief, Note, Way
 from reasonray.rollout.conversation import Conversation
 from reasonray.rollout.prompts import TurnPrompt
@@ -43,7 +43,7 @@ class Player:
             text = turn.text
             if self.way and not actions:
                 text = text.removeprefix(self.way.prefill)
-            answer = self.answer_in(text)
+            answer = final_answer(text)
             if answer is None:
                 reply = _truncated("The reasoning was never closed.")
                 break
@@ -60,15 +60,13 @@ class Player:
         """Add the reply to a prompt to the conversation, or return None if there is none. Turns count from 0."""
         if number > 0:
             return await self.conversation.reply(prompt)
+        conversation = self.conversation
         prefill = self.prefill
         if ways := self.brief.ways:
-            self.way = ways[await self.conversation.choose(prompt.ids, [way.prefill for way in ways])]
+            beginnings = [conversation.renderer.as_prefill(way.prefill) for way in ways]
+            self.way = ways[await conversation.choose(conversation.context(prompt), beginnings)]
             prefill = self.way.prefill + prefill
-        return await self.conversation.reply(prompt, prefill)
-
-    def answer_in(self, text: str) -> str | None:
-        """A reply without its reasoning, or None if the reasoning was never closed."""
-        return final_answer(text, opened=self.conversation.renderer.opens_reasoning)
+        return await conversation.reply(prompt, conversation.renderer.as_prefill(prefill))
 
     async def _act(self, actions: list[str]) -> Reply:
         """What the environment says after these actions. After none, that is the opening."""
@@ -123,13 +121,11 @@ class ScriptedPlayer(Player):
             self.way = way_taken(self._script[0], self.brief.ways)
         return self.conversation.recite(prompt, self._script[number])
 
-    def answer_in(self, text: str) -> str | None:
-        return final_answer(text)  # its author saw no template that opens the reasoning
-
 
 def way_taken(text: str, ways: Sequence[Way]) -> Way | None:
-    """The first of the ways whose beginning a reply has."""
-    return next((way for way in ways if text.startswith(way.prefill)), None)
+    """The first of the ways whose beginning a reply has, which may be within its reasoning."""
+    beginnings = (text, text.removeprefix(THINK).lstrip())
+    return next((way for way in ways for begun in beginnings if begun.startswith(way.prefill)), None)
 
 
 def _truncated(reason: str) -> Verdict:

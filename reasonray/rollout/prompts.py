@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from reasonray.core.records import Message, Task
+from reasonray.core.records import Message, Task, Turn
+from reasonray.models.renderer import Renderer
+from reasonray.models.template import assistant
 from reasonray.rollout.requests import Services
 from reasonray.tasks.prompt import with_worked_examples
 
@@ -15,6 +17,33 @@ class TurnPrompt:
     messages: list[Message]
     ids: list[int]
     worked_examples: list[Message] = field(default_factory=list)  # in `ids`, and not in `messages`
+    rewound: int = 0  # how many of the tokens so far `ids` takes the place of
+
+    def after(self, context: list[int]) -> list[int]:
+        """All that the role reads, given the conversation's tokens so far."""
+        return context[: len(context) - self.rewound] + self.ids
+
+    @classmethod
+    def of(cls, turn: Turn) -> "TurnPrompt":
+        return cls(turn.messages, turn.prompt_ids, turn.worked_examples or [], turn.rewound)
+
+
+def context_after(turns: Sequence[Turn]) -> list[int]:
+    """The tokens that the model had read or written when the last of these turns ended."""
+    context: list[int] = []
+    for turn in turns:
+        del context[len(context) - turn.rewound :]
+        context += turn.prompt_ids + turn.completion_ids
+    return context
+
+
+def chat_of(turns: Sequence[Turn], renderer: Renderer) -> list[Message]:
+    """The messages that these turns' tokens hold, with worked examples."""
+    chat: list[Message] = []
+    for turn in turns:
+        chat += with_worked_examples(turn.messages, turn.worked_examples or [])
+        chat.append(assistant(renderer.reply_text(turn.completion_ids)))
+    return chat
 
 
 class TaskPrompts:
@@ -46,6 +75,10 @@ class TaskPrompts:
             self._rendered[key] = self._services.setup.models[role].renderer.opening(chat)
         return TurnPrompt(messages, self._rendered[key], shown)
 
-    def follow_up(self, role: str, messages: list[Message]) -> TurnPrompt:
-        """A later turn's prompt."""
-        return TurnPrompt(messages, self._services.setup.models[role].renderer.follow_up(messages))
+    def follow_up(self, role: str, turns: Sequence[Turn], messages: list[Message]) -> TurnPrompt:
+        """The prompt of the turn after these."""
+        renderer = self._services.setup.models[role].renderer
+        if not renderer.rewrites:  # so the earlier turns need not be read again
+            return TurnPrompt(messages, renderer.follow_up(messages))
+        rewound, ids = renderer.next_prompt(context_after(turns), chat_of(turns, renderer), messages)
+        return TurnPrompt(messages, ids, rewound=rewound)

@@ -19,6 +19,7 @@ from reasonray.rollout.batcher import Batcher
 from reasonray.rollout.counting import count_episodes, reported_by
 from reasonray.rollout.group import Group
 from reasonray.rollout.pairs import with_rejected
+from reasonray.rollout.pieces import pieces
 from reasonray.rollout.requests import ChunkRequest, Generate, Play, Services, Setup
 from reasonray.rollout.secrecy import Secrecy
 from reasonray.store import tables
@@ -84,11 +85,13 @@ class RolloutWorker:
         overlong = 0
         for group in groups:
             built = _checked(request, request.work(group), Example)
+            paired = wants_pairs and not any(isinstance(example, SegmentedExample) for example in built)
+            if not paired:
+                discount = job.ppo.gamma if job.ppo else 1.0
+                built = [piece for example in built for piece in pieces(example, discount)]
             fitting = [example for example in built if len(example.input_ids) <= max_length]
             overlong += len(built) - len(fitting)
-            if wants_pairs and not any(isinstance(example, SegmentedExample) for example in built):
-                fitting = with_rejected(group, fitting, max_length)
-            kept += fitting
+            kept += with_rejected(group, fitting, max_length) if paired else fitting
         seconds = time.time() - request.started
         tally = reported_by(groups) + Tally(tasks=len(groups), examples=len(kept), overlong=overlong, seconds=seconds)
         await asyncio.to_thread(tables.write_examples, self._store, request.stage.file(request.chunk), kept, tally)

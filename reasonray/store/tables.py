@@ -41,6 +41,7 @@ _TURN = pa.struct(
         "reply": _MESSAGE,
         "worked_examples": pa.list_(_MESSAGE),
         "hinted": pa.bool_(),
+        "rewound": pa.int32(),
     }
 )
 EPISODES = pa.schema(

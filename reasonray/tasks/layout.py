@@ -7,6 +7,7 @@ from typing import Any
 
 from reasonray.core.errors import suggest
 from reasonray.core.records import Message, Task
+from reasonray.models.reasoning import final_answer
 from reasonray.tasks.answers import GROUND_TRUTH, ground_truth, one_answer, refuse_preference_label
 from reasonray.tasks.cells import as_text, nested, plain
 from reasonray.tasks.columns import COLUMNS, column_name
@@ -163,7 +164,7 @@ class Layout:
         if reply is None:
             return row, found
         is_continued = column == "prompt" and "completion" in row
-        is_unfinished = "<think>" in reply and "</think>" not in reply
+        is_unfinished = final_answer(reply) is None
         if is_continued or is_unfinished:
             raise ValueError(f"'{column}' ends with the beginning of a reply, which is not supported; remove it")
         if "answer" in found or ground_truth(row) is not None:

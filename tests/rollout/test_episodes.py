@@ -107,7 +107,9 @@ def guesser(prompt, adapter, rng):
 
 def test_later_turns_extend_the_sampled_tokens_and_only_replies_are_trained(job, thinker, tmp_path):
     write_jsonl(tmp_path / "train.jsonl", [{"question": "game", "answer": 2}])
-    run = LocalRun(job | {"env": f"{PLUGINS}:Guess", "model": thinker}, *ONE_TASK, script=guesser).go()
+    run = LocalRun(
+        job | {"env": f"{PLUGINS}:Guess", "model": thinker, "chat_history": "sampled"}, *ONE_TASK, script=guesser
+    ).go()
     (example,) = run.rows("examples")
     assert trained_text(run, example) == (
         "<user\nGuess.>\n<assistant\n[<think>hm</think>0>]\n<user\nhigher>\n<assistant\n[<think>hm</think>1>]"

@@ -71,7 +71,8 @@ def test_a_reply_is_stored_with_its_reasoning_apart(job, tmp_path, template, wri
     if template:
         job["model"] = str(make_model(tmp_path / "model", template=template))
     (turn,) = LocalRun(job, "rounds=0", script=lambda *_: written).go().rows("episodes")[0]["turns"]
-    assert (turn["text"], turn["reply"]["reasoning_content"], turn["reply"]["content"]) == (written, reasoning, answer)
+    assert turn["text"] == (f"<think>\n{written}" if template else written)
+    assert (turn["reply"]["reasoning_content"], turn["reply"]["content"]) == (reasoning, answer)
 
 
 def test_tool_calls_and_their_results_survive_the_store(job):

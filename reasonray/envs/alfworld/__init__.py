@@ -49,6 +49,7 @@ Action: move pear 2 to shelf 1"""
 
 class Alfworld(Extended):
     stop = react.STOP
+    several_turns = True
     breakdown = "task_type"
     file_column = "game"
     step_seconds = 60.0  # loading a large game takes seconds of CPU

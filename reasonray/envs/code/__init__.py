@@ -41,6 +41,7 @@ class Code(Extended):
         run_without_isolation: bool = False,
     ) -> None:
         self.attempts = attempts
+        self.several_turns = attempts > 1
         self._public_tests = public_tests
         self._grader = Grader(public_tests, seconds, memory_mb, isolated=not run_without_isolation)
 

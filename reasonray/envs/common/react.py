@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from reasonray.core.records import Message, Outcome, Verdict
-from reasonray.models.renderer import END_THINK
+from reasonray.models.reasoning import END_THINK, standardize
 from reasonray.tasks.read import LONG_RESPONSE, MAX_RESPONSE
 
 STOP = ("\nObservation",)  # or the model would write the observation itself
@@ -56,7 +56,7 @@ def with_turns(row: dict[str, Any]) -> dict[str, Any]:
     recorded = row.get("actions") or row.get("response")
     if not isinstance(recorded, str) or not recorded.strip():
         return row
-    if END_THINK in recorded:  # one turn of a model that reasons, and no transcript
+    if END_THINK in standardize(recorded):  # one turn of a model that reasons, and no transcript
         return row
     if len(recorded) > MAX_RESPONSE:
         raise ValueError(LONG_RESPONSE)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reasonray.core.records import Message
-from reasonray.models.renderer import final_answer
+from reasonray.models.reasoning import final_answer
 
 # The error classes, by the numbers that a verifier writes: four types of error, four positions, and no error.
 CONCEPT = 1

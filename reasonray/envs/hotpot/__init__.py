@@ -46,6 +46,7 @@ Action: Finish[Baltic Sea]"""
 
 class Hotpot(Extended):
     stop = react.STOP
+    several_turns = True
     gives_answers = True
 
     def __init__(self, documents: Files = None, max_steps: PositiveInt = 6) -> None:

@@ -9,7 +9,7 @@ from reasonray.config.schema import Limits, Plugin
 from reasonray.core.records import Outcome, Task, Verdict
 from reasonray.envs.runtime.action import action_of
 from reasonray.envs.runtime.worker import EnvWorker, Move
-from reasonray.models.renderer import final_answer
+from reasonray.models.reasoning import final_answer, standardize
 from reasonray.tasks.read import replies
 
 
@@ -41,7 +41,7 @@ def _verdict(worker: EnvWorker, task: Task) -> Verdict:
         answer = final_answer(text)
         if answer is None:
             return Verdict(0.0, Outcome.TRUNCATED, "The reasoning was never closed.")
-        actions.append(action_of(text, answer))
+        actions.append(action_of(standardize(text), answer))
     # Every row is an episode of its own, so none may take up the session of an unfinished one.
     (reply,) = worker.play([Move(str(id(task)), task, tuple(actions))])
     unfinished = Verdict(0.0, Outcome.TRUNCATED, "The actions ended before the episode did.")

@@ -96,6 +96,6 @@ async def _was_given_away(group: Group, success: Episode) -> bool:
     if success.label == HINTED:
         return True
     renderer = group.renderer(GENERATOR)
-    supplied = [renderer.decode(turn.completion_ids[: turn.given]) for turn in success.turns]
+    supplied = [renderer.reply_text(turn.completion_ids[: turn.given]) if turn.given else "" for turn in success.turns]
     replayed = await group.play(sample=-1, script=supplied)
     return replayed.outcome == Outcome.CORRECT

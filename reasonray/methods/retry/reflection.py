@@ -3,7 +3,7 @@
 import re
 
 from reasonray.core.records import Episode, Message
-from reasonray.models.renderer import final_answer
+from reasonray.models.reasoning import final_answer
 
 AGAIN = "Start again from the beginning. Write as if this were the first attempt, and do not mention any other."
 REVIEW = "Do not solve it yet. In two sentences at most, say what should be done differently."

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from reasonray.config.schema import Section
 from reasonray.core.errors import suggest
 from reasonray.core.records import Message
-from reasonray.models.renderer import final_answer
+from reasonray.models.reasoning import final_answer
 
 SWITCH = "Name another strategy, and solve the problem with it from the beginning."
 

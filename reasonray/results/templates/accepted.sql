@@ -1,6 +1,13 @@
 -- A role's examples. Those of PPO are left out, since they were not accepted but only rewarded.
 WITH accepted AS (FROM examples WHERE role = $role AND segments IS NULL)
 {% if paired %}
+-- Of an example that was cut into pieces, whose ids end in `.0`, `.1` and so on, the last has the whole conversation.
+, whole AS (
+    SELECT *, if(contains(example_id, '.'), list(loss_mask) OVER pieces, NULL) AS piece_masks
+    FROM accepted
+    WINDOW pieces AS (PARTITION BY episode_id, split_part(example_id, '.', 1))
+    QUALIFY len(messages) IS NOT DISTINCT FROM max(len(messages)) OVER pieces
+)
 -- The run's own pairs if it made any. Otherwise the attempt that a repair came from, or another worse one.
 , pairs AS (
     SELECT accepted.example_id, arg_min(worse.episode_id, (
@@ -8,7 +15,7 @@ WITH accepted AS (FROM examples WHERE role = $role AND segments IS NULL)
         worse.episode_id IS DISTINCT FROM source.parent_id,
         md5(example_id || worse.episode_id)
     )) AS worse_id
-    FROM accepted
+    FROM whole AS accepted
     JOIN episodes AS source USING (episode_id)
     JOIN graded AS worse ON worse.task_id = accepted.task_id AND worse.role = accepted.role
     WHERE worse.parent_id IS NULL AND worse.scores IS NULL AND worse.reward < accepted.reward
@@ -17,14 +24,14 @@ WITH accepted AS (FROM examples WHERE role = $role AND segments IS NULL)
 ), rejected AS (
     SELECT
         episode_id AS worse_id,
-        [{'messages': if(i = 1, [], turn.messages), 'text': turn.text} FOR turn, i IN turns] AS turns
+        [{'messages': if(i = 1, [], turn.messages), 'text': turn.text, 'reply': turn.reply} FOR turn, i IN turns] AS turns
     FROM episodes
     WHERE episode_id IN (SELECT worse_id FROM pairs)
 )
 SELECT
-    example_id AS key, messages, input_ids, loss_mask, turns,
+    example_id AS key, messages, input_ids, loss_mask, piece_masks, turns,
     task_id, episode_id, worse_id AS rejected_episode_id, round, reward
-FROM accepted JOIN pairs USING (example_id) JOIN rejected USING (worse_id)
+FROM whole JOIN pairs USING (example_id) JOIN rejected USING (worse_id)
 {% else %}
 -- A pair's id also stands for its rejected side.
 SELECT

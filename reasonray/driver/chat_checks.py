@@ -1,0 +1,29 @@
+"""What a job's chat templates mean for it: what they rule out, and what its user should know."""
+
+from collections.abc import Mapping
+
+from reasonray.config.schema import Job
+from reasonray.core.errors import UserError
+from reasonray.core.records import GENERATOR
+from reasonray.envs.base import Extended
+from reasonray.models.find import Model
+from reasonray.rollout.pairs import NO_PAIRS_OF_PIECES
+
+
+def chat_notes(job: Job, env: Extended, models: Mapping[str, Model]) -> list[str]:
+    """`models` are by role. Refuses a job that could not be trained in the context that it is served in."""
+    notes = []
+    for key, model in {job.model_key(role): model for role, model in models.items()}.items():
+        if model.renderer.is_plain:
+            notes.append(
+                f"{key} has no chat template, so it gets a plain one: `User:` and `Assistant:`. "
+                f"`{key.removesuffix('model')}chat_template` sets another."
+            )
+    if env.several_turns and job.rounds and models[GENERATOR].renderer.rewrites:
+        if job.train.objective == "dpo":
+            raise UserError(NO_PAIRS_OF_PIECES)
+        notes.append(
+            "The chat template rewrites earlier turns, so each reply is trained as a sequence of its own. "
+            "chat_history=sampled trains fewer tokens, in a context that a server would not show."
+        )
+    return notes
