@@ -53,7 +53,7 @@ class Markers:
         *reasoning, answer = self._divider.split(reply)
         if (opened and not reasoning) or (self.sign and self.sign in answer):
             return f"{THINK}\n{self._unmarked([*reasoning, answer])}"
-        answer = answer.removeprefix(self.header)
+        answer = self._without_tags(answer.removeprefix(self.header))
         thought = self._unmarked(reasoning)
         return f"{THINK}\n{thought}\n{END_THINK}\n\n{answer.lstrip()}" if thought else answer
 
@@ -72,10 +72,14 @@ class Markers:
     def _unmarked(self, parts: list[str]) -> str:
         """Reasoning without any markers. A `</think>` that it happens to hold would pass the rest off as an answer."""
         text = "\n".join(parts)
-        tags = TAG.findall(self.opening + self.closing)
-        for marker in (self.opening.strip(), self.end, *tags, THINK, END_THINK):
+        for marker in (self.opening.strip(), self.end, THINK, END_THINK):
             text = text.replace(marker, "")
-        return text.strip()
+        return self._without_tags(text).strip()
+
+    def _without_tags(self, text: str) -> str:
+        for tag in TAG.findall(self.opening + self.closing):
+            text = text.replace(tag, "")
+        return text
 
 
 STANDARD = Markers(f"{THINK}\n", f"\n{END_THINK}\n\n")

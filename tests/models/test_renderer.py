@@ -65,6 +65,7 @@ def test_only_a_template_that_changes_earlier_turns_costs_a_sequence_for_each():
         ("<|channel|>commentary<|message|>42", None),
         (f"{ANALYSIS}Hm.</think>42", None),
         (f"{FINAL}7{NEXT}{ANALYSIS}42", None),
+        (f"{FINAL}7<|end|>", "7"),
         ("7", "7"),
     ],
 )

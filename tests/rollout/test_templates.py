@@ -97,6 +97,13 @@ def test_check_refuses_dpo_where_the_environment_says_that_it_has_several_turns(
         LocalRun(job, *ONE_TASK, "train.objective=dpo")
 
 
+def test_ppo_takes_each_reply_in_its_own_context(game):
+    run = LocalRun(game, GUESS, *ONE_TASK, "rounds=0", "ppo={steps: 1, gamma: 0.5}", script=guesser).go()
+    examples = run.rows("examples")
+    assert [example["rewards"] for example in examples] == [[0.25], [0.5], [1.0]]
+    assert [example["segments"] for example in examples] == [[sum(example["loss_mask"])] for example in examples]
+
+
 def test_pieces_keep_every_segments_return():
     mask = [False, False, True, True, False, True, True]
     actions = {"segments": [1] * 4, "rewards": [1, 2, 4, 8]}
