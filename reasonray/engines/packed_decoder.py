@@ -143,11 +143,10 @@ class _StepAttention:
         keys = self._cache.write((layer, "keys"), key, self._slots, self._positions, self._longest)
         values = self._cache.write((layer, "values"), value, self._slots, self._positions, self._longest)
 
+        if not self._prefills:
+            return self._attend_last_tokens(query, keys, values, settings)
         last_queries, *prefill_queries = query.split(self._section_sizes, dim=2)
-        decoded = self._attend_last_tokens(last_queries, keys, values, settings)
-        if not prefill_queries:
-            return decoded
-        outputs = [decoded]
+        outputs = [self._attend_last_tokens(last_queries, keys, values, settings)]
         for queries, (slot, _, end) in zip(prefill_queries, self._prefills, strict=True):
             row_keys = keys[None, slot, :, :end].contiguous()
             row_values = values[None, slot, :, :end]

@@ -182,8 +182,8 @@ class PaddedDecoder:
                 row.tokens.append(len(row.tokens))
         self.remove(long)
         logits = self.step()
-        expected = [self.all_logits(row.tokens, None)[-1] for row in self.rows]
-        return all(map(equal_but_for_rounding, logits, expected))
+        expected = torch.stack([self.all_logits(row.tokens, None)[-1] for row in self.rows])
+        return equal_but_for_rounding(logits, expected)
 
 
 def _join(batches: list[_Batch]) -> _Batch:

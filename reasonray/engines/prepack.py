@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reasonray.models.kernels import linear
+from reasonray.models.kernels import MIN_ONEDNN_WEIGHTS, linear
 
 EXPECTED_ROWS = 64  # of a product's input; oneDNN chooses the layout by it
 
@@ -15,6 +15,8 @@ def prepack(model: Any) -> None:
     """Change the model in place. It can then only run forward, and its projections' `weight` tensors are empty."""
     for name, module in model.named_modules():
         if type(module) is not torch.nn.Linear or not name.endswith(("_proj", "lm_head")):
+            continue
+        if module.weight.numel() < MIN_ONEDNN_WEIGHTS:
             continue
         # A step with few rows waits for memory, so 16-bit weights halve it. The arithmetic stays float32.
         if torch.backends.quantized.engine == "x86" and _fits_16_bits(module.weight):

@@ -36,13 +36,14 @@ def choose_tokens(logits: Tensor, samples: list[Sample], unknown_ids: Tensor) ->
 
     tokens = torch.empty(len(samples), dtype=torch.long, device=logits.device)
     for (temperature, top_p, top_k), rows in rows_by_settings.items():
-        scores = permitted if len(rows) == len(samples) else permitted[rows]  # indexing would copy them all
+        selection = slice(None) if len(rows) == len(samples) else rows  # a list would copy them all
+        scores = permitted[selection]
         if temperature == 0:
-            tokens[rows] = scores.argmax(-1)
+            tokens[selection] = scores.argmax(-1)
         else:
             # In (0, 1], so that the first token to reach a draw has some probability.
             draws = torch.tensor([[1 - samples[row].rng.random()] for row in rows], device=logits.device)
-            tokens[rows] = _draw(scores, draws, temperature, top_p, top_k)
+            tokens[selection] = _draw(scores, draws, temperature, top_p, top_k)
     return tokens.tolist(), logprobs.gather(1, tokens[:, None])[:, 0].tolist()
 
 

@@ -7,6 +7,7 @@ The decoder runs the model, and `sampling` chooses the tokens.
 import asyncio
 import logging
 import random
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -33,6 +34,7 @@ from reasonray.models.rope import Rope
 log = logging.getLogger(__name__)
 
 PREFILL_TOKENS = 2048  # prompt tokens admitted in one step, which bounds activation memory
+TURN_SECONDS = 0.05  # for which steps may keep the model's thread from other calls
 MIN_FREE_SHARE = 0.25  # of the batch, before a decoder that prefills apart spends a pass on new rows
 
 T = TypeVar("T")
@@ -100,7 +102,7 @@ class TransformersEngine:
     async def _decode_until_idle(self) -> None:
         while self._waiting or self._running:
             try:
-                finished = await self._in_model_thread(self._step_within_memory)
+                finished = await self._in_model_thread(self._take_turn)
             except Exception as error:  # the batch fails, and the engine goes on with those that wait
                 for sample in self._running.values():
                     if not sample.result.done():
@@ -112,6 +114,14 @@ class TransformersEngine:
                     sample.result.set_result(completion)
             if not self._running:
                 self.decoder.clear()
+
+    def _take_turn(self) -> list[tuple[Sample, Completion]]:
+        """Step until a sample finishes or the turn is over. A change of threads costs a small model much of a step."""
+        deadline = time.monotonic() + TURN_SECONDS
+        while True:
+            finished = self._step_within_memory()
+            if finished or not self._running or time.monotonic() > deadline:
+                return finished
 
     def _step_within_memory(self) -> list[tuple[Sample, Completion]]:
         """When memory runs out, the batch is halved, and the running samples queue again with what they have."""
@@ -132,7 +142,8 @@ class TransformersEngine:
         cancelled = [row for row, sample in self._running.items() if sample.result.cancelled()]
         for row in cancelled:
             self._drop(row)
-        self._admit()
+        if self._waiting:
+            self._admit()
         self._steps += 1
         rows = list(self.decoder.rows)  # a copy, since dropping a row reorders the decoder's
         if not rows:

@@ -13,6 +13,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.utils.checkpoint import checkpoint
 
 MAX_SCORES = 2**24  # attention scores in memory at once, where no fused kernel can be used
+MIN_ONEDNN_WEIGHTS = 2**14  # with a smaller matrix, a call of oneDNN costs more than it saves
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` without gradients. On an AMD CPU, oneDNN's product is a third faster than the default, MKL's."""
     if not x.numel():  # as for an expert that got no token; oneDNN refuses an empty input
         return x.new_empty(*x.shape[:-1], len(weight))
-    if x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+    large = weight.numel() >= MIN_ONEDNN_WEIGHTS
+    if large and x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 

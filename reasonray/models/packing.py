@@ -41,20 +41,22 @@ def unpackable_layers(config: Any) -> list[str]:
 
 @torch.no_grad()
 def enable_packing(model: Any) -> bool:
-    """Switch the model to packed attention if, on a trial, that gives the logits of its eager attention."""
+    """Switch the model to packed attention if, on a trial, that gives the model's own logits."""
     config = model.config
-    if not unpackable_layers(config):
-        parts = {"": config} | {name: getattr(config, name) for name in config.sub_configs}
-        original = {name: part._attn_implementation for name, part in parts.items() if part is not None}
-        try:
-            if _passes_trial(model):
-                return True
-        except Exception:
-            log.info("the trial of packed attention failed", exc_info=True)
-        log.warning("this model cannot run packed, and takes padded batches")
-        model.set_attn_implementation(original)
     if getattr(config.get_text_config(), "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")  # Transformers' default attention leaves the cap out
+    if unpackable_layers(config):
+        return False
+
+    parts = {"": config} | {name: getattr(config, name) for name in config.sub_configs}
+    original = {name: part._attn_implementation for name, part in parts.items() if part is not None}
+    try:
+        if _passes_trial(model):
+            return True
+    except Exception:
+        log.info("the trial of packed attention failed", exc_info=True)
+    log.warning("this model cannot run packed, and takes padded batches")
+    model.set_attn_implementation(original)
     return False
 
 
@@ -75,7 +77,6 @@ def _passes_trial(model: Any) -> bool:
         output = causal_attention(query[:, :, unshuffle], key[:, :, unshuffle], value[:, :, unshuffle], settings)
         return output[:, :, shuffle]
 
-    model.set_attn_implementation("eager")
     expected = model(input_ids=torch.tensor([ids], device=model.device), use_cache=False).logits[0, shuffle]
     model.set_attn_implementation(IMPLEMENTATION)
     positions = shuffle.tolist()

@@ -29,6 +29,8 @@ class Rope:
 
     def stage(self, length: int) -> int:
         """The shortest length that has the same frequencies as this one. It is always 1 for most models."""
+        if not self._modules:
+            return 1
         if length > self._dynamic_above:
             return length
         return max((switch + 1 for switch in self._switches if length > switch), default=1)

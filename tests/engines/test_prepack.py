@@ -8,7 +8,7 @@ from reasonray.engines.prepack import prepack
 
 def projection(dtype, scale=1, bias=True):
     torch.manual_seed(0)
-    model = torch.nn.ModuleDict({"up_proj": torch.nn.Linear(72, 50, bias)}).requires_grad_(False)
+    model = torch.nn.ModuleDict({"up_proj": torch.nn.Linear(72, 250, bias)}).requires_grad_(False)
     model.up_proj.weight.normal_(0, 0.05 * scale)
     return model.to(dtype).float()
 
