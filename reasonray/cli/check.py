@@ -11,6 +11,7 @@ from reasonray.core.records import GENERATOR
 from reasonray.driver import preflight
 from reasonray.driver.prepare import Prepared, prepare
 from reasonray.driver.resources import GIB, Resources, check_requirements, plan_resources, requirements
+from reasonray.models.find import Model
 from reasonray.store.files import Store
 from reasonray.store.identity import check_folder
 
@@ -31,6 +32,8 @@ def describe(job: Job) -> str:
         rows["Training"] = _training(prepared)
     rows["Resources"] = f"{plan.cpus:g} logical CPUs, {plan.gpus} GPUs{gpus_remark}{_turns(plan)}"
     rows["Workers"] = f"{plan.engine} {', '.join(map(str, plan.all_pools))}"
+    if batches := _batches(prepared, plan):
+        rows["Batches"] = batches
     rows["Memory"] = _memory(prepared, plan)
     rows["Output"] = _output(prepared)
     rows["Grader"] = _grader(prepared)
@@ -93,6 +96,39 @@ def _model(prepared: Prepared, role: str) -> str:
     name = "new" if prepared.job.architecture is not None and not prepared.job.role(role).model else model.weights.name
     precision = ", in 4 bits" if model.weights.quantization else ""
     return f"{name}{revision}{precision}, context {model.context}"
+
+
+def _batches(prepared: Prepared, plan: Resources) -> str:
+    """How the trainer and the Transformers engine will run each of their models. vLLM makes its own batches."""
+    roles = prepared.trained if plan.engine == "vllm" else prepared.models
+    models = [prepared.models[role] for role in roles]
+    return "; ".join(dict.fromkeys(_batching(model, plan) for model in models if not model.endpoint))
+
+
+def _batching(model: Model, plan: Resources) -> str:
+    from transformers import AutoConfig
+
+    from reasonray.models.packing import unpackable_layers
+    from reasonray.models.rope import longrope_switches
+
+    try:
+        config = AutoConfig.from_pretrained(model.weights.name, revision=model.weights.revision).get_text_config()
+    except ValueError:
+        return "unknown for this architecture"
+    if layers := unpackable_layers(config):
+        text = f"padded, because of the model's {' and '.join(layers)} layers"
+    else:
+        text = "packed, or padded if the model fails a trial as it loads"
+    if plan.engine != "vllm":
+        return text
+    text = f"in training, {text}"
+    switch = min(longrope_switches(config), default=model.context)
+    if switch < model.context:
+        text += (
+            f". vLLM will use the long rope at every length, and the trainer only above {switch} tokens: "
+            f"set engine.context={switch} if the episodes fit"
+        )
+    return text
 
 
 def _output(prepared: Prepared) -> str:

@@ -145,7 +145,9 @@ class PaddedDecoder:
 
     def _decode(self, batch: _Batch) -> Tensor:
         self._adapters.use([row.adapter for row in batch.rows])
-        logits, batch.cache = self._forward(batch.rows, [row.tokens[-1:] for row in batch.rows], batch.cache)
+        # A model that gives no cache back has batches of one row, and reads all of it again.
+        ids = [row.tokens if batch.cache is None else row.tokens[-1:] for row in batch.rows]
+        logits, batch.cache = self._forward(batch.rows, ids, batch.cache)
         return logits
 
     def _forward(self, rows: list[Row], ids: list[list[int]], cache: Any) -> tuple[Tensor, Any]:
@@ -163,7 +165,7 @@ class PaddedDecoder:
             inputs["attention_mask"] = (positions >= 0).long()
         with self._rope.at_stages([[row.rope_stage] for row in rows]):
             output = self._model(**inputs, use_cache=True, logits_to_keep=1)
-        return output.logits[:, -1], output[self._cache_name]
+        return output.logits[:, -1], output.get(self._cache_name)
 
     def _passes_trial(self) -> bool:
         """Measure one token's cache. Then let rows of several lengths join and leave, and compare their logits."""

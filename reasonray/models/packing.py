@@ -49,7 +49,7 @@ def enable_packing(model: Any) -> bool:
         return False
 
     parts = {"": config} | {name: getattr(config, name) for name in config.sub_configs}
-    original = {name: part._attn_implementation for name, part in parts.items() if part is not None}
+    original = {name: part._attn_implementation for name, part in parts.items() if part and part._attn_implementation}
     try:
         if _passes_trial(model):
             return True

@@ -138,3 +138,13 @@ def test_engines_sleep_by_default_where_they_can(job, overrides, sleeps):
 def test_vllm_measures_its_own_memory_unless_it_shares_a_gpu():
     whole, half = (engine_args(EngineSpec("vllm", Weights("m"), 512, gpus=gpus)) for gpus in (1, 0.5))
     assert "gpu_memory_utilization" not in whole and half["gpu_memory_utilization"] == 0.45
+
+
+def test_check_says_how_a_model_is_batched_and_when_vllm_takes_another_rope(check):
+    assert "Batches   in training, packed" in check("7B", "gpus=8")[1]
+    layers = ["linear_attention"] * SHAPES["7B"][SIZES.index("num_hidden_layers")]
+    assert "padded, because of the model's linear_attention layers" in check("7B", "gpus=8", layer_types=layers)[1]
+    factors = {"short_factor": [1.0] * 64, "long_factor": [2.0] * 64, "original_max_position_embeddings": 4096}
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, **factors}
+    assert "set engine.context=4096" in check("7B", "gpus=8", "engine.context=8192", rope_parameters=rope)[1]
+    assert "long rope" not in check("7B", "gpus=8", "engine.context=4096", rope_parameters=rope)[1]

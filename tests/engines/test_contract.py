@@ -208,3 +208,15 @@ def test_adapters_come_and_go_without_a_restart(served):
             expected[source], abs=1e-4
         )
     assert served.one(replace(GREEDY, adapter="a")).logprobs == pytest.approx(expected["a"], abs=1e-4)
+
+
+def test_ids_without_a_token_are_left_out_of_greedy_and_sampled_replies(served, monkeypatch):
+    unknown = range(100, len(TOKENIZER))
+    is_tensor = isinstance(served.engine._unknown_ids, torch.Tensor)
+    monkeypatch.setattr(served.engine, "_unknown_ids", torch.tensor(unknown) if is_tensor else frozenset(unknown))
+    (greedy,), sampled = served.generate((GREEDY, [0]), (SAMPLED, [1, 2, 3]))
+    assert all(max(completion.token_ids) < 100 for completion in sampled)
+    ids = [*GREEDY.prompt_ids, *greedy.token_ids]
+    logits = reference(served)(torch.tensor([ids])).logits[0, len(GREEDY.prompt_ids) - 1 : -1]
+    assert greedy.token_ids == logits[:, :100].argmax(-1).tolist()
+    assert greedy.logprobs == pytest.approx(logits.log_softmax(-1)[range(12), greedy.token_ids].tolist(), abs=1e-3)

@@ -73,6 +73,7 @@ ARCHITECTURES = {
     "granite": ({"logits_scaling": 4.0}, True),
     "phi3": ({"rope_parameters": LONGROPE, "original_max_position_embeddings": 20}, True),
     "lfm2": ({"layer_types": ["conv", "full_attention"]}, False),  # tokens also meet in a convolution
+    "falcon_mamba": ({"state_size": 4}, False),  # recurrent states, and no attention
 }
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reasonray.training import plan
-from tests.support.examples import random_examples
+from tests.support.examples import random_examples, random_pairs
 
 
 @given(st.integers(1, 40), st.integers(1, 20), st.integers(1, 3), st.integers(1, 9))
@@ -45,3 +45,13 @@ def test_packs_hold_everything_within_the_budget(tasks, budget):
 def test_defaults_give_small_sets_enough_steps_and_large_ones_full_steps(examples, batch_size, steps):
     assert plan.default_batch_size(examples) == batch_size
     assert examples * plan.default_epochs(examples, batch_size) // batch_size == steps
+
+
+def test_padded_passes_hold_every_pair_once_and_stay_within_their_tokens():
+    pairs = random_pairs(12)
+    packs = plan.pad(pairs, 200)
+    assert sorted(tree.examples[0].example_id for pack in packs for tree in pack) == sorted(p.example_id for p in pairs)
+    assert len(packs) < len(pairs) / 2
+    for pack in packs:
+        lengths = [len(sequence.input_ids) - 1 for tree in pack for sequence in tree.sequences]
+        assert max(lengths) * len(lengths) <= min(200, sum(lengths) + 50)
