@@ -45,7 +45,7 @@ def test_the_quickstart_is_the_starter(pytestconfig):
         ("tasks.train=empty.csv", "empty.csv: holds no tasks"),
         ("tasks.eval=unanswered.csv", "unanswered.csv, line 3: no answer"),
         ("model=nowhere", "nowhere' as a Hub model or a folder"),
-        ("model=plain", "has no chat template"),
+        ("model=mute", "leaves out the user's message; set `chat_template`"),
         ("engine.context=9999", "the model's limit of 512"),
         ("engine.context=8", "leave no room to answer"),
         ("train.lora.targets=[q_proj, vproj]", "no layer 'vproj'; did you mean 'v_proj'"),
@@ -59,7 +59,7 @@ def test_a_mistake_is_one_line_and_starts_nothing(command, job, tmp_path, name, 
     write_job(tmp_path / "job.yaml", job | {"env": "math", "gpus": 0})
     (tmp_path / "empty.csv").touch()
     (tmp_path / "unanswered.csv").write_text("question,answer\na,1\nb,\n")
-    models.make_model(tmp_path / "plain", template=None)
+    models.make_model(tmp_path / "mute", template="Hello.")
     code, out, err = command(name, "job.yaml", override)
     assert (code, out, err.count("\n")) == (2, "", 1) and message in err
     assert not (tmp_path / "run").exists()
