@@ -49,7 +49,7 @@ def engine_spec(prepared: Prepared, plan: Resources, role: str, pool: PoolPlan) 
         context=model.context,
         max_batch=plan.max_batch,
         gpus=pool.gpus,
-        lora_rank=job.train.lora.rank if serves_adapters else None,
+        lora_rank=prepared.lora_rank if serves_adapters else None,
         roles=sum(other.name == pool.name for other in plan.pools.values()),
         sleeps=plan.sleeps and pool.gpus == 1,
         vllm_args=job.engine.vllm_args,

@@ -30,6 +30,11 @@ def locate_tasks(location: str, folder: Path) -> str:
     return locate(location, folder, hub=True)
 
 
+def in_ray_working_folder(location: str) -> bool:
+    """Whether it is among the files that were sent with a Ray job, which Ray deletes when the job ends."""
+    return "/runtime_resources/working_dir_files/" in location
+
+
 def split_plugin(name: str) -> tuple[str, str]:
     """The file and the name in `path.py:name`. A built-in or an entry point has no file."""
     file, _, attribute = name.rpartition(":")

@@ -43,13 +43,13 @@ def _locate_weights(raw: Raw, folder: Path) -> None:
         raw.setdefault("model", SCRATCH_MODEL)
     if not (has_architecture and raw["model"] == SCRATCH_MODEL):
         _locate_key(raw, "model", folder, hub=True)
-    _locate_key(raw, "adapter", folder)
+    _locate_key(raw, "adapter", folder, hub=True)
 
     roles = raw["roles"] if isinstance(raw.get("roles"), dict) else {}
     for role in roles.values():
         if isinstance(role, dict):
             _locate_key(role, "model", folder, hub=True)
-            _locate_key(role, "adapter", folder)
+            _locate_key(role, "adapter", folder, hub=True)
 
 
 def _read_templates(raw: Raw, folder: Path, label: str) -> None:

@@ -1,20 +1,19 @@
 """From a job to all that a run needs of it: its method, tasks and models, checked before any weights are loaded."""
 
-import json
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from jinja2 import TemplateError
 
-from reasonray.config.schema import Job, Role
+from reasonray.config.schema import Job, Lora, Role
 from reasonray.config.shipping import pack_plugin
 from reasonray.core.errors import UserError, describe, first_line
-from reasonray.core.records import GENERATOR, PROBE_FILE, VALIDATION_KEY, Policy, Task, derive_seed
+from reasonray.core.records import GENERATOR, VALIDATION_KEY, Policy, Task, derive_seed
 from reasonray.driver.chat_checks import chat_notes
 from reasonray.driver.fingerprints import fingerprints
+from reasonray.driver.first_adapters import FirstAdapter, find_adapter, stored_rank
 from reasonray.driver.long_prompts import PromptLengths
 from reasonray.driver.method_checks import checked_roles, configured
 from reasonray.driver.quantization_checks import check_quantization
@@ -47,6 +46,7 @@ class Prepared:
     method: Method
     models: dict[str, Model]  # by role
     policies: dict[str, Policy]  # by role, before any training
+    first_adapters: dict[str, FirstAdapter]  # by role, those that the job names
     sources: dict[str, bytes]  # of plug-in files, by kind
     tasks: TaskSets
     prompt: str  # the first task's, as the generator will see it
@@ -79,6 +79,13 @@ class Prepared:
         targets = self.job.train.lora.targets
         return {weights: find_shape(weights, targets if weights in adapted else None) for weights in loaded}
 
+    @cached_property
+    def lora_rank(self) -> int:
+        """The largest that engines must serve. An adapter that a role begins from keeps its own."""
+        copies = {adapter.name: str(adapter.copy) for adapter in self.first_adapters.values() if adapter.copy}
+        first = [copies.get(policy.adapter, policy.adapter) for policy in self.policies.values() if policy.adapter]
+        return max([self.job.train.lora.rank, *map(stored_rank, first)])
+
     def round_tasks(self, number: int) -> list[Task]:
         return self.window(number, self.job.tasks_per_round, "tasks")
 
@@ -95,8 +102,9 @@ class Prepared:
         sets = self.tasks.by_key()
         if self.tasks.unsplit:
             sets[UNSPLIT] = self.tasks.unsplit
-        others = [policy for role, policy in self.policies.items() if role != GENERATOR and policy.trained]
-        return fingerprints(self.job, self.models, sets, [self.start, *others])
+        first = self.policies | {role: Policy(adapter=each.identity) for role, each in self.first_adapters.items()}
+        others = [policy for role, policy in first.items() if role != GENERATOR and policy.trained]
+        return fingerprints(self.job, self.models, sets, [first[GENERATOR], *others])
 
 
 def prepare(job: Job, weights: Mapping[str, Policy] | None = None, *, remote: bool = False) -> Prepared:
@@ -108,11 +116,18 @@ def prepare(job: Job, weights: Mapping[str, Policy] | None = None, *, remote: bo
     env = build_env(job.env)
     method = build_method(job.method)
     tasks = read_sets(job, env, run_format)
-    return prepare_for(job, env, method, tasks, weights or {}, run_format)
+    return prepare_for(job, env, method, tasks, weights or {}, run_format, remote=remote)
 
 
 def prepare_for(
-    job: Job, env: Extended, method: Method, tasks: TaskSets, weights: Mapping[str, Policy], run_format: int = FORMAT
+    job: Job,
+    env: Extended,
+    method: Method,
+    tasks: TaskSets,
+    weights: Mapping[str, Policy],
+    run_format: int = FORMAT,
+    *,
+    remote: bool = True,
 ) -> Prepared:
     """As `prepare`, for tasks that are at hand."""
     _check_demonstrations(job, tasks.warm_start)
@@ -134,11 +149,13 @@ def prepare_for(
     if job.evaluation.samples > 1 and not job.evaluation.temperature:
         tasks.notes.append("evaluation.temperature is 0, so a task's answers will all be the same.")
 
+    first_adapters = _first_adapters(job, models, weights, remote)
     prepared = Prepared(
         job=job,
         method=method,
         models=models,
-        policies=_first_policies(job, list(models), weights),
+        policies=_first_policies(job, list(models), weights, first_adapters),
+        first_adapters=first_adapters,
         sources={"env": pack_plugin(job.env), "method": pack_plugin(job.method)},
         tasks=tasks,
         prompt=_render(env, models[GENERATOR], prompts[GENERATOR], every_task[0]),
@@ -151,28 +168,31 @@ def prepare_for(
                 f"roles.{role}.endpoint: this job trains the {role}, and a role on an endpoint cannot be trained"
             )
     check_quantization(job, models, prepared.trained)
+    if job.train.lora != Lora():
+        for role in sorted(first_adapters.keys() & set(prepared.trained)):
+            tasks.notes.append(f"The {role}'s first adapter keeps its own rank and targets, whatever train.lora says.")
     return prepared
 
 
-def _first_policies(job: Job, roles: list[str], weights: Mapping[str, Policy]) -> dict[str, Policy]:
+def _first_adapters(
+    job: Job, models: Mapping[str, Model], weights: Mapping[str, Policy], remote: bool
+) -> dict[str, FirstAdapter]:
+    adapters = {}
+    for role, model in models.items():
+        if role not in weights and (adapter := find_adapter(job, role, model.weights, remote=remote)):
+            adapters[role] = adapter
+    return adapters
+
+
+def _first_policies(
+    job: Job, roles: list[str], weights: Mapping[str, Policy], adapters: Mapping[str, FirstAdapter]
+) -> dict[str, Policy]:
     policies = {}
     for role in roles:
         is_new = role == GENERATOR and job.architecture is not None
-        policies[role] = weights.get(role) or Policy(NEW_MODEL if is_new else None, _first_adapter(job, role))
+        adapter = adapters[role].name if role in adapters else None
+        policies[role] = weights.get(role) or Policy(NEW_MODEL if is_new else None, adapter)
     return policies
-
-
-def _first_adapter(job: Job, role: str) -> str | None:
-    adapter = job.first_adapter(role)
-    if not adapter or "://" in adapter:
-        return adapter
-    key = f"roles.{role}.adapter" if job.role(role).adapter else "adapter"
-    if not Path(adapter, PROBE_FILE).exists():
-        raise UserError(f"{key}: {adapter} is not an adapter of a run, such as adapters/{role}/round-000")
-    rank = json.loads(Path(adapter, "adapter_config.json").read_bytes())["r"]
-    if rank != job.train.lora.rank:
-        raise UserError(f"{key}: has rank {rank}, so set train.lora.rank={rank}")
-    return adapter
 
 
 def _warm_texts(env: Environment, prompt: Prompt, tasks: list[Task]) -> Iterator[str]:

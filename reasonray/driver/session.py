@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from reasonray.config.locations import in_ray_working_folder
 from reasonray.core.errors import RunError, StorageError, UserError
 from reasonray.core.records import GENERATOR
 from reasonray.driver import preflight
@@ -87,6 +88,9 @@ def open_run(
         store.write(claim.marker, b"")
         if prepared.start.base == NEW_MODEL:
             store.put_folder(Path(prepared.models[GENERATOR].weights.name), NEW_MODEL)
+        for adapter in prepared.first_adapters.values():
+            if adapter.copy:
+                store.put_folder(adapter.copy, adapter.name)
         out, err = stack.enter_context(noise_to_log(impatient_store))
         display = Display(out if tables else None, err)
         for note in prepared.tasks.notes:
@@ -106,7 +110,7 @@ def _check_installation(prepared: Prepared) -> None:
     check_trackers(job)
     if prepared.method.runs_programs:
         open_sandbox().close()
-    if "/runtime_resources/working_dir_files/" in job.output:
+    if in_ray_working_folder(job.output):
         raise UserError("output: lies in the Ray job's working folder, which Ray deletes; use a URI or a shared path")
 
 

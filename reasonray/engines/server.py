@@ -10,12 +10,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
+from safetensors.numpy import load_file
+
 from reasonray.core.errors import RunError
+from reasonray.core.records import ADAPTER_CONFIG, ADAPTER_WEIGHTS, PROBE_FILE
 from reasonray.core.requests import Completion, Request
 from reasonray.engines.base import MAX_ADAPTERS, Engine, SleepingEngine
 from reasonray.models.probe import Agreement, Probe, allowed_noise, distance
 
-SLEEP_PROBE = list(range(100, 112))  # any tokens that every vocabulary has
+ANY_TOKENS = list(range(100, 112))  # ids that every vocabulary has
 
 
 class NotServed(RunError):
@@ -68,14 +71,14 @@ class Server:
         """Free the GPU. The engine's adapters are dropped, so that each is probed anew afterwards."""
         while self._loaded:
             await self._engine.unload(self._loaded.pop())
-        self._scores_before_sleep = await self._engine.score(SLEEP_PROBE, None)
+        self._scores_before_sleep = await self._engine.score(ANY_TOKENS, None)
         await cast(SleepingEngine, self._engine).sleep()
 
     async def wake(self) -> None:
         """Take the GPU back, and raise if the engine scores differently than it did before the sleep."""
         assert self._scores_before_sleep
         await cast(SleepingEngine, self._engine).wake()
-        change = distance(await self._engine.score(SLEEP_PROBE, None), self._scores_before_sleep)
+        change = distance(await self._engine.score(ANY_TOKENS, None), self._scores_before_sleep)
         if not change <= allowed_noise(self._engine.status().dtype):  # written so that NaN fails too
             raise RuntimeError(f"sleeping changed the engine's log-probabilities by {change:.3g}")
 
@@ -110,8 +113,11 @@ class Server:
             self._open_calls -= 1
 
 
-async def load_and_probe(engine: Engine, adapter: str, folder: Path) -> Agreement:
+async def load_and_probe(engine: Engine, adapter: str, folder: Path) -> Agreement | None:
     """Load an adapter, unless it moves its probe's log-probabilities here in another way than in the trainer."""
+    if not (folder / PROBE_FILE).exists():
+        await _load_imported(engine, adapter, folder)
+        return None
     probe = Probe.read(folder)
     scaled_adapter = f"{adapter} (probe)"
     with _scaled_copy(folder, probe.gain) as scaled_folder:
@@ -136,12 +142,28 @@ async def load_and_probe(engine: Engine, adapter: str, folder: Path) -> Agreemen
     raise NotServed(f"the engine does not serve {adapter} as it was trained: {agreement}; {cause}")
 
 
+async def _load_imported(engine: Engine, adapter: str, folder: Path) -> None:
+    """An adapter that was trained elsewhere has no probe. The engine must at least not ignore it."""
+    await engine.load(adapter, folder)
+    base = await engine.score(ANY_TOKENS, None)
+    tuned = await engine.score(ANY_TOKENS, adapter)
+    if tuned == base and not _is_untrained(folder):
+        await engine.unload(adapter)
+        raise NotServed(f"{adapter} changes nothing in the engine; check that it supports LoRA on those layers")
+
+
+def _is_untrained(folder: Path) -> bool:
+    """A new adapter's B matrices are zero."""
+    tensors = load_file(folder / ADAPTER_WEIGHTS)
+    return not any(tensor.any() for key, tensor in tensors.items() if ".lora_B." in key)
+
+
 @contextmanager
 def _scaled_copy(folder: Path, gain: float) -> Iterator[Path]:
     """A temporary adapter folder with the same weights, whose config multiplies the update by `gain`."""
     with tempfile.TemporaryDirectory(prefix="reasonray-probe-") as scratch:
         for file in folder.iterdir():
-            if file.name == "adapter_config.json":
+            if file.name == ADAPTER_CONFIG:
                 config = json.loads(file.read_bytes())
                 config["lora_alpha"] *= gain
                 Path(scratch, file.name).write_text(json.dumps(config))

@@ -10,9 +10,11 @@ from pathlib import Path
 from reasonray.config.locations import HUB_NAME
 from reasonray.core.errors import UserError, first_line, suggest
 from reasonray.core.records import GENERATOR, Message
+from reasonray.driver.first_adapters import stored_rank
 from reasonray.evaluation import verdict
 from reasonray.evaluation.gains import measure
 from reasonray.models.find import Weights
+from reasonray.models.quantization import stored_as
 from reasonray.results.chats import RoleChats
 from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query
@@ -59,6 +61,8 @@ def _staged(folder: Path) -> Iterator[Path]:
 
 
 def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None, role: str, dtype: str) -> str:
+    from reasonray.models.loading import auto_class, load_config
+
     result, summary = run.round(number), run.summary
     if number is None and summary.helped is False:
         raise UserError(
@@ -103,6 +107,9 @@ def _weights(run: RunFolder, folder: Path, kind: str | None, number: int | None,
         stop_strings=[*run.job.eval_sampling.stop, *renderer.stop_strings],
         own_template=renderer.is_plain or bool(run.job.chat_template_of(role)),
         stop_ids=stop_ids,
+        rank=stored_rank(str(adapter)) if adapter else None,
+        model_class=auto_class(load_config(origin)).__name__,
+        stored_as=stored_as(chats.model.config),
     )
     (folder / CARD).write_text(card + "\n", encoding="utf-8")
     doubt = ", although training did not help," if summary.helped is False else ""

@@ -8,6 +8,7 @@ from reasonray.core.records import Policy
 from reasonray.store.files import Store
 
 ORIGIN_FILE = "origin.json"  # in each folder of trained weights
+_WARM_START = "-warm-start"  # ends the name of an imported adapter that only a warm start has trained
 _OWN_FOLDER = re.compile(r"(?:adapters|models)/[^/]+/round-(\d+)[^/]*")
 
 
@@ -21,6 +22,11 @@ def own_folders(policy: Policy) -> list[str]:
     return [name for name in (policy.base, policy.adapter) if name and _OWN_FOLDER.fullmatch(name)]
 
 
+def imported_name(contents: str, by_method: bool) -> str:
+    """Where a run keeps its copy of an adapter that it began from. `contents` is the adapter's digest."""
+    return f"imported/{contents}" if by_method else f"imported/{contents}{_WARM_START}"
+
+
 def write_origin(store: Store, folder: str, number: int) -> None:
     store.write(f"{folder}/{ORIGIN_FILE}", json.dumps({"round": number}).encode())
 
@@ -29,7 +35,9 @@ def trained_by_method(policy: Policy) -> bool:
     """Whether a method's round made these weights. Round 0 is the warm start."""
     if not is_outside(policy.name):
         own = _OWN_FOLDER.fullmatch(policy.name)
-        return int(own[1]) > 0 if own else policy.trained
+        if own:
+            return int(own[1]) > 0
+        return policy.trained and not policy.name.endswith(_WARM_START)
     folder = Store(policy.name)
     if folder.exists(ORIGIN_FILE):
         return json.loads(folder.read(ORIGIN_FILE))["round"] > 0

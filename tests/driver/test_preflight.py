@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from reasonray.config.load import load_job
-from reasonray.driver import preflight
+from reasonray.driver import preflight, quantization_checks
 from reasonray.driver.resources import plan_resources
 from reasonray.engines.base import EngineSpec
 from reasonray.engines.vllm import engine_args
@@ -97,6 +97,30 @@ def test_what_vllm_would_refuse(check, size, overrides, said):
 
 def test_the_transformers_engine_has_none_of_vllms_limits(check):
     assert check(None, "sampling.stop=[a, b, c, d, e]", "sampling.temperature=3")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("stored", "overrides", "said"),
+    [
+        ({"quant_method": "awq"}, "", "quantized with awq, which cannot be trained; name the model that it was made"),
+        ({"quant_method": "gptq"}, "rounds=0", "quantized with gptq, which only vLLM serves"),
+        ({"quant_method": "bitsandbytes", "load_in_8bit": True}, "", "quantized with 8-bit bitsandbytes"),
+        ({"quant_method": "fp8"}, "quantization=4bit", "already quantized, with fp8; set quantization=null"),
+        ({"quant_method": "bitsandbytes", "load_in_4bit": True}, "train.full=true", "set train.full=false"),
+    ],
+)
+def test_a_quantized_checkpoint_that_could_not_be_loaded(check, stored, overrides, said):
+    status, error = check("1.5B", *overrides.split(), quantization_config=stored)
+    assert status == 2 and said in error
+
+
+def test_4_bits_need_their_packages(check, monkeypatch):
+    monkeypatch.setattr(quantization_checks, "find_spec", {"vllm": True}.get)
+    assert "reasonray[qlora]" in check("8B", "quantization=4bit")[1]
+    on_a_cluster = ("8B", "quantization=4bit", "gpus=1", "gpu_memory=15")
+    assert "pip install vllm-bnb-plugin" in check(*on_a_cluster, "pip=[bitsandbytes]")[1]
+    status, said = check(*on_a_cluster, "pip=[bitsandbytes, vllm-bnb-plugin]")
+    assert status == 0 and "in 4 bits" in said
 
 
 def test_an_adapter_that_peft_refuses(check, tmp_path):

@@ -85,11 +85,7 @@ def test_engines_and_trainer_never_take_turns(job, overrides, engines, workers):
 def test_ppo_from_another_runs_adapter(job, tmp_path):
     (adapter := tmp_path / "adapter").mkdir()
     job |= {"rounds": 0, "adapter": str(adapter)}
-    with pytest.raises(UserError, match="not an adapter of a run"):
-        LocalRun(job)
-    (adapter / "probe.json").touch()
+    (adapter / "probe.json").write_text("{}")
     (adapter / "adapter_config.json").write_text('{"r": 8}')
-    with pytest.raises(UserError, match=r"train\.lora\.rank=8"):
-        LocalRun(job)
-    run = LocalRun(job, "train.lora.rank=8").go()
+    run = LocalRun(job).go()
     assert run.backend.requests[0][0].adapter == run.backend.orders[0].start.adapter == str(adapter)

@@ -39,23 +39,26 @@ def answers(model, tokenizer, prompts, **options):
     return [model.generate(**i, max_new_tokens=12, **options)[0, i["input_ids"].shape[1] :].tolist() for i in inputs]
 
 
-@pytest.mark.parametrize("kind", ["adapter", "merged", "full", "tied"])
+@pytest.mark.parametrize("kind", ["adapter", "merged", "full", "tied", "4bit"])
 def test_plain_transformers_gives_the_runs_answers(command, trained, tiny, tmp_path, monkeypatch, kind):
     run, flags = trained, ["--as=merged"] * (kind in ("merged", "tied"))
     if kind == "full":
         run = really_trained(tiny, tmp_path, "train.full=true")
         assert "--as merged" in command("export", run.folder, "out", "--as=adapter")[2]
+    elif kind == "4bit":
+        monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: False)  # which would compute in 16 bits
+        run = really_trained(tiny, tmp_path, "quantization=4bit")
     elif kind == "tied":
         tiny = models.make_model(tmp_path / "tied", tie_word_embeddings=True)
         run = really_trained(tiny, tmp_path, "train.lora.targets=[lm_head, v_proj]")
     assert command("export", run.folder, "out", "--round=0", *flags)[0] == 0
-    assert (tmp_path / "out/adapter_config.json").exists() == (kind == "adapter")
+    assert (tmp_path / "out/adapter_config.json").exists() == (kind in ("adapter", "4bit"))
     card, (prompts, replies) = follow_the_card(tmp_path / "out", monkeypatch), asked(run)
     (trained_on,) = run.rows("episodes", stage="validation", task_id="t0")[0]["turns"]
     assert (card["messages"], card["reply"]) == (as_chat(trained_on["messages"]), trained_on["text"])
     text = (tmp_path / "out/README.md").read_text()
     assert str(tmp_path.parent) not in text and not any(prompt[-1]["content"] in text for prompt in prompts)
-    stop = {"eos_token_id": run.backend.renderer.end_of_turn} if kind == "adapter" else {}
+    stop = {"eos_token_id": run.backend.renderer.end_of_turn} if kind in ("adapter", "4bit") else {}
     assert answers(card["model"], card["tokenizer"], prompts, **stop) == replies
     assert answers(AutoModelForCausalLM.from_pretrained(tiny), card["tokenizer"], prompts, **stop) != replies
 

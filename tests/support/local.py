@@ -52,7 +52,7 @@ class LocalBackend:
     async def train(self, order, report):
         self.orders.append(order)
         rows = sum(pq.read_metadata(self._store.path(file)).num_rows for file in order.files)
-        self._store.write(f"{order.output}/adapter_config.json", b"{}")
+        self._store.write(f"{order.output}/adapter_config.json", b'{"r": 16}')
         if isinstance(order.objective, PpoStep):
             previous = order.objective.previous_checkpoint
             assert previous is None if order.output.endswith("ppo-0001") else self._store.exists(previous)

@@ -20,9 +20,12 @@ from reasonray.config.secrets import PIP_MASK
 from reasonray.config.shipping import plugin_files
 from reasonray.config.sources import sources_of
 from reasonray.core.errors import RunError, UserError, first_line
+from reasonray.core.records import ADAPTER_CONFIG, ADAPTER_WEIGHTS, GENERATOR, PICKLED_ADAPTER_WEIGHTS, PROBE_FILE
 from reasonray.driver.display import inert
+from reasonray.driver.first_adapters import adapter_location
 from reasonray.store import trust
 
+ADAPTER_FILES: tuple[str, ...] = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, PICKLED_ADAPTER_WEIGHTS)
 POLL_SECONDS = 1
 PATIENCE_SECONDS = 120  # for a dashboard that stops answering
 
@@ -105,6 +108,7 @@ def _used_variables(job: Job) -> list[str]:
         names.append("WANDB_API_KEY")
     raw = job.model_dump(mode="json")
     locations = [job.model, *(role.model for role in job.roles.values())]
+    locations += [job.adapter, *(role.adapter for role in job.roles.values())]
     locations += [source["path"] for source in sources_of(raw)]
     locations += [*job.env.options.values(), *job.method.options.values()]  # such as a reward model
     if any(map(_on_hub, locations)):
@@ -119,7 +123,7 @@ def _on_hub(location: Any) -> bool:
 
 
 def _gather_files(job: Job, folder: Path) -> dict[str, Any]:
-    """The job, with its local task and plug-in files copied into the folder and named relative to it."""
+    """The job, with its local task files, plug-ins and adapters copied into the folder and named relative to it."""
     raw = job.model_dump(mode="json", exclude_unset=True)  # or its method could not give it defaults
     for source in sources_of(raw):
         path = Path(source["path"])
@@ -129,7 +133,27 @@ def _gather_files(job: Job, folder: Path) -> dict[str, Any]:
         file, name = split_plugin(plugin.name)
         if file:
             raw[kind]["name"] = f"{_ship(Path(file), plugin_files(plugin), folder)}:{name}"
+    if job.adapter:
+        raw["adapter"] = _ship_adapter(job.adapter, GENERATOR, folder)
+    for role, settings in job.roles.items():
+        if settings.adapter:
+            raw["roles"][role]["adapter"] = _ship_adapter(settings.adapter, role, folder)
     return raw
+
+
+def _ship_adapter(location: str, role: str, folder: Path) -> str:
+    """Of a run folder, only the adapter goes, and of an adapter's folder, none of the checkpoints inside it."""
+    if not Path(location).is_absolute():  # a URI or a Hub name
+        return location
+    location = adapter_location("adapter", location, role)
+    if "://" in location:  # the one that the run began from
+        return location
+    adapter = Path(location)
+    names = ADAPTER_FILES
+    if (adapter / PROBE_FILE).exists():  # a run knows such a one by all its files
+        names = tuple(file.name for file in adapter.iterdir() if file.is_file())
+    files = {f"{adapter.name}/{name}": adapter / name for name in names if (adapter / name).exists()}
+    return _ship(adapter, files, folder)
 
 
 def _ship(path: Path, files: dict[str, Path], folder: Path) -> str:
