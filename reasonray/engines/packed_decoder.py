@@ -79,16 +79,17 @@ class PackedDecoder:
             if row.cached < len(row.tokens) - 1
         ]
         # The slot and position of each token of the pack.
-        places = [(slot, len(row.tokens) - 1) for slot, row in enumerate(rows)]
+        slots = list(range(len(rows)))
+        positions = [len(row.tokens) - 1 for row in rows]
         for slot, start, end in prefills:
-            places += [(slot, position) for position in range(start, end)]
+            slots += [slot] * (end - start)
+            positions += range(start, end)
 
-        attention = _StepAttention(self._cache, rows, prefills, torch.tensor(places, device=device))
-        self._adapters.use([rows[slot].adapter for slot, _ in places])
-        ids = [rows[slot].tokens[position] for slot, position in places]
-        positions = [position for _, position in places]
+        attention = _StepAttention(self._cache, rows, prefills, torch.tensor([slots, positions], device=device))
+        self._adapters.use([rows[slot].adapter for slot in slots])
+        ids = [rows[slot].tokens[position] for slot, position in zip(slots, positions, strict=True)]
         last_tokens = torch.arange(len(rows), device=device)
-        with self._rope.at_stages([[rows[slot].rope_stage for slot, _ in places]]):
+        with self._rope.at_stages([[rows[slot].rope_stage for slot in slots]]):
             output = run_packed(self._model, ids, positions, attention, logits_to_keep=last_tokens)
         for row in rows:
             row.cached = len(row.tokens)
@@ -125,10 +126,10 @@ class _StepAttention:
     """The attention of one step's pack. What all layers need is worked out once, here."""
 
     def __init__(self, cache: KvCache, rows: list[Row], prefills: list[_Prefill], places: Tensor) -> None:
-        """`places` is [tokens, 2]: the slot and position of each token of the pack."""
+        """`places` is [2, tokens]: the slot and position of each token of the pack."""
         self._cache = cache
         self._prefills = prefills
-        self._slots, self._positions = places.T
+        self._slots, self._positions = places
         self._num_rows = len(rows)
         self._longest = max(len(row.tokens) for row in rows)
         self._section_sizes = [len(rows)] + [prefill.end - prefill.start for prefill in prefills]

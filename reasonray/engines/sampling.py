@@ -42,8 +42,8 @@ def choose_tokens(logits: Tensor, samples: list[Sample], unknown_ids: Tensor) ->
             tokens[selection] = scores.argmax(-1)
         else:
             # In (0, 1], so that the first token to reach a draw has some probability.
-            draws = torch.tensor([[1 - samples[row].rng.random()] for row in rows], device=logits.device)
-            tokens[selection] = _draw(scores, draws, temperature, top_p, top_k)
+            draws = torch.tensor([1 - samples[row].rng.random() for row in rows], device=logits.device)
+            tokens[selection] = _draw(scores, draws[:, None], temperature, top_p, top_k)
     return tokens.tolist(), logprobs.gather(1, tokens[:, None])[:, 0].tolist()
 
 

@@ -152,16 +152,19 @@ class TransformersEngine:
         samples = [self._running[row] for row in rows]
         tokens, logprobs = choose_tokens(self.decoder.step(), samples, self._unknown_ids)
         finished = []
+        leaving = []
         for row, sample, token, logprob in zip(rows, samples, tokens, logprobs, strict=True):
             row.tokens.append(token)
             sample.token_ids.append(token)
             sample.logprobs.append(logprob)
             if finish := self._finish_reason(sample.request, sample.token_ids):
                 finished.append((sample, Completion(sample.token_ids, sample.logprobs, finish)))
-                self._drop(row)
+                leaving.append(row)
             elif self._rope.stage(len(row.tokens)) != row.rope_stage:  # its cache is stale, so it is computed again
-                self._drop(row)
+                leaving.append(row)
                 self._waiting.appendleft(sample)
+        for row in reversed(leaving):  # so that no row that leaves is first moved into another's slot
+            self._drop(row)
         return finished
 
     def _drop(self, row: Row) -> None:
@@ -189,13 +192,13 @@ class TransformersEngine:
             sample = self._waiting.popleft()
             if sample.result.cancelled():
                 continue
-            prompt = (request.adapter, request.prompt_ids)
+            tokens = (*request.prompt_ids, *sample.token_ids)
+            prompt = (request.adapter, tokens)
             if prompt in prefilling:
                 deferred.append(sample)
                 continue
 
-            tokens = [*request.prompt_ids, *sample.token_ids]
-            row = Row(tokens, request.adapter, self._rope.stage(len(tokens)))
+            row = Row(list(tokens), request.adapter, self._rope.stage(len(tokens)))
             self._running[row] = sample
             self.decoder.add(row)
             uncached = len(row.tokens) - row.cached

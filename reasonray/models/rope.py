@@ -20,7 +20,7 @@ class Rope:
 
     def __init__(self, model: Any) -> None:
         config = model.config.get_text_config()
-        self._switches = longrope_switches(config)
+        self._switches = sorted(longrope_switches(config), reverse=True)
         is_dynamic = any("dynamic" in rope["rope_type"] for rope in _rope_parameters(config))
         self._dynamic_above = config.max_position_embeddings if is_dynamic else math.inf
         self._modules = []
@@ -29,22 +29,49 @@ class Rope:
 
     def stage(self, length: int) -> int:
         """The shortest length that has the same frequencies as this one. It is always 1 for most models."""
-        if not self._modules:
-            return 1
         if length > self._dynamic_above:
             return length
-        return max((switch + 1 for switch in self._switches if length > switch), default=1)
+        for switch in self._switches:
+            if length > switch:
+                return switch + 1
+        return 1
 
     @contextmanager
     def at_stages(self, stages: list[list[int]]) -> Iterator[None]:
         """For one forward pass. `stages` is [rows, tokens], or [rows, 1] where a row is one sequence."""
         for module in self._modules:
-            module.forward = partial(_embed_by_stage, module.forward, torch.tensor(stages))
+            module.forward = partial(self._embed, module.forward, stages)
         try:
             yield
         finally:
             for module in self._modules:
                 del module.forward
+
+    def _embed(
+        self,
+        embed: Callable[..., Any],
+        stages: list[list[int]],
+        x: Tensor,
+        position_ids: Tensor,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """The model's own embedding, called once for each stage. It gives a cosine and a sine, or a complex tensor."""
+
+        def at_stage(stage: int, positions: Tensor) -> list[Tensor]:
+            if self._dynamic_above < math.inf:  # a short pass makes a dynamic rope forget its longest sequence
+                embed(x, torch.zeros_like(positions), *args, **kwargs)
+            # One more position, whose embedding is dropped, makes the pass as long as the stage.
+            output = embed(x, F.pad(positions, (0, 1), value=stage - 1), *args, **kwargs)
+            return [part[..., :-1, :] for part in (output if isinstance(output, tuple) else [output])]
+
+        *earlier_stages, last_stage = sorted(set().union(*stages))
+        parts = at_stage(last_stage, position_ids)
+        for stage in earlier_stages:
+            in_stage = torch.tensor(stages, device=position_ids.device) == stage
+            new_parts = at_stage(stage, position_ids * in_stage)
+            parts = [new.where(in_stage[..., None], old) for new, old in zip(new_parts, parts, strict=True)]
+        return tuple(parts) if len(parts) > 1 else parts[0]
 
 
 def longrope_switches(config: Any) -> list[int]:
@@ -57,18 +84,3 @@ def _rope_parameters(config: Any) -> list[dict[str, Any]]:
     """A config has one set, or one for each type of layer."""
     parameters = getattr(config, "rope_parameters", None) or {}
     return [rope for rope in (parameters, *parameters.values()) if isinstance(rope, dict) and "rope_type" in rope]
-
-
-def _embed_by_stage(
-    embed: Callable[..., Any], stages: Tensor, x: Tensor, position_ids: Tensor, *args: Any, **kwargs: Any
-) -> Any:
-    """The model's own embedding, called once for each stage. It returns a cosine and a sine, or one complex tensor."""
-    combined: list[Tensor] = []
-    for stage in stages.unique().tolist():
-        in_stage = (stages == stage).to(position_ids.device)
-        embed(x, torch.zeros_like(position_ids), *args, **kwargs)  # a dynamic rope forgets its longest sequence
-        # One more position, whose embedding is dropped, makes the pass as long as the stage.
-        output = embed(x, F.pad(position_ids * in_stage, (0, 1), value=stage - 1), *args, **kwargs)
-        parts = [part[..., :-1, :] for part in (output if isinstance(output, tuple) else [output])]
-        combined = [new.where(in_stage[..., None], old) for new, old in zip(parts, combined or parts, strict=True)]
-    return tuple(combined) if len(combined) > 1 else combined[0]
