@@ -128,6 +128,7 @@ class _StepAttention:
     def __init__(self, cache: KvCache, rows: list[Row], prefills: list[_Prefill], places: Tensor) -> None:
         """`places` is [2, tokens]: the slot and position of each token of the pack."""
         self._cache = cache
+        self._written: dict[tuple[Tensor, Tensor], tuple[Tensor, Tensor]] = {}
         self._prefills = prefills
         self._slots, self._positions = places
         self._num_rows = len(rows)
@@ -140,10 +141,7 @@ class _StepAttention:
         self._causal_mask = self._distances >= 0
 
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:
-        # Both are [slots, key heads, capacity, head size].
-        keys = self._cache.write((layer, "keys"), key, self._slots, self._positions, self._longest)
-        values = self._cache.write((layer, "values"), value, self._slots, self._positions, self._longest)
-
+        keys, values = self._write(layer, key, value)
         if not self._prefills:
             return self._attend_last_tokens(query, keys, values, settings)
         last_queries, *prefill_queries = query.split(self._section_sizes, dim=2)
@@ -153,6 +151,14 @@ class _StepAttention:
             row_values = values[None, slot, :, :end]
             outputs.append(causal_attention(queries, row_keys, row_values, settings))
         return torch.cat(outputs, dim=2)
+
+    def _write(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the layer's cache, as [slots, key heads, capacity, head size]. Layers that share keys share it."""
+        if (key, value) not in self._written:  # tensors are hashed by identity
+            keys = self._cache.write((layer, "keys"), key, self._slots, self._positions, self._longest)
+            values = self._cache.write((layer, "values"), value, self._slots, self._positions, self._longest)
+            self._written[key, value] = (keys, values)
+        return self._written[key, value]
 
     def _attend_last_tokens(self, queries: Tensor, keys: Tensor, values: Tensor, settings: AttentionSettings) -> Tensor:
         """`queries` and the output are [1, heads, rows, head size]."""

@@ -185,7 +185,8 @@ class PaddedDecoder:
         self.remove(long)
         logits = self.step()
         expected = torch.stack([self.all_logits(row.tokens, None)[-1] for row in self.rows])
-        return equal_but_for_rounding(logits, expected)
+        precision = self._model.get_input_embeddings().weight.dtype  # some models raise only their logits to float32
+        return equal_but_for_rounding(logits, expected.to(precision))
 
 
 def _join(batches: list[_Batch]) -> _Batch:

@@ -123,6 +123,8 @@ def fuse_norms(model: Any) -> None:
     for module in model.modules():
         if not (type(module).__name__.endswith("RMSNorm") and hasattr(module, "variance_epsilon")):
             continue
+        if not isinstance(getattr(module, "weight", None), torch.nn.Parameter):  # a placeholder may be of any size
+            continue
         with contextlib.suppress(AttributeError, RuntimeError, TypeError):  # a norm with other weights or inputs
             trial = torch.linspace(-1, 3, len(module.weight)).to(module.weight)[None]
             same_result = equal_but_for_rounding(_rms_norm(module, trial), module(trial))

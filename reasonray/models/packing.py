@@ -84,7 +84,8 @@ def _passes_trial(model: Any) -> bool:
     every_token = torch.arange(len(ids), device=model.device)
     output = run_packed(model, shuffled_ids, positions, shuffled_attention, logits_to_keep=every_token)
     once_for_each_layer = 0 < len(layers) == len(set(layers))  # the engine caches one set of keys for each
-    return once_for_each_layer and equal_but_for_rounding(output.logits[0], expected)
+    precision = model.get_input_embeddings().weight.dtype  # some models raise only their logits to float32
+    return once_for_each_layer and equal_but_for_rounding(output.logits[0], expected.to(precision))
 
 
 def _attention_forward(

@@ -77,6 +77,18 @@ def test_a_row_that_outgrows_the_short_rope_is_computed_again_and_changes_no_oth
         assert second.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
 
 
+def test_layers_that_share_keys_share_their_cache(tmp_path):
+    shared = {"num_hidden_layers": 2, "num_kv_shared_layers": 1, "layer_types": ["full_attention"] * 2}
+    folder = models.make_model(tmp_path, "gemma4_text", hidden_size_per_layer_input=0, global_head_dim=32, **shared)
+    engine = start(folder, max_batch=4)
+    cached = set()
+    engine.model.register_forward_hook(lambda *_: cached.update(engine.decoder._cache._tensors))
+    ((_, second),) = generate(engine, (Request((1, 2, 3), 4, 1.0), [1, 2]))
+    expected = models.plain_logprobs(AutoModelForCausalLM.from_pretrained(folder), [1, 2, 3, *second.token_ids])
+    assert second.logprobs == pytest.approx(expected[2:].tolist(), abs=1e-4)
+    assert cached == {(0, "keys"), (0, "values")}
+
+
 def test_ids_that_the_tokenizer_lacks_are_never_sampled(tmp_path):
     engine = start(models.make_model(tmp_path, vocab_size=1000), max_batch=4)
     sampled, greedy = generate(engine, (Request((1, 2), 12, 1.0), [1, 2]), (Request((1, 2), 12), [0]))
@@ -89,6 +101,11 @@ def test_padded_rows_share_passes_and_a_prompt_is_computed_once(tmp_path):
     engine.model.get_input_embeddings().register_forward_hook(lambda _, ids, out: passes.append(ids[0].shape))
     generate(engine, (Request((1,) * 40, 3, 1.0), [1, 2, 3, 4]), (Request((2,) * 30, 5, 1.0), [1, 2]))
     assert passes == [(2, 40), (6, 1), (6, 1), (2, 1), (2, 1)]
+
+
+def test_a_model_in_16_bits_with_logits_in_32_is_still_batched(tmp_path, monkeypatch):
+    monkeypatch.setattr("reasonray.models.devices.compute_dtype", lambda _: torch.bfloat16)
+    assert start(models.make_model(tmp_path, "falcon_mamba", state_size=4), max_batch=4).decoder.path == "padded"
 
 
 def test_a_model_that_padding_changes_samples_one_row_at_a_time(tmp_path, monkeypatch):

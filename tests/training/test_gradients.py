@@ -238,6 +238,13 @@ def test_fused_norms_change_no_gradient(tmp_path, architecture, fused):
     torch.testing.assert_close(plain_step(candidate, examples), plain_step(plain, examples), atol=1e-5, rtol=1e-4)
 
 
+def test_a_norm_whose_weight_is_a_placeholder_is_not_fused(tmp_path):
+    model = AutoModelForCausalLM.from_pretrained(models.make_model(tmp_path, "falcon_mamba", state_size=4))
+    expected = models.plain_logprobs(model, [1, 2, 3])
+    fuse_norms(model)
+    torch.testing.assert_close(models.plain_logprobs(model, [1, 2, 3]), expected)
+
+
 def test_layers_are_recomputed_only_while_activations_would_not_fit(tiny, monkeypatch):
     examples = random_examples(6)
     scorer = logprobs.Scorer(AutoModelForCausalLM.from_pretrained(tiny))
