@@ -45,7 +45,7 @@ def checked_plan(prepared: Prepared, plan: Resources, host_bytes: float | None) 
         _check_bfloat16(job, plan)
     for role, model in prepared.models.items():
         if not model.endpoint:
-            check_served(job, role, model, plan.engine, prepared.shapes[model.weights])
+            check_served(job, role, model, plan, prepared.shapes[model.weights])
             _check_heads(job, role, model)
     for role, shape in _shapes(prepared).items():
         pool = plan.pools[role]

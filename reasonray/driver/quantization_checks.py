@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from reasonray.config.schema import Job
 from reasonray.core.errors import UserError
-from reasonray.driver.resources import requirements
+from reasonray.driver.resources import Resources, requirements
 from reasonray.models.find import Model
 from reasonray.models.memory import Shape
 from reasonray.models.quantization import FOUR_BIT, can_load, stored_as
@@ -39,11 +39,11 @@ def check_quantization(job: Job, models: Mapping[str, Model], trained: Sequence[
             )
 
 
-def check_served(job: Job, role: str, model: Model, engine: str, shape: Shape | None) -> None:
+def check_served(job: Job, role: str, model: Model, plan: Resources, shape: Shape | None) -> None:
     """What depends on the kind of engine, or on the model's modules."""
     name = model.weights.name
     method = stored_as(model.config)
-    if engine == "transformers" and not can_load(method):
+    if plan.engine == "transformers" and not can_load(method):
         raise UserError(
             f"{job.model_key(role)}: '{name}' is quantized with {method}, which only vLLM serves; {UNQUANTIZED}"
         )
@@ -54,8 +54,10 @@ def check_served(job: Job, role: str, model: Model, engine: str, shape: Shape | 
             f"{job.model_key(role)}: most weights of '{name}' are in experts, which Transformers cannot hold in "
             "4 bits; use it unquantized, with train.fsdp=true and engine.gpus to spread it over GPUs"
         )
-    if engine != "vllm":
+    if plan.engine != "vllm":
         return
+    if method == FOUR_BIT and plan.pools[role].gpus > 1:
+        raise UserError(f"engine.gpus: vLLM cannot spread '{name}', which is stored in 4 bits; {UNQUANTIZED}")
     if "quantization" in job.engine.vllm_args:
         raise UserError("engine.vllm_args.quantization: the engine must serve the trainer's 4 bits; leave this out")
     if find_spec("vllm") and not _will_have(job, VLLM_PLUGIN):  # without vLLM here, the cluster will check

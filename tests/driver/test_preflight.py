@@ -107,6 +107,7 @@ def test_the_transformers_engine_has_none_of_vllms_limits(check):
         ({"quant_method": "bitsandbytes", "load_in_8bit": True}, "", "quantized with 8-bit bitsandbytes"),
         ({"quant_method": "fp8"}, "quantization=4bit", "already quantized, with fp8; set quantization=null"),
         ({"quant_method": "bitsandbytes", "load_in_4bit": True}, "train.full=true", "set train.full=false"),
+        ({"quant_method": "bitsandbytes", "load_in_4bit": True}, "gpus=2 engine.gpus=2", "vLLM cannot spread"),
     ],
 )
 def test_a_quantized_checkpoint_that_could_not_be_loaded(check, stored, overrides, said):
