@@ -79,16 +79,17 @@ class PackedDecoder:
             if row.cached < len(row.tokens) - 1
         ]
         # The slot and position of each token of the pack.
-        places = [(slot, len(row.tokens) - 1) for slot, row in enumerate(rows)]
+        slots = list(range(len(rows)))
+        positions = [len(row.tokens) - 1 for row in rows]
         for slot, start, end in prefills:
-            places += [(slot, position) for position in range(start, end)]
+            slots += [slot] * (end - start)
+            positions += range(start, end)
 
-        attention = _StepAttention(self._cache, rows, prefills, torch.tensor(places, device=device))
-        self._adapters.use([rows[slot].adapter for slot, _ in places])
-        ids = [rows[slot].tokens[position] for slot, position in places]
-        positions = [position for _, position in places]
+        attention = _StepAttention(self._cache, rows, prefills, torch.tensor([slots, positions], device=device))
+        self._adapters.use([rows[slot].adapter for slot in slots])
+        ids = [rows[slot].tokens[position] for slot, position in zip(slots, positions, strict=True)]
         last_tokens = torch.arange(len(rows), device=device)
-        with self._rope.at_stages([[rows[slot].rope_stage for slot, _ in places]]):
+        with self._rope.at_stages([[rows[slot].rope_stage for slot in slots]]):
             output = run_packed(self._model, ids, positions, attention, logits_to_keep=last_tokens)
         for row in rows:
             row.cached = len(row.tokens)
@@ -125,10 +126,11 @@ class _StepAttention:
     """The attention of one step's pack. What all layers need is worked out once, here."""
 
     def __init__(self, cache: KvCache, rows: list[Row], prefills: list[_Prefill], places: Tensor) -> None:
-        """`places` is [tokens, 2]: the slot and position of each token of the pack."""
+        """`places` is [2, tokens]: the slot and position of each token of the pack."""
         self._cache = cache
+        self._written: dict[tuple[Tensor, Tensor], tuple[Tensor, Tensor]] = {}
         self._prefills = prefills
-        self._slots, self._positions = places.T
+        self._slots, self._positions = places
         self._num_rows = len(rows)
         self._longest = max(len(row.tokens) for row in rows)
         self._section_sizes = [len(rows)] + [prefill.end - prefill.start for prefill in prefills]
@@ -139,10 +141,7 @@ class _StepAttention:
         self._causal_mask = self._distances >= 0
 
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:
-        # Both are [slots, key heads, capacity, head size].
-        keys = self._cache.write((layer, "keys"), key, self._slots, self._positions, self._longest)
-        values = self._cache.write((layer, "values"), value, self._slots, self._positions, self._longest)
-
+        keys, values = self._write(layer, key, value)
         if not self._prefills:
             return self._attend_last_tokens(query, keys, values, settings)
         last_queries, *prefill_queries = query.split(self._section_sizes, dim=2)
@@ -152,6 +151,14 @@ class _StepAttention:
             row_values = values[None, slot, :, :end]
             outputs.append(causal_attention(queries, row_keys, row_values, settings))
         return torch.cat(outputs, dim=2)
+
+    def _write(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the layer's cache, as [slots, key heads, capacity, head size]. Layers that share keys share it."""
+        if (key, value) not in self._written:  # tensors are hashed by identity
+            keys = self._cache.write((layer, "keys"), key, self._slots, self._positions, self._longest)
+            values = self._cache.write((layer, "values"), value, self._slots, self._positions, self._longest)
+            self._written[key, value] = (keys, values)
+        return self._written[key, value]
 
     def _attend_last_tokens(self, queries: Tensor, keys: Tensor, values: Tensor, settings: AttentionSettings) -> Tensor:
         """`queries` and the output are [1, heads, rows, head size]."""

@@ -10,10 +10,12 @@ from pathlib import Path
 from reasonray.config.locations import HUB_NAME
 from reasonray.core.errors import UserError, first_line, suggest
 from reasonray.core.records import GENERATOR, Message, Policy
+from reasonray.driver.first_adapters import stored_rank
 from reasonray.evaluation import verdict
 from reasonray.evaluation.gains import measure
 from reasonray.evaluation.summary import RoundSummary
 from reasonray.models.find import Weights
+from reasonray.models.quantization import stored_as
 from reasonray.results.chats import RoleChats
 from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query
@@ -106,6 +108,10 @@ def _trained_policy(run: RunFolder, number: int, role: str) -> Policy:
 
 def _model_card(run: RunFolder, result: RoundSummary, role: str, chats: RoleChats, merged_dtype: str | None) -> str:
     """`merged_dtype` is None for an adapter."""
+    from reasonray.models.loading import auto_class, load_config
+
+    adapter_path = run.weights(result.round)[role].adapter
+    adapter = run.store.fetch(adapter_path) if adapter_path else None
     summary = run.summary
     origin = chats.model.weights
     renderer = chats.model.renderer
@@ -126,6 +132,9 @@ def _model_card(run: RunFolder, result: RoundSummary, role: str, chats: RoleChat
         stop_ids=list(renderer.stop_ids),
         stop_strings=[*run.job.eval_sampling.stop, *renderer.stop_strings],
         own_template=renderer.is_plain or bool(run.job.chat_template_of(role)),
+        rank=stored_rank(str(adapter)) if adapter else None,
+        model_class=auto_class(load_config(origin)).__name__,
+        stored_as=stored_as(chats.model.config),
     )
 
 
