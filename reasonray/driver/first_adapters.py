@@ -19,8 +19,8 @@ from reasonray.evaluation.summary import Summary
 from reasonray.models.find import Weights
 from reasonray.models.quantization import FOUR_BIT
 from reasonray.store.files import Store, cache_folder
-from reasonray.store.identity import RUN_FILE, SUMMARY_FILE
-from reasonray.store.progress import read_record
+from reasonray.store.identity import RUN_FILE
+from reasonray.store.progress import SUMMARY_FILE, read_record
 from reasonray.store.weights import imported_name, trained_by_method
 
 MAX_RANK = 512  # that vLLM serves
