@@ -150,7 +150,11 @@ class Verifier(Section):
 class Lora(Section):
     rank: int = key(16, "The adapter's rank, PEFT's `r`.", ge=1, le=512)
     alpha: float | None = key(None, "PEFT's `lora_alpha`. Default: twice the rank.", gt=0)
-    targets: list[str] | None = key(None, "PEFT's `target_modules`. Default: every linear layer.", min_length=1)
+    targets: list[str] | None = key(
+        None,
+        "PEFT's `target_modules`. Default: [the linear layers that engines serve](models.md#lora-targets).",
+        min_length=1,
+    )
 
 
 class Train(Section):
@@ -259,7 +263,8 @@ class Endpoint(Section):
 class Role(Section):
     model: Location | None = free(None, "The role's own model, which gets its own engines. Default: the job's.")
     revision: str | None = free(None, "That Hub model's branch, tag or commit.")
-    adapter: Location | None = free(None, "An adapter of another run, which the role begins from.")
+    chat_template: str | None = key(None, "That model's chat template, as text or a file.")
+    adapter: Location | None = free(None, "An adapter that the role begins from, named as the job's `adapter`.")
     engine: EnginePool | None = free(None, "The role's own pool of engines. Default: it shares the job's.")
     endpoint: Endpoint | None = key(
         None, "A served model, in place of `model`, `adapter` and `engine`. It cannot be trained."
@@ -274,6 +279,8 @@ class Role(Section):
     def _one_source(self) -> Self:
         if self.endpoint and (self.model or self.adapter or self.engine):
             raise ValueError("with an endpoint, leave out `model`, `adapter` and `engine`; set endpoint.model")
+        if self.chat_template and not self.model:
+            raise ValueError("`chat_template` is for the role's own `model`; for the job's, set it at the top level")
         return self
 
 
@@ -309,13 +316,16 @@ class Limits(Section):
 
 class Job(Section):
     # A resumed run compares the resolved revision, or a local folder's contents, instead of these two.
-    model: Location = free(..., "A Hub model or a local folder, with a chat template.")
+    model: Location = free(..., "A Hub model or a local folder.")
     revision: str | None = free(None, "The Hub model's branch, tag or commit.")
     architecture: dict[str, Any] | None = key(
         None, "In place of `model`: the keys of a Transformers config, for a new model that the warm start trains."
     )
+    quantization: Literal["4bit"] | None = key(
+        None, "`4bit` trains and serves the job's models [in 4 bits](models.md#4-bit-training), as QLoRA does."
+    )
     adapter: Location | None = free(
-        None, "An adapter that another run trained on this model, which the generator begins from."
+        None, "A LoRA adapter of this model that the generator begins from: a folder, a Hub name or a run folder."
     )
     env: Plugin = key(
         Plugin(name="math"),
@@ -337,6 +347,13 @@ class Job(Section):
     patience: int | None = key(None, "Stop after this many rounds without a better validation score.", ge=1)
     seed: int = key(0, "The seed from which every random choice derives.")
     output: Location = free(..., "The run folder, or its URI. Default: `runs/` and the job file's name.")
+    chat_template: str | None = key(
+        None, "A Jinja chat template, as text or a file. Default: the model's, or [a plain one](models.md#base-models)."
+    )
+    chat_history: Literal["served", "sampled"] = key(
+        "served",
+        "How a later turn sees [earlier ones](models.md#earlier-turns): as the template has them, or as sampled.",
+    )
     chat_template_args: dict[str, Any] = key({}, "Arguments of the chat template, such as `enable_thinking`.")
     gpus: int | None = free(None, "GPUs to use. Default: all of a cluster of fixed size.", ge=0)
     gpu_memory: float | None = free(
@@ -402,7 +419,7 @@ class Job(Section):
         return self.rounds + 1 if self.ppo else self.rounds
 
     def first_adapter(self, role: str) -> str | None:
-        """The adapter of another run that a role begins from."""
+        """The adapter that the job names for a role to begin from."""
         if adapter := self.role(role).adapter:
             return adapter
         return self.adapter if role == GENERATOR else None
@@ -411,6 +428,11 @@ class Job(Section):
         """Where the job names a role's model."""
         settings = self.role(role)
         return f"roles.{role}.model" if settings.model or settings.endpoint else "model"
+
+    def chat_template_of(self, role: str) -> str | None:
+        """The template that the job sets for a role's model."""
+        settings = self.role(role)
+        return settings.chat_template if settings.model else self.chat_template
 
     def role(self, name: str) -> Role:
         return self.roles.get(name, Role())

@@ -1,20 +1,22 @@
 """From a job to all that a run needs of it: its method, tasks and models, checked before any weights are loaded."""
 
-import json
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
 from jinja2 import TemplateError
 
-from reasonray.config.schema import Job, Role
+from reasonray.config.schema import Job, Lora, Role
 from reasonray.config.shipping import pack_plugin
-from reasonray.core.errors import UserError, describe, first_line, suggest
-from reasonray.core.records import GENERATOR, PROBE_FILE, VALIDATION_KEY, Policy, Task, derive_seed
+from reasonray.core.errors import UserError, describe, first_line
+from reasonray.core.records import GENERATOR, VALIDATION_KEY, Policy, Task, derive_seed
+from reasonray.driver.chat_checks import chat_notes
 from reasonray.driver.fingerprints import fingerprints
+from reasonray.driver.first_adapters import FirstAdapter, find_adapter, stored_rank
 from reasonray.driver.long_prompts import PromptLengths
 from reasonray.driver.method_checks import checked_roles, configured
+from reasonray.driver.quantization_checks import check_quantization
 from reasonray.driver.task_sets import TRAIN_KEY, WARM_START_KEY, TaskSets, read_sets
 from reasonray.envs import Environment
 from reasonray.envs.base import Extended
@@ -22,7 +24,8 @@ from reasonray.envs.runtime.load import build_env
 from reasonray.methods import Method
 from reasonray.methods.load import build_method
 from reasonray.methods.warm_start import demonstration
-from reasonray.models.find import Model, find_model, served_model
+from reasonray.models.find import Model, Weights, find_model, served_model
+from reasonray.models.memory import Shape
 from reasonray.models.scratch import build_model
 from reasonray.rollout.requests import Setup
 from reasonray.store.files import Store
@@ -43,6 +46,7 @@ class Prepared:
     method: Method
     models: dict[str, Model]  # by role
     policies: dict[str, Policy]  # by role, before any training
+    first_adapters: dict[str, FirstAdapter]  # by role, those that the job names
     sources: dict[str, bytes]  # of plug-in files, by kind
     tasks: TaskSets
     prompt: str  # the first task's, as the generator will see it
@@ -65,6 +69,23 @@ class Prepared:
         by_method = self.method.trains if self.job.last_round else []
         return [*by_warm_start, *by_method]
 
+    @cached_property
+    def shapes(self) -> dict[Weights, Shape | None]:
+        """The sizes of the models that the job loads."""
+        from reasonray.models.shapes import find_shape
+
+        loaded = {model.weights for model in self.models.values() if not model.endpoint}
+        adapted = {self.models[role].weights for role in self.trained if self.job.ppo or not self.job.train.full}
+        targets = self.job.train.lora.targets
+        return {weights: find_shape(weights, targets if weights in adapted else None) for weights in loaded}
+
+    @cached_property
+    def lora_rank(self) -> int:
+        """The largest that engines must serve. An adapter that a role begins from keeps its own."""
+        copies = {adapter.name: str(adapter.copy) for adapter in self.first_adapters.values() if adapter.copy}
+        first = [copies.get(policy.adapter, policy.adapter) for policy in self.policies.values() if policy.adapter]
+        return max([self.job.train.lora.rank, *map(stored_rank, first)])
+
     def round_tasks(self, number: int) -> list[Task]:
         return self.window(number, self.job.tasks_per_round, "tasks")
 
@@ -81,8 +102,9 @@ class Prepared:
         sets = self.tasks.by_key()
         if self.tasks.unsplit:
             sets[UNSPLIT] = self.tasks.unsplit
-        others = [policy for role, policy in self.policies.items() if role != GENERATOR and policy.trained]
-        return fingerprints(self.job, self.models, sets, [self.start, *others])
+        first = self.policies | {role: Policy(adapter=each.identity) for role, each in self.first_adapters.items()}
+        others = [policy for role, policy in first.items() if role != GENERATOR and policy.trained]
+        return fingerprints(self.job, self.models, sets, [first[GENERATOR], *others])
 
 
 def prepare(job: Job, weights: Mapping[str, Policy] | None = None, *, remote: bool = False) -> Prepared:
@@ -94,11 +116,18 @@ def prepare(job: Job, weights: Mapping[str, Policy] | None = None, *, remote: bo
     env = build_env(job.env)
     method = build_method(job.method)
     tasks = read_sets(job, env, run_format)
-    return prepare_for(job, env, method, tasks, weights or {}, run_format)
+    return prepare_for(job, env, method, tasks, weights or {}, run_format, remote=remote)
 
 
 def prepare_for(
-    job: Job, env: Extended, method: Method, tasks: TaskSets, weights: Mapping[str, Policy], run_format: int = FORMAT
+    job: Job,
+    env: Extended,
+    method: Method,
+    tasks: TaskSets,
+    weights: Mapping[str, Policy],
+    run_format: int = FORMAT,
+    *,
+    remote: bool = True,
 ) -> Prepared:
     """As `prepare`, for tasks that are at hand."""
     _check_demonstrations(job, tasks.warm_start)
@@ -112,16 +141,21 @@ def prepare_for(
     name = job.model
     if job.architecture is not None:
         name = str(build_model(job.architecture, _warm_texts(env, prompts[GENERATOR], tasks.warm_start), job.seed))
-    models = _find_models(job, name, list(prompts))
+    # A run of format 1 showed earlier turns as they were sampled, and goes on so.
+    chat_job = job.model_copy(update={"chat_history": "sampled"}) if run_format == 1 else job
+    models = _find_models(chat_job, name, list(prompts))
+    tasks.notes.extend(chat_notes(job, env, models))
     _check_lengths(job, env, models[GENERATOR], prompts[GENERATOR], tasks, strict=run_format > 1)
     if job.evaluation.samples > 1 and not job.evaluation.temperature:
         tasks.notes.append("evaluation.temperature is 0, so a task's answers will all be the same.")
 
+    first_adapters = _first_adapters(job, models, weights, remote)
     prepared = Prepared(
         job=job,
         method=method,
         models=models,
-        policies=_first_policies(job, list(models), weights),
+        policies=_first_policies(job, list(models), weights, first_adapters),
+        first_adapters=first_adapters,
         sources={"env": pack_plugin(job.env), "method": pack_plugin(job.method)},
         tasks=tasks,
         prompt=_render(env, models[GENERATOR], prompts[GENERATOR], every_task[0]),
@@ -133,28 +167,32 @@ def prepare_for(
             raise UserError(
                 f"roles.{role}.endpoint: this job trains the {role}, and a role on an endpoint cannot be trained"
             )
+    check_quantization(job, models, prepared.trained)
+    if job.train.lora != Lora():
+        for role in sorted(first_adapters.keys() & set(prepared.trained)):
+            tasks.notes.append(f"The {role}'s first adapter keeps its own rank and targets, whatever train.lora says.")
     return prepared
 
 
-def _first_policies(job: Job, roles: list[str], weights: Mapping[str, Policy]) -> dict[str, Policy]:
+def _first_adapters(
+    job: Job, models: Mapping[str, Model], weights: Mapping[str, Policy], remote: bool
+) -> dict[str, FirstAdapter]:
+    adapters = {}
+    for role, model in models.items():
+        if role not in weights and (adapter := find_adapter(job, role, model.weights, remote=remote)):
+            adapters[role] = adapter
+    return adapters
+
+
+def _first_policies(
+    job: Job, roles: list[str], weights: Mapping[str, Policy], adapters: Mapping[str, FirstAdapter]
+) -> dict[str, Policy]:
     policies = {}
     for role in roles:
         is_new = role == GENERATOR and job.architecture is not None
-        policies[role] = weights.get(role) or Policy(NEW_MODEL if is_new else None, _first_adapter(job, role))
+        adapter = adapters[role].name if role in adapters else None
+        policies[role] = weights.get(role) or Policy(NEW_MODEL if is_new else None, adapter)
     return policies
-
-
-def _first_adapter(job: Job, role: str) -> str | None:
-    adapter = job.first_adapter(role)
-    if not adapter or "://" in adapter:
-        return adapter
-    key = f"roles.{role}.adapter" if job.role(role).adapter else "adapter"
-    if not Path(adapter, PROBE_FILE).exists():
-        raise UserError(f"{key}: {adapter} is not an adapter of a run, such as adapters/{role}/round-000")
-    rank = json.loads(Path(adapter, "adapter_config.json").read_bytes())["r"]
-    if rank != job.train.lora.rank:
-        raise UserError(f"{key}: has rank {rank}, so set train.lora.rank={rank}")
-    return adapter
 
 
 def _warm_texts(env: Environment, prompt: Prompt, tasks: list[Task]) -> Iterator[str]:
@@ -174,7 +212,6 @@ def _find_models(job: Job, name: str, roles: list[str]) -> dict[str, Model]:
         elif key not in by_key:
             revision = settings.revision if settings.model else job.revision
             by_key[key] = find_model(job, key, settings.model or name, revision)
-            _check_targets(job, by_key[key])
     return {role: by_key[job.model_key(role)] for role in roles}
 
 
@@ -183,8 +220,7 @@ def _render(env: Environment, model: Model, prompt: Prompt, task: Task) -> str:
         opening = prompt.ask(task, env.open(task).messages)
         return model.renderer.render(with_worked_examples(opening, prompt.worked_examples))
     except TemplateError as error:
-        hint = " (roles.generator.system='' drops the system prompt)" if "system" in str(error).lower() else ""
-        raise UserError(f"model: its chat template refuses the prompt: {first_line(error)}{hint}") from None
+        raise UserError(f"model: its chat template refuses the prompt: {first_line(error)}") from None
     except UserError:
         raise
     except Exception as error:
@@ -197,17 +233,6 @@ def _check_templates(prompts: Mapping[str, Prompt], tasks: list[Task]) -> None:
         if prompt.role.template != Role().template:
             for task in tasks:
                 prompt.question(task, task.question)
-
-
-def _check_targets(job: Job, model: Model) -> None:
-    if job.train.lora.targets and (job.ppo or not job.train.full):
-        from reasonray.models.loading import linear_layers
-
-        layers = linear_layers(model.weights)
-        for target in job.train.lora.targets:
-            if not any(f".{layer}".endswith(f".{target}") for layer in layers):
-                names = sorted({layer.rpartition(".")[2] for layer in layers})
-                raise UserError(f"train.lora.targets: the model has no layer '{target}'; {suggest(target, names)}")
 
 
 def _check_demonstrations(job: Job, tasks: list[Task]) -> None:

@@ -19,9 +19,12 @@ from typing import Any
 from reasonray.core.errors import UserError, suggest
 from reasonray.core.records import Finish, digest
 from reasonray.core.requests import Completion, Request
-from reasonray.engines.base import MAX_ADAPTERS, EngineSpec, EngineStatus
+from reasonray.engines.base import MAX_ADAPTERS, EngineSpec, EngineStatus, unknown_ids
+from reasonray.models.find import load_tokenizer
+from reasonray.models.quantization import FOUR_BIT
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM allocates
+MAX_BANNED_IDS = 1024  # the most logit biases that vLLM takes for a request
 
 
 class VllmEngine:
@@ -36,6 +39,7 @@ class VllmEngine:
         if unknown := sorted(spec.vllm_args.keys() - known):
             raise UserError(f"unknown key 'engine.vllm_args.{unknown[0]}'; {suggest(unknown[0], known)}")
 
+        self._four_bit = spec.weights.quantization == FOUR_BIT
         self._step_counter = _step_counter_class()
         with _start_lock(gpu_name):
             self._llm = AsyncLLM.from_engine_args(
@@ -43,6 +47,8 @@ class VllmEngine:
                 usage_context=UsageContext.LLM_CLASS,  # steps sized for throughput on this card, as `vllm.LLM` has them
                 stat_loggers=[self._step_counter],
             )
+        num_logits = self._llm.vllm_config.model_config.get_vocab_size()
+        self._unknown_ids = frozenset(unknown_ids(load_tokenizer(spec.weights), num_logits))
         self._lora_requests: dict[str | None, Any] = {None: None}  # by adapter
         self._ids = itertools.count(1)  # for both requests and adapters
 
@@ -85,13 +91,28 @@ class VllmEngine:
     def status(self) -> EngineStatus:
         config = self._llm.vllm_config
         dtype = config.model_config.quantization or str(config.model_config.dtype).removeprefix("torch.")
-        return EngineStatus(config.device_config.device_type, dtype)
+        return EngineStatus(config.device_config.device_type, FOUR_BIT if self._four_bit else dtype)
 
     def close(self) -> None:
         self._llm.shutdown()
         self._llm.shutdown = lambda: None  # its `__del__` calls this again, which fails while Python is exiting
 
     async def _sample(self, request: Request, seed: int) -> Completion:
+        """A sample that has an id with no token is drawn again, from the same seed, with such ids banned.
+
+        Trained models seldom write one, and a ban on every request would slow every step.
+        """
+        completion = await self._draw(request, seed, banned=[])
+        met: set[int] = set()
+        while unknown := self._unknown_ids.intersection(completion.token_ids):
+            if unknown <= met:
+                raise RuntimeError("the model keeps writing ids that its tokenizer lacks; do the two belong together?")
+            met |= unknown
+            banned = [*sorted(met), *sorted(self._unknown_ids - met)]
+            completion = await self._draw(request, seed, banned[:MAX_BANNED_IDS])
+        return completion
+
+    async def _draw(self, request: Request, seed: int, banned: list[int]) -> Completion:
         output = await self._run(
             list(request.prompt_ids),
             request.adapter,
@@ -101,6 +122,7 @@ class VllmEngine:
             top_k=request.top_k or 0,
             seed=seed,
             allowed_token_ids=list(request.allowed_ids) or None,
+            logit_bias=dict.fromkeys(banned, -math.inf) or None,
             stop=list(request.stop),
             stop_token_ids=list(request.stop_ids),
             ignore_eos=True,  # the request's own stop ids are the only ones
@@ -177,7 +199,10 @@ def engine_args(spec: EngineSpec) -> dict[str, Any]:
         "enable_prefix_caching": True,
         "generation_config": "vllm",  # or the model's own file would fill in sampling settings
         "disable_log_stats": True,
+        "language_model_only": True,  # an image tower takes no memory, and needs no processor
     }
+    if spec.weights.quantization == FOUR_BIT:  # a plug-in of vLLM, which quantizes as the trainer does
+        args |= {"quantization": "bitsandbytes", "load_format": "bitsandbytes"}
     if spec.gpus:
         args |= {"dtype": "bfloat16", "tensor_parallel_size": math.ceil(spec.gpus), "enable_sleep_mode": spec.sleeps}
         if spec.gpus < 1:  # on a GPU of its own, vLLM measures how much it can take

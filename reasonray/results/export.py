@@ -10,10 +10,12 @@ from pathlib import Path
 from reasonray.config.locations import HUB_NAME
 from reasonray.core.errors import UserError, first_line, suggest
 from reasonray.core.records import GENERATOR, Message, Policy
+from reasonray.driver.first_adapters import stored_rank
 from reasonray.evaluation import verdict
 from reasonray.evaluation.gains import measure
 from reasonray.evaluation.summary import RoundSummary
-from reasonray.models.find import Weights, load_tokenizer
+from reasonray.models.find import Weights
+from reasonray.models.quantization import stored_as
 from reasonray.results.chats import RoleChats
 from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query
@@ -80,13 +82,14 @@ def _export_weights(run: RunFolder, folder: Path, kind: str | None, number: int 
     adapter = run.store.fetch(policy.adapter) if policy.adapter else None
     merged = kind == "merged" or bool(policy.base)
     if merged:
-        from reasonray.results.merge import save_merged  # nothing else here needs torch
+        from reasonray.results.merge import copy_processor, save_merged  # nothing else here needs torch
 
         base = Weights(str(run.store.fetch(policy.base))) if policy.base else origin
         save_merged(base, adapter, list(chats.model.renderer.stop_ids), dtype, folder)
+        copy_processor(origin, folder)
     else:
         shutil.copytree(str(adapter), folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    load_tokenizer(origin).save_pretrained(folder)
+    chats.model.renderer.save_tokenizer(folder)
     card = _model_card(run, result, role, chats, merged_dtype=dtype if merged else None)
     (folder / CARD).write_text(card + "\n", encoding="utf-8")
 
@@ -105,8 +108,13 @@ def _trained_policy(run: RunFolder, number: int, role: str) -> Policy:
 
 def _model_card(run: RunFolder, result: RoundSummary, role: str, chats: RoleChats, merged_dtype: str | None) -> str:
     """`merged_dtype` is None for an adapter."""
+    from reasonray.models.loading import auto_class, load_config
+
+    adapter_path = run.weights(result.round)[role].adapter
+    adapter = run.store.fetch(adapter_path) if adapter_path else None
     summary = run.summary
     origin = chats.model.weights
+    renderer = chats.model.renderer
     gains = {}
     if result is not summary.start:
         gains = {name: measure(run.store, summary, name, until=result) for name in result.eval}
@@ -120,8 +128,13 @@ def _model_card(run: RunFolder, result: RoundSummary, role: str, chats: RoleChat
         on_hub=HUB_NAME.fullmatch(origin.name),
         choice=verdict.choice(summary) if summary.helped is not None else "",
         gains=gains,
-        messages=_trained_prompt(run, result.round, role, chats),
-        stop_ids=list(chats.model.renderer.stop_ids),
+        messages=renderer.for_export(_trained_prompt(run, result.round, role, chats)),
+        stop_ids=list(renderer.stop_ids),
+        stop_strings=[*run.job.eval_sampling.stop, *renderer.stop_strings],
+        own_template=renderer.is_plain or bool(run.job.chat_template_of(role)),
+        rank=stored_rank(str(adapter)) if adapter else None,
+        model_class=auto_class(load_config(origin)).__name__,
+        stored_as=stored_as(chats.model.config),
     )
 
 
@@ -143,10 +156,11 @@ def _export_data(run: RunFolder, folder: Path, kind: str, number: int | None, ro
     if roles and role not in roles:
         raise UserError(f"--role: {run.store.uri} has no examples for the {role}; {suggest(role, roles)}")
 
+    chats = RoleChats(run, role)
     count = 0
     if roles:
         with (folder / DATA).open("w", encoding="utf-8") as file:
-            for row in _data_rows(run, paired, last_round, role):
+            for row in _data_rows(run, chats, paired, last_round, role):
                 file.write(json.dumps(row) + "\n")
                 count += 1
     if not count:
@@ -154,7 +168,8 @@ def _export_data(run: RunFolder, folder: Path, kind: str, number: int | None, ro
         raise UserError(f"{run.store.uri} has no accepted answer of the {role}{condition} to export")
 
     from_pairs = not paired and role == GENERATOR and run.job.train.objective == "dpo"
-    card = render("data.md", run=run, kind=kind, role=role, count=count, number=number, from_pairs=from_pairs)
+    facts = {"kind": kind, "role": role, "count": count, "number": number, "from_pairs": from_pairs}
+    card = render("data.md", run=run, drops_reasoning=not chats.model.renderer.renders_reasoning(), **facts)
     (folder / CARD).write_text(card + "\n", encoding="utf-8")
     if paired:
         return f"{count:,} pairs"
@@ -162,9 +177,8 @@ def _export_data(run: RunFolder, folder: Path, kind: str, number: int | None, ro
     return f"{count:,} conversations{caveat}"
 
 
-def _data_rows(run: RunFolder, paired: bool, last_round: int, role: str) -> Iterator[Row]:
+def _data_rows(run: RunFolder, chats: RoleChats, paired: bool, last_round: int, role: str) -> Iterator[Row]:
     """The lines of the data file. An example that several rounds accepted comes once."""
-    chats = RoleChats(run, role)
     sql = render("accepted.sql", paired=paired)
     template_args = {"chat_template_kwargs": run.job.chat_template_args} if run.job.chat_template_args else {}
     seen = set()
@@ -175,9 +189,10 @@ def _data_rows(run: RunFolder, paired: bool, last_round: int, role: str) -> Iter
             seen.add(row["key"])
             prompt, replies = chats.example(row)
             if paired:
-                chat = {"prompt": prompt, "chosen": replies, "rejected": chats.replies(row["turns"])}
+                sides = {"prompt": prompt, "chosen": replies, "rejected": chats.replies(row["turns"])}
             else:
-                chat = {"messages": prompt + replies}
+                sides = {"messages": prompt + replies}
+            chat = {name: chats.model.renderer.for_export(messages) for name, messages in sides.items()}
             provenance = {column: row[column] for column in PROVENANCE if column in row}
             yield chat | provenance | template_args
 

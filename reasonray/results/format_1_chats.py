@@ -35,7 +35,7 @@ class Reader:
         for trained, span in groupby(zip(ids[start:], mask[start:], strict=True), itemgetter(1)):
             tokens = [token for token, _ in span]
             if trained:
-                messages.append(self.renderer.as_message(self.renderer.reply_text(tokens)))
+                messages.append(Message(role="assistant", content=self.renderer.reply_text(tokens)))
             else:
                 messages.append(self._follow_up(tokens))
         return self.prompt(ids[:start]), messages

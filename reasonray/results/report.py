@@ -21,7 +21,7 @@ from reasonray.envs.base import Extended
 from reasonray.evaluation import verdict
 from reasonray.evaluation.gains import Gain, episodes_folder, measure
 from reasonray.evaluation.summary import RoundSummary
-from reasonray.models.renderer import final_answer
+from reasonray.models.reasoning import final_answer
 from reasonray.results import trends
 from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query, with_texts
