@@ -201,8 +201,6 @@ def engine_args(spec: EngineSpec) -> dict[str, Any]:
         "disable_log_stats": True,
         "language_model_only": True,  # an image tower takes no memory, and needs no processor
     }
-    if spec.weights.quantization == FOUR_BIT:  # a plug-in of vLLM, which quantizes as the trainer does
-        args |= {"quantization": "bitsandbytes", "load_format": "bitsandbytes"}
     if spec.gpus:
         args |= {"dtype": "bfloat16", "tensor_parallel_size": math.ceil(spec.gpus), "enable_sleep_mode": spec.sleeps}
         if spec.gpus < 1:  # on a GPU of its own, vLLM measures how much it can take
@@ -211,6 +209,9 @@ def engine_args(spec: EngineSpec) -> dict[str, Any]:
         args |= {"dtype": "float32", "enforce_eager": True}
         # On a CPU, a seeded request whose prompt is split over two steps kills the engine.
         args |= {"enable_chunked_prefill": False, "max_num_batched_tokens": max(spec.context, 2048)}
+    if spec.weights.quantization == FOUR_BIT:
+        # A plug-in of vLLM, which quantizes as the trainer does. It loads only into 16 bits, even on a CPU.
+        args |= {"quantization": "bitsandbytes", "load_format": "bitsandbytes", "dtype": "bfloat16"}
     if spec.gpus > 1:
         args["distributed_executor_backend"] = "mp"  # inside the GPUs that this actor holds
     if spec.lora_rank:
