@@ -18,7 +18,7 @@ from reasonray.config.schema import Limits, Plugin
 from reasonray.core.records import Task
 from reasonray.envs.runtime.worker import EnvWorker, Move
 from tests.support.command import reasonray
-from tests.support.local import write_jsonl
+from tests.support.scripted_runs import write_jsonl
 
 WORKERS, EPISODES, AT_ONCE = 3, 200, 4
 PATIENCE = 120  # seconds for a step, so that a busy machine changes no result

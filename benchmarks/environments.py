@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tests.envs import scenes
 from tests.support.command import reasonray
-from tests.support.local import write_jsonl
+from tests.support.scripted_runs import write_jsonl
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "rounds": 1, "gpus": 0, "engine.kind": "transformers"}

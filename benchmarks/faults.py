@@ -24,8 +24,8 @@ from reasonray.store.files import Store
 from tests.support import models
 from tests.support.cluster import S3, LocalCluster, kill_tree, wait_until
 from tests.support.command import Background, alive, write_job
-from tests.support.local import PLUGINS, LocalRun, sum_rows, write_jsonl
 from tests.support.plugins import Paced
+from tests.support.scripted_runs import PLUGINS, ScriptedRun, sum_rows, write_jsonl
 
 FIFTY = {
     "engine": 12,
@@ -201,7 +201,7 @@ def weather(faults, *, real=False, seed=0, outage=180, tasks=240, rounds=2):
             storm.start(path, f"output={job['output']}")
             storm.finish()
         else:
-            LocalRun(job).go()
+            ScriptedRun(job).go()
         undisturbed = Store(job["output"])
 
         training = ["trainer"] * faults["trainer"] + ["notice"] * faults["notice"]

@@ -18,7 +18,7 @@ import torch
 
 from tests.support import models
 from tests.support.command import write_job
-from tests.support.local import sum_rows, write_jsonl
+from tests.support.scripted_runs import sum_rows, write_jsonl
 
 ROOT = Path(__file__).parents[1]
 SECONDS = 460  # for all parts, which leaves time for the last to be stopped

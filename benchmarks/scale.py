@@ -15,7 +15,7 @@ import psutil
 
 from tests.support import models
 from tests.support.command import Background, write_job
-from tests.support.local import PLUGINS, sum_rows, write_jsonl
+from tests.support.scripted_runs import PLUGINS, sum_rows, write_jsonl
 
 SAMPLES = 8
 

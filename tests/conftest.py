@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 from reasonray.cli import main
-from tests.support.local import PLUGINS, sum_rows, write_jsonl
+from tests.support.scripted_runs import PLUGINS, sum_rows, write_jsonl
 from tests.support.startup import sitecustomize
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

@@ -14,7 +14,7 @@ from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.read import read_for
 from reasonray.methods.load import HOOKS
 from reasonray.methods.rest import Rest
-from tests.support.local import LocalRun
+from tests.support.scripted_runs import ScriptedRun
 
 ROOT = Path(__file__).parents[1]
 
@@ -50,7 +50,7 @@ def test_the_docs_functions_for_trl_and_verl_are_graded(tmp_path):
 def test_the_docs_environment_and_method_run(job, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text("\n".join(blocks("docs/extending.md", "python")))
-    run = LocalRun(job | yaml.safe_load(blocks("docs/extending.md", "yaml")[0]), "rounds=1").go()
+    run = ScriptedRun(job | yaml.safe_load(blocks("docs/extending.md", "yaml")[0]), "rounds=1").go()
     solved = {episode["task_id"] for episode in run.rows("episodes", stage="attempt", outcome="correct")}
     retried = {episode["task_id"] for episode in run.rows("episodes", stage="retry")}
     assert solved and retried == {f"t{n}" for n in range(12)} - solved
@@ -60,7 +60,7 @@ def test_the_docs_method_with_a_critic_runs(job, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text("\n".join(blocks("docs/extending.md", "python")))
     del job["sampling"]["samples"]
-    run = LocalRun(job, "method=mine.py:Critique", "rounds=1", "evaluation.procedures=[revise]").go()
+    run = ScriptedRun(job, "method=mine.py:Critique", "rounds=1", "evaluation.procedures=[revise]").go()
     assert {episode["sample"] for episode in run.rows("episodes", stage="attempt")} == {0, 1}
     assert run.rows("episodes", stage="revise", role="critic")
 
@@ -87,7 +87,7 @@ class Playing(Method):
     assert session.messages == [{"role": "user", "content": "Guess. Reply with a number."}]
     assert [session.step("9"), session.step("3"), session.step("7").reward] == ["Lower.", "Higher.", 1]
 
-    run = LocalRun(job, "env=mine.py:GuessTheNumber", "method=mine.py:Playing", "rounds=1").go()
+    run = ScriptedRun(job, "env=mine.py:GuessTheNumber", "method=mine.py:Playing", "rounds=1").go()
     assert {episode["label"] for episode in run.rows("episodes", stage="play")} == {"second thoughts"}
 
 
@@ -117,7 +117,7 @@ def test_the_tutorials_script_makes_the_tasks_that_it_shows(job, command):
 
 def test_the_docs_commands_read_a_run(job, command, tmp_path):
     for name, samples in (("first", 4), ("second", 2)):
-        LocalRun(job, f"output={tmp_path}/runs/{name}", f"sampling.samples={samples}").go()
+        ScriptedRun(job, f"output={tmp_path}/runs/{name}", f"sampling.samples={samples}").go()
     lines = [line for block in blocks("docs/inspecting.md", "sh") for line in block.splitlines()]
     for line in lines:
         status, printed, error = command(*shlex.split(line)[1:], *["--as", "chat"] * ("export" in line))

@@ -22,8 +22,9 @@ from reasonray.tasks.columns import column_name
 from reasonray.tasks.read import replies
 
 JUDGEMENTS = ("reason_correct", "error_reason_correctness")  # the second is in the authors' grading files
-# What the marking job takes over from the target's.
-INHERITED = {"model", "revision", "chat_template", "chat_template_args", "gpus", "pip", "engine", "verifier", "limits"}
+# What the marking job takes over from the target's: how its model is loaded and prompted, and where it runs.
+MODEL_KEYS = {"model", "revision", "quantization", "chat_template", "chat_template_args", "chat_history"}
+INHERITED = MODEL_KEYS | {"gpus", "pip", "engine", "verifier", "limits"}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from reasonray.cli.starter import starter_files
 from reasonray.config.load import load_job
 from tests.support import models
 from tests.support.command import write_job
-from tests.support.local import PLUGINS, write_jsonl
+from tests.support.scripted_runs import PLUGINS, write_jsonl
 
 
 def test_help_imports_nothing_heavy():

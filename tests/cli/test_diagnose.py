@@ -8,8 +8,8 @@ import pytest
 
 from reasonray.envs.diagnosis import LABEL, REASON, STEP, STEPS
 from tests.support.endpoint import MockEndpoint, completion
-from tests.support.local import LocalRun, script_inference, write_jsonl
 from tests.support.models import ALWAYS_THINKING, make_model
+from tests.support.scripted_runs import ScriptedRun, script_inference, write_jsonl
 
 
 def row(name, step, kind="original"):
@@ -81,7 +81,7 @@ def test_a_set_is_built_from_training_tasks_split_by_problem_and_can_be_trained_
         a, b = map(int, prompt.rpartition("user\n")[2].partition("?")[0].split("+"))
         return f"{a} + {b} = {a + b + rng.randrange(2)}"
 
-    run = LocalRun(job, "rounds=1", script=worked).go()
+    run = ScriptedRun(job, "rounds=1", script=worked).go()
     assert command("diagnose", run.folder, "--build", "set")[0] == 0
     train, test = (json.loads((tmp_path / f"set/{name}.json").read_text()) for name in ("train", "test"))
     questions = [{row["question"] for row in rows} for rows in (train, test)]
@@ -91,7 +91,7 @@ def test_a_set_is_built_from_training_tasks_split_by_problem_and_can_be_trained_
     assert "exists already" in command("diagnose", run.folder, "--build", "set")[2]
 
     own = {"model": roomy, "env": "diagnosis", "rounds": 0, "warm_start": {"tasks": "set/train.json"}, "output": "own"}
-    trained = LocalRun(own | {"tasks": {"eval": "set/test.json"}}, script=lambda *_: "Final Judgement: wrong").go()
+    trained = ScriptedRun(own | {"tasks": {"eval": "set/test.json"}}, script=lambda *_: "Final Judgement: wrong").go()
     assert len(trained.rows("examples")) == len(train)
 
 
@@ -103,7 +103,7 @@ def test_solve_shows_the_steps_with_the_runs_adapters(command, locally, job, roo
 
     job |= {"model": roomy, "env": "math", "method": "lm2", "rounds": 1}
     write_jsonl(tmp_path / "train.jsonl", [{"question": "2 + 2?", "answer": 4}])
-    run, runs = LocalRun(job, script=cast).go(), locally(cast)
+    run, runs = ScriptedRun(job, script=cast).go(), locally(cast)
     code, out, error = command("solve", "--round=1", run.folder, "Twice two?")
     assert code == 0, error
     assert "What is 2 + 2?" in out and "[verifier, passed]" in out and out.endswith("Answer: 4\n")

@@ -9,7 +9,7 @@ import pytest
 
 from reasonray.backends.ray.submit import submit
 from reasonray.config.load import load_job
-from tests.support.local import LocalRun, script_inference, sum_rows, sums, write_jsonl
+from tests.support.scripted_runs import ScriptedRun, script_inference, sum_rows, sums, write_jsonl
 
 
 def ruined(prompt, adapter, rng):
@@ -28,7 +28,7 @@ def job(job, tmp_path):
 
 
 def test_eval_scores_the_held_out_part_with_the_start_if_training_did_not_help(job, command, runs):
-    run = LocalRun(job, script=ruined).go()
+    run = ScriptedRun(job, script=ruined).go()
     code, out, error = command("eval", "run", "--json")
     assert code == 0 and "Training did not help" in error
     assert runs[0].prepared.tasks.eval == run.prepared.tasks.eval
@@ -44,15 +44,15 @@ def test_eval_scores_the_held_out_part_with_the_start_if_training_did_not_help(j
 
 def test_submit_sends_the_file_once_and_the_cluster_splits_it_alike(job, tmp_path):
     client = SimpleNamespace(submit_job=lambda runtime_env, **_: shutil.copytree(runtime_env["working_dir"], node))
-    node, here = tmp_path / "node", LocalRun(job).prepared.fingerprints()
+    node, here = tmp_path / "node", ScriptedRun(job).prepared.fingerprints()
     submit(client, load_job(job), [])
     Path(job["tasks"]).unlink()
     assert len(list(node.rglob("*.jsonl"))) == 1
-    assert LocalRun(node / "job.yaml").prepared.fingerprints() == here
+    assert ScriptedRun(node / "job.yaml").prepared.fingerprints() == here
 
 
 def test_eval_refuses_a_split_that_would_score_tasks_that_were_trained_on(job, command, runs):
-    LocalRun(job).go()
+    ScriptedRun(job).go()
     assert command("eval", "run", "tasks.eval.limit=5")[0] == 0
     code, _, error = command("eval", "run", "tasks.limit=60")
     assert code == 2 and "now splits otherwise" in error

@@ -9,7 +9,7 @@ import pytest
 
 from reasonray.backends.ray.submit import submit
 from reasonray.config.load import load_job
-from tests.support.local import LocalRun, script_inference
+from tests.support.scripted_runs import ScriptedRun, script_inference
 
 REWARD = """
 from pathlib import Path
@@ -55,7 +55,7 @@ def refused(result):
 
 
 def test_a_strangers_code_is_run_only_with_trust(job, command, user):
-    LocalRun(job).go()
+    ScriptedRun(job).go()
     user("stranger")
     Path("loaded").unlink()
     assert refused(command("eval", "run")) and refused(command("solve", "run", "1 + 1?"))
@@ -65,7 +65,7 @@ def test_a_strangers_code_is_run_only_with_trust(job, command, user):
 
 @pytest.mark.parametrize(("answer", "code"), [(True, 0), (False, 2)])
 def test_a_terminal_is_asked(job, command, user, monkeypatch, answer, code):
-    LocalRun(job).go()
+    ScriptedRun(job).go()
     user("stranger")
     terminal, questions = SimpleNamespace(isatty=lambda: True), []
     monkeypatch.setattr("reasonray.cli.inference.sys", SimpleNamespace(stdin=terminal, stderr=terminal))
@@ -74,14 +74,14 @@ def test_a_terminal_is_asked(job, command, user, monkeypatch, answer, code):
 
 
 def test_an_own_run_may_move_and_its_reward_be_edited(job, command):
-    LocalRun(job).go().folder.rename("moved")
+    ScriptedRun(job).go().folder.rename("moved")
     Path("lenient.py").write_text("SCORE = 0.0")
     code, out, _ = command("eval", "moved", "--json")
     assert (code, json.loads(out)["eval"]["accuracy"]) == (0, 0)
 
 
 def test_a_folder_cannot_make_itself_the_users_own(job, command, tmp_path):
-    LocalRun(job).go()
+    ScriptedRun(job).go()
     Path("run/reward.py").write_text(REWARD)
     Path("run/lenient.py").write_text("SCORE = 0")
     endpoint = {"url": "http://127.0.0.1:1/v1", "model": "m", "key_variable": "HF_TOKEN"}
@@ -104,7 +104,7 @@ def test_an_own_folder_that_comes_back_with_other_code_is_asked_about(job, comma
     Path("run/.code").mkdir(parents=True)
     for name in ("reward.py", "lenient.py"):
         shutil.move(name, "run/.code")
-    LocalRun(job | {"env": "run/.code/reward.py:score"}).go()
+    ScriptedRun(job | {"env": "run/.code/reward.py:score"}).go()
     assert command("eval", "run")[0] == 0
     Path("run/.code/lenient.py").write_text("SCORE = 0.0")
     assert refused(command("eval", "run"))
@@ -115,7 +115,7 @@ def test_a_submitted_run_is_the_users_own_and_finds_their_files(job, command, us
         folder = shutil.copytree(runtime_env["working_dir"], tmp_path / "node")
         assert {file.name for file in folder.rglob("*.py")} == {"reward.py", "lenient.py"}
         user("cluster")
-        LocalRun(folder / "job.yaml").go()
+        ScriptedRun(folder / "job.yaml").go()
         shutil.rmtree(folder)
         user("me")
 

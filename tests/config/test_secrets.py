@@ -13,7 +13,7 @@ from reasonray.config.secrets import MASK, hide, masked, secrets_of, watch
 from reasonray.driver.logs import noise_to_log
 from reasonray.results.report import write_report
 from reasonray.store.files import Store
-from tests.support.local import LocalRun
+from tests.support.scripted_runs import ScriptedRun
 
 KEY = "k3y/+Example"
 TELLING = """
@@ -83,7 +83,7 @@ def test_other_options_stay():
 def test_a_key_is_in_no_file_may_change_and_is_asked_for(job, tmp_path, command):
     (tmp_path / "telling.py").write_text(TELLING)
     job |= {"env": {"name": "telling.py:Telling", "api_key": KEY}, "rounds": 1, "limits": {"max_error_share": 0.5}}
-    run = LocalRun(job).go()
+    run = ScriptedRun(job).go()
     write_report(job["output"])
     decoded = [run.backend.renderer.decode(request.prompt_ids) for request, _ in run.backend.requests]
     assert MASK in run.rows("episodes", outcome="error")[0]["feedback"]
@@ -94,7 +94,7 @@ def test_a_key_is_in_no_file_may_change_and_is_asked_for(job, tmp_path, command)
     for arguments in (("check", "run/job.yaml"), ("run", "run/job.yaml"), ("eval", "run"), ("solve", "run", "1 + 1?")):
         code, _, error = command(*arguments)
         assert code == 2 and "env.api_key=VALUE" in error
-    assert len(LocalRun(run.folder / "job.yaml", "env.api_key=Rotated-1", "rounds=2").go().summary.rounds) == 3
+    assert len(ScriptedRun(run.folder / "job.yaml", "env.api_key=Rotated-1", "rounds=2").go().summary.rounds) == 3
 
 
 def test_a_key_that_a_library_prints_is_not_in_the_log(tmp_path):

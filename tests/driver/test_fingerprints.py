@@ -19,7 +19,7 @@ from reasonray.envs.runtime.worker import EnvWorker, Move
 from reasonray.models.find import Model, Weights
 from reasonray.store.files import Store
 from reasonray.store.identity import check_folder, open_folder
-from tests.support.local import LocalRun, script_inference
+from tests.support.scripted_runs import ScriptedRun, script_inference
 
 REWARD = """
 import json
@@ -241,7 +241,7 @@ def test_first_weights_may_move_and_not_change(tmp_path, part):
 
 def test_a_retrained_run_is_not_given_its_old_score(job, monkeypatch, tmp_path):
     script_inference(monkeypatch)
-    folder = LocalRun(job, "rounds=1").go().folder
+    folder = ScriptedRun(job, "rounds=1").go().folder
     evaluate(folder, f"output={tmp_path}/scores", round=1)
     (folder / "adapters/generator/round-001/adapter_model.safetensors").write_bytes(b"other weights")
     with pytest.raises(UserError, match="the first weights changed"):

@@ -19,8 +19,8 @@ from reasonray.driver.prepare import prepare
 from reasonray.driver.session import open_run
 from reasonray.models.find import Weights
 from tests.support import examples, models
-from tests.support.local import LocalRun
 from tests.support.scoring import scores, served
+from tests.support.scripted_runs import ScriptedRun
 
 
 @pytest.fixture(autouse=True)
@@ -63,15 +63,15 @@ def test_a_run_keeps_a_copy_resumes_by_its_contents_and_is_itself_an_adapter(job
     prepared = prepare(load_job(job))
     with open_run(prepared, lambda *_: Mock(trackers=[])):
         assert len(load_file(tmp_path / "run" / prepared.start.adapter / "adapter_model.safetensors")) == 8
-    LocalRun(job).go()
+    ScriptedRun(job).go()
 
     second = prepared_with(job | {"output": str(tmp_path / "second")}, tmp_path / "run")
     assert (second.first_adapters["generator"].copy / "adapter_config.json").exists()
     moved = shutil.move(tmp_path / "theirs", tmp_path / "moved")
-    assert not LocalRun(job | {"adapter": str(moved)}).go().backend.chunks
+    assert not ScriptedRun(job | {"adapter": str(moved)}).go().backend.chunks
     edit_config(moved, lora_alpha=1)
     with pytest.raises(UserError, match="the first weights changed"):
-        LocalRun(job | {"adapter": str(moved)}).go()
+        ScriptedRun(job | {"adapter": str(moved)}).go()
 
 
 def test_a_hub_name_is_downloaded(job, tiny, tmp_path, monkeypatch):

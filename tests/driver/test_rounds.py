@@ -8,13 +8,13 @@ import pytest
 from reasonray import RunError, UserError
 from reasonray.core.records import Policy
 from reasonray.results.compare import compare
-from tests.support.local import PLUGINS, LocalRun, read_rows, sum_rows, sums, write_jsonl
+from tests.support.scripted_runs import PLUGINS, ScriptedRun, read_rows, sum_rows, sums, write_jsonl
 
 ADAPTER = "adapters/generator/round-00{}".format
 
 
 def test_each_round_samples_with_the_last_adapter_and_evaluates_the_new_one(job):
-    run = LocalRun(job).go()
+    run = ScriptedRun(job).go()
     policies = {(e["round"], e["stage"], e["turns"][0]["policy"]) for e in read_rows(run.folder, "episodes")}
     assert policies == {
         (0, "validation", "base"),
@@ -30,7 +30,7 @@ def test_each_round_samples_with_the_last_adapter_and_evaluates_the_new_one(job)
 
 
 def test_summary_agrees_with_the_episodes(job):
-    run = LocalRun(job).go()
+    run = ScriptedRun(job).go()
     summary = json.loads((run.folder / "summary.json").read_text())
     assert summary["format"] == 2 and summary["finished"]
     assert [result["round"] for result in summary["rounds"]] == [0, 1, 2]
@@ -45,7 +45,7 @@ def test_summary_agrees_with_the_episodes(job):
 
 
 def test_examples_are_the_distinct_correct_answers_up_to_the_cap(job):
-    run = LocalRun(job, "rounds=1", "sampling.samples=12", "select.max_per_task=2").go()
+    run = ScriptedRun(job, "rounds=1", "sampling.samples=12", "select.max_per_task=2").go()
     episodes = {e["episode_id"]: e for e in run.rows("episodes", stage="attempt")}
     for task in {e["task_id"] for e in episodes.values()}:
         right = {e["turns"][0]["text"] for e in episodes.values() if e["task_id"] == task and e["reward"]}
@@ -65,7 +65,7 @@ def test_examples_are_the_distinct_correct_answers_up_to_the_cap(job):
 def test_graded_rewards(job, select, rewards):
     job |= {"env": f"{PLUGINS}:Graded", "select": select}
     script = lambda prompt, adapter, rng: rng.choice(["0", "0.2", "0.5", "0.7", "1"])  # noqa: E731
-    run = LocalRun(job, "rounds=1", "sampling.samples=60", "tasks.train.limit=1", script=script).go()
+    run = ScriptedRun(job, "rounds=1", "sampling.samples=60", "tasks.train.limit=1", script=script).go()
     assert [example["reward"] for example in run.rows("examples")] == rewards
 
 
@@ -77,19 +77,19 @@ def test_graded_rewards(job, select, rewards):
     ],
 )
 def test_where_training_starts_and_what_it_reads(job, overrides, start, rounds):
-    order = LocalRun(job, *overrides).go().backend.orders[-1]
+    order = ScriptedRun(job, *overrides).go().backend.orders[-1]
     assert order.start == start
     assert {file.split("/")[1] for file in order.files} == rounds
 
 
 def test_subsets_take_every_task_in_turn(job):
-    run = LocalRun(job, "rounds=3", "tasks_per_round=4").go()
+    run = ScriptedRun(job, "rounds=3", "tasks_per_round=4").go()
     subsets = [{e["task_id"] for e in run.rows("episodes", stage="attempt", round=n)} for n in (1, 2, 3)]
     assert list(map(len, subsets)) == [4, 4, 4] and len(set.union(*subsets)) == 12
 
 
 def test_seeds_differ_by_sample_round_and_run_and_a_prompt_is_sent_once(job):
-    first, second = LocalRun(job).go(), LocalRun(job, "seed=1", f"output={job['output']}2").go()
+    first, second = ScriptedRun(job).go(), ScriptedRun(job, "seed=1", f"output={job['output']}2").go()
     seeds = [seed for run in (first, second) for _, seeds in run.backend.requests for seed in seeds]
     assert len(set(seeds)) == len(seeds)
     assert {(request.temperature, len(seeds)) for request, seeds in first.backend.requests} == {(0, 1), (0.8, 4)}
@@ -98,7 +98,7 @@ def test_seeds_differ_by_sample_round_and_run_and_a_prompt_is_sent_once(job):
 def test_fresh_adapters_start_from_the_warm_start(job, tmp_path):
     rows = [row | {"response": f"Shown: {row['answer']}"} for row in sum_rows(50, 5)]
     job["warm_start"] = {"tasks": str(write_jsonl(tmp_path / "warm.jsonl", rows)), "epochs": 7}
-    run = LocalRun(job).go()
+    run = ScriptedRun(job).go()
     warm, _, last = run.backend.orders
     assert (warm.settings.epochs, last.settings.epochs) == (7, None)
     assert last.start == Policy(None, ADAPTER(0)) and not any("round-000" in file for file in last.files)
@@ -114,14 +114,14 @@ def test_validation_alone_chooses_the_best_round_and_stops_the_run(job, tmp_path
         return str(n + n % 7 + (not right))
 
     job["tasks"]["validation"] = str(write_jsonl(tmp_path / "validation.jsonl", sum_rows(200, 4)))
-    run = LocalRun(job, "rounds=9", "patience=2", script=script).go()
+    run = ScriptedRun(job, "rounds=9", "patience=2", script=script).go()
     assert [result.eval["eval"].accuracy for result in run.summary.rounds] == [0, 0, 0, 1]
     assert run.summary.best_round == 1 and run.summary.finished
     assert "Stopping early" in run.shown and ADAPTER(1) in run.shown
 
 
 def test_a_round_that_accepts_nothing_says_why_and_keeps_the_adapter(job):
-    run = LocalRun(job, script=lambda p, adapter, rng: "word " * 99 if adapter else sums(p, None, rng)).go()
+    run = ScriptedRun(job, script=lambda p, adapter, rng: "word " * 99 if adapter else sums(p, None, rng)).go()
     assert len(run.backend.orders) == 1
     assert run.summary.rounds[2].policies["generator"].adapter == ADAPTER(1)
     assert "Round 2 accepted nothing" in run.shown and "48 truncated" in run.shown and "word word" in run.shown
@@ -134,7 +134,7 @@ def test_the_gain_is_split_into_finishing_and_getting_it_right(job):
             "" if adapter or n < 100 or n == 105 else " so" * 40
         )
 
-    run = LocalRun(job, "rounds=1", script=script).go()
+    run = ScriptedRun(job, "rounds=1", script=script).go()
     before = run.summary.rounds[0].eval["eval"]
     assert (before.accuracy, before.accuracy_with_cut_off) == (1 / 6, 4 / 6)
     assert "+83.3 points" in run.shown and "+50.0 from finishing" in run.shown and "+33.3 from reach" in run.shown
@@ -143,11 +143,11 @@ def test_the_gain_is_split_into_finishing_and_getting_it_right(job):
 def test_held_out_tasks_are_reported_and_never_sampled_for_training(job, tmp_path):
     leaked = {"id": "leak", "question": " 100  + 2? ", "answer": 102}
     write_jsonl(tmp_path / "train.jsonl", [*sum_rows(0, 3), leaked])
-    run = LocalRun(job, "rounds=1").go()
+    run = ScriptedRun(job, "rounds=1").go()
     assert {e["task_id"] for e in run.rows("episodes", stage="attempt")} == {"t0", "t1", "t2"}
     assert "left out 1" in run.prepared.tasks.notes[0] and "'leak'" in run.prepared.tasks.notes[0]
     with pytest.raises(UserError, match=r"tasks\.validation: every task also stands in the eval set"):
-        LocalRun(job, f"tasks.validation={job['tasks']['eval']}")
+        ScriptedRun(job, f"tasks.validation={job['tasks']['eval']}")
 
 
 def test_named_eval_sets(job, tmp_path):
@@ -155,15 +155,15 @@ def test_named_eval_sets(job, tmp_path):
         "near": job["tasks"]["eval"],
         "far": str(write_jsonl(tmp_path / "f.jsonl", sum_rows(900, 2))),
     }
-    scores = LocalRun(job, "rounds=0", "evaluation.samples=3").go().summary.rounds[0].eval
+    scores = ScriptedRun(job, "rounds=0", "evaluation.samples=3").go().summary.rounds[0].eval
     assert {name: score.n for name, score in scores.items()} == {"near": 6, "far": 2}
 
 
 def test_overlong_examples_are_dropped_whole_and_too_many_stop_the_run(job):
     overrides = ["rounds=1", "train.max_length=32"]
     with pytest.raises(RunError, match=r"\d+ of \d+ examples are longer than 32 tokens"):
-        LocalRun(job, *overrides).go()
-    run = LocalRun(job, *overrides, "limits.max_overlong_share=1").go()
+        ScriptedRun(job, *overrides).go()
+    run = ScriptedRun(job, *overrides, "limits.max_overlong_share=1").go()
     examples = run.rows("examples")
     assert examples and all(len(x["input_ids"]) <= 32 for x in examples)
     assert {x["input_ids"][-1] for x in examples} == {run.backend.renderer.end_of_turn}
@@ -173,7 +173,7 @@ def test_overlong_examples_are_dropped_whole_and_too_many_stop_the_run(job):
 def test_errors_stay_in_n_and_out_of_training(job):
     job |= {"env": f"{PLUGINS}:Unruly", "select": {"min_reward": 0}, "limits": {"max_error_share": 0.2}}
     script = lambda p, a, rng: "raise" if "\n100 +" in p or "\n3 +" in p else sums(p, a, rng)  # noqa: E731
-    run = LocalRun(job, "rounds=1", script=script).go()
+    run = ScriptedRun(job, "rounds=1", script=script).go()
     score = run.summary.rounds[0].eval["eval"]
     assert (score.n, score.outcomes["error"]) == (6, 1) and "score 0: 1 in round 0 and 1 in round 1" in run.shown
     assert {x["task_id"] for x in run.rows("examples")} == {f"t{n}" for n in range(12)} - {"t3"}
@@ -185,7 +185,7 @@ def test_errors_that_end_are_no_gain(job):
         return "raise" if first in (3, 100) and not adapter else str(first + second)
 
     job |= {"env": f"{PLUGINS}:Unruly", "rounds": 1, "limits": {"max_error_share": 0.2, "retries": 0}}
-    run = LocalRun(job, script=script).go()
+    run = ScriptedRun(job, script=script).go()
     assert run.summary.rounds[1].eval["eval"].accuracy == 1 and run.summary.helped is False
     assert ": +0.0 points" in run.shown
     assert compare([job["output"]], number=1)["groups"][0]["gain"]["eval"]["difference"] == 0
@@ -193,7 +193,9 @@ def test_errors_that_end_are_no_gain(job):
 
 def test_one_bad_row_among_few_held_out_tasks_does_not_stop_the_run(job, tmp_path):
     write_jsonl(tmp_path / "eval.jsonl", sum_rows(100, 10))
-    run = LocalRun(job | {"env": f"{PLUGINS}:Unruly", "rounds": 0}, script=lambda p, *_: "raise" if "100" in p else "1")
+    run = ScriptedRun(
+        job | {"env": f"{PLUGINS}:Unruly", "rounds": 0}, script=lambda p, *_: "raise" if "100" in p else "1"
+    )
     assert run.go().summary.rounds[0].eval["eval"].outcomes["error"] == 1
 
 
@@ -201,14 +203,14 @@ def test_too_many_errors_stop_the_run_until_the_cause_is_gone(job, tmp_path):
     (broken := tmp_path / "broken").touch()
     job["env"] = {"name": f"{PLUGINS}:Unruly", "broken": str(broken)}
     with pytest.raises(RunError, match=r"(?s)max_error_share.*the grader's own bug"):
-        LocalRun(job).go()
+        ScriptedRun(job).go()
     broken.unlink()
-    assert not LocalRun(job).go().rows("episodes", outcome="error")
+    assert not ScriptedRun(job).go().rows("episodes", outcome="error")
 
 
 def test_a_method_with_two_roles(job):
     job |= {"method": f"{PLUGINS}:TwoRoles", "roles": {"fixer": {"template": "Fix: {{ question }}"}}}
-    run = LocalRun(job).go()
+    run = ScriptedRun(job).go()
     failed = {e["episode_id"] for e in run.rows("episodes", stage="attempt", outcome="wrong")}
     repairs = run.rows("episodes", stage="repair")
     assert {e["parent_id"] for e in repairs} == failed
@@ -220,6 +222,6 @@ def test_a_method_with_two_roles(job):
 def test_tasks_differ_if_their_rendered_questions_do(job, tmp_path):
     for name in ("train", "eval"):
         write_jsonl(tmp_path / f"{name}.jsonl", [{"question": "Sum?", "story": name, "answer": 1}])
-    assert LocalRun(job, "roles.generator.template={{ story }} {{ question }}").prepared.tasks.train
+    assert ScriptedRun(job, "roles.generator.template={{ story }} {{ question }}").prepared.tasks.train
     with pytest.raises(UserError, match="every task also stands in"):
-        LocalRun(job)
+        ScriptedRun(job)

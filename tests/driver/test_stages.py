@@ -21,8 +21,8 @@ from reasonray.results.export import export
 from reasonray.store.files import Store
 from reasonray.store.progress import describe_stage
 from tests.support.environments import worker_for
-from tests.support.local import LocalBackend, LocalRun, read_rows
 from tests.support.plugins import sums
+from tests.support.scripted_runs import ScriptedBackend, ScriptedRun, read_rows
 
 LOOKALIKE = """
 from reasonray.methods.rest import accepted, attempt
@@ -38,8 +38,8 @@ class Lookalike:
 
 
 def test_a_round_can_train_while_other_policies_are_scored(job):
-    prepared = LocalRun(job).prepared
-    backend = LocalBackend(prepared, sums, worker_for(prepared.job))
+    prepared = ScriptedRun(job).prepared
+    backend = ScriptedBackend(prepared, sums, worker_for(prepared.job))
     run = Run(prepared, Store(job["output"]), backend, Display(None, Console(file=io.StringIO())))
     run_chunk = backend.run_chunk
 
@@ -67,9 +67,9 @@ def test_a_round_can_train_while_other_policies_are_scored(job):
 def test_a_stage_named_like_one_of_the_runs_own_is_still_the_methods(job, tmp_path):
     (tmp_path / "lookalike.py").write_text(LOOKALIKE)
     job |= {"method": f"{tmp_path}/lookalike.py:Lookalike"}
-    run = LocalRun(job, "rounds=1").go()
+    run = ScriptedRun(job, "rounds=1").go()
     assert [stage.name for stage in run.summary.rounds[1].stages if stage.evaluates] == ["validation", "eval"]
-    assert len(LocalRun(job, "rounds=2").go().summary.rounds) == 3  # a run that has begun PPO takes no more rounds
+    assert len(ScriptedRun(job, "rounds=2").go().summary.rounds) == 3  # a run that has begun PPO takes no more rounds
 
     (run.folder / "stages/round-001/eval-again.json").unlink()  # as while it is still running
     assert not describe_stage(Store(job["output"]), 1, "eval-again").evaluates

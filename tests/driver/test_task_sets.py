@@ -13,7 +13,7 @@ from reasonray.config.load import dump_job, load_job
 from reasonray.driver.task_sets import read_sets
 from reasonray.envs.runtime.load import build_env
 from reasonray.tasks.sameness import loosely
-from tests.support.local import PLUGINS, sum_rows, write_jsonl
+from tests.support.scripted_runs import PLUGINS, sum_rows, write_jsonl
 
 
 @pytest.fixture(autouse=True)

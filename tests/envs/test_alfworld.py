@@ -15,7 +15,7 @@ from reasonray.envs import alfworld
 from reasonray.envs.alfworld import Alfworld
 from reasonray.envs.runtime.read import read_for
 from tests.support.command import reasonray
-from tests.support.local import write_jsonl
+from tests.support.scripted_runs import write_jsonl
 
 pytestmark = pytest.mark.alfworld
 

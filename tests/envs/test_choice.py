@@ -9,7 +9,7 @@ from reasonray.envs.choice import Choice
 from reasonray.envs.runtime.read import read_for
 from reasonray.tasks.read import MAX_RESPONSE
 from tests.envs.known_cases import CASES, misgraded
-from tests.support.local import write_jsonl
+from tests.support.scripted_runs import write_jsonl
 
 CITIES = ["Rome", "Paris", "A small town", "Oslo"]
 LINES = "\n\nA. Rome\nB. Paris\nC. A small town\nD. Oslo"

@@ -11,7 +11,7 @@ from reasonray.envs.runtime.read import read_for
 from reasonray.envs.runtime.worker import EnvWorker, Move
 from reasonray.tasks.read import read_tasks
 from tests.support.command import reasonray
-from tests.support.local import write_jsonl
+from tests.support.scripted_runs import write_jsonl
 
 ASSERTS = {
     "text": "Triple a number.",

@@ -11,7 +11,7 @@ import pytest
 from reasonray.config.schema import Source
 from reasonray.envs.code import Code
 from reasonray.envs.runtime.read import read_for
-from tests.support.local import write_jsonl
+from tests.support.scripted_runs import write_jsonl
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from reasonray.envs.runtime.action import action_of, whole_reply
 from reasonray.envs.runtime.grading import grade_rows
 from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.read import read_for
-from tests.support.local import LocalRun, write_jsonl
+from tests.support.scripted_runs import ScriptedRun, write_jsonl
 
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "What is 6 * 7?"}]
 PLAIN = {"question": "What is 6 * 7?", "answer": "42"}
@@ -173,7 +173,7 @@ async def f(completions: "list[Unknown]", **kwargs):
 
 def test_a_run_passes_the_reasoning_and_trains_on_what_a_trl_function_accepts(job):
     Path("mine.py").write_text("def f(completions): return [text.startswith('<think>') for text in completions]")
-    run = LocalRun(job | {"env": "mine.py:f", "rounds": 1}, script=lambda *_: "<think>Hm.</think>4").go()
+    run = ScriptedRun(job | {"env": "mine.py:f", "rounds": 1}, script=lambda *_: "<think>Hm.</think>4").go()
     assert {episode["outcome"] for episode in run.rows("episodes")} == {"correct"} and run.rows("examples")
 
 

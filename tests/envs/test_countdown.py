@@ -14,7 +14,7 @@ from reasonray.envs.countdown.puzzle import Move, Puzzle, moves, solve
 from reasonray.envs.runtime.read import read_for
 from tests.envs.known_cases import CASES, misgraded
 from tests.support.command import reasonray
-from tests.support.local import write_jsonl
+from tests.support.scripted_runs import write_jsonl
 
 PUZZLE = Puzzle((3, 5, 11), 26)
 

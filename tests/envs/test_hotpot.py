@@ -11,7 +11,7 @@ from reasonray.envs.runtime.read import read_for
 from reasonray.tasks.read import MAX_RESPONSE
 from tests.envs.known_cases import CASES, misgraded
 from tests.support.command import reasonray
-from tests.support.local import LocalRun, write_jsonl
+from tests.support.scripted_runs import ScriptedRun, write_jsonl
 
 PAGES = [
     ["Mira Holt", ["Mira Holt is a painter.", " She was born in Eskdal.", " She paints boats."]],
@@ -165,7 +165,7 @@ def test_a_round_trains_on_the_models_turns_and_never_on_an_observation(job, tmp
 
     tasks = {"train": str(write_jsonl(tmp_path / "hops.jsonl", [ROW]))}
     settings = {"env": "hotpot", "tasks": tasks, "rounds": 1, "roles": {"generator": {"system": "Look it up."}}}
-    run = LocalRun(job | settings, script=script).go()
+    run = ScriptedRun(job | settings, script=script).go()
     (example,) = run.rows("examples")
     trained = run.backend.renderer.decode(
         [i for i, on in zip(example["input_ids"], example["loss_mask"], strict=True) if on]

@@ -16,7 +16,7 @@ from reasonray.envs.layout.grader import grade
 from reasonray.envs.layout.relations import SCALE, SPATIAL
 from reasonray.envs.runtime.read import read_for
 from tests.support.command import reasonray
-from tests.support.local import LocalRun, trained_text, write_jsonl
+from tests.support.scripted_runs import ScriptedRun, trained_text, write_jsonl
 
 NAMES = st.sampled_from(["dog", "hot dog", "bus", "wine glass", "tv", "person"])
 CELLS = [(x, y) for x in range(4) for y in range(4)]  # of 25 by 25
@@ -264,7 +264,7 @@ def test_the_reflector_hears_the_failed_constraint_and_its_repair_is_trained_on(
     row = {"prompt": "a dog on a tv", "objects": "dog, tv", "relations": "dog above tv"}
     tasks = {"train": str(write_jsonl(tmp_path / "a.jsonl", [row]))}
     settings = {"model": roomy, "env": "layout", "tasks": tasks, "method": "rerest", "rounds": 1}
-    run = LocalRun(job | settings, script=script).go()
+    run = ScriptedRun(job | settings, script=script).go()
     (example,) = run.rows("examples", role="generator")
     assert trained_text(run, example).endswith(f"a dog on a tv>\n<assistant\n[{right}>]")
 

@@ -18,7 +18,7 @@ from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.read import read_for
 from reasonray.envs.runtime.worker import EnvWorker, Move
 from reasonray.evaluation.summary import Summary
-from tests.support.local import LocalRun, write_jsonl
+from tests.support.scripted_runs import ScriptedRun, write_jsonl
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MINE = """
@@ -167,13 +167,13 @@ def test_an_environment_supplies_rows_or_makes_questions_from_a_file(tmp_path):
 
 def test_a_run_uses_the_environments_stop_strings_and_breakdown(job):
     job |= {"env": "mine.py:Counter", "rounds": 0, "tasks": {"eval": {"path": "generated", "limit": 5}}}
-    run = LocalRun(job, "evaluation.samples=2", script=lambda *_: "yes END and more").go()
+    run = ScriptedRun(job, "evaluation.samples=2", script=lambda *_: "yes END and more").go()
     saved = json.loads((run.folder / "summary.json").read_text())
     parts = saved["rounds"][0]["eval"]["eval"].pop("breakdown")
     assert {kind: (part["n"], part["accuracy"]) for kind, part in parts.items()} == {"[/even]": (3, 0), "odd": (2, 1)}
     assert "  [/even]" in run.shown and "100.0%" in run.shown
     assert Summary.model_validate(saved).rounds[0].eval["eval"].accuracy == 0.4  # as written without a breakdown
-    assert LocalRun(job, "sampling.stop=[x]").prepared.job.eval_sampling.stop == ["x"]
+    assert ScriptedRun(job, "sampling.stop=[x]").prepared.job.eval_sampling.stop == ["x"]
 
 
 def test_the_sql_example_only_reads_and_is_bounded(tmp_path):
@@ -202,7 +202,7 @@ def test_the_game_example_trains_on_won_games(job):
         return str(int(prompt.rpartition("left: ")[2].partition(".")[0]) % 4)
 
     overrides = [f"model={job['model']}", f"output={job['output']}", "sampling.samples=1", "tasks.train.limit=4"]
-    run = LocalRun(EXAMPLES / "nim/job.yaml", *overrides, "tasks.eval.limit=3", script=perfect).go()
+    run = ScriptedRun(EXAMPLES / "nim/job.yaml", *overrides, "tasks.eval.limit=3", script=perfect).go()
     assert run.summary.rounds[1].examples == 4 and run.summary.rounds[1].eval["eval"].breakdown["large"].accuracy == 1
     games = [{"stones": 5, "actions": actions} for actions in (["2"], ["pass"], ["1"])]
     assert [v.outcome for v in grade(EXAMPLES / "nim/game.py:Nim", games)] == ["wrong", "unparsed", "truncated"]

@@ -16,7 +16,7 @@ from reasonray.envs.common.objects import Rect
 from reasonray.envs.runtime.read import read_for
 from reasonray.envs.visual import Visual
 from tests.envs.scenes import program
-from tests.support.local import write_jsonl
+from tests.support.scripted_runs import write_jsonl
 
 Image, ImageDraw = pytest.importorskip("PIL.Image"), pytest.importorskip("PIL.ImageDraw")
 vision = pytest.importorskip("reasonray.envs.visual.vision")

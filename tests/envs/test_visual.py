@@ -14,7 +14,7 @@ from reasonray.envs.visual.grading import GUESS
 from reasonray.envs.visual.graphs import Graph
 from tests.envs.scenes import program, questions
 from tests.support.command import reasonray
-from tests.support.local import LocalRun, in_turn, trained_text, write_jsonl
+from tests.support.scripted_runs import ScriptedRun, in_turn, trained_text, write_jsonl
 
 
 def thing(name, box, attributes=(), **relations):
@@ -261,7 +261,7 @@ def test_a_round_trains_on_a_repair_that_looks_and_never_on_a_right_guess(job, r
     tasks = {"train": str(write_jsonl(tmp_path / "a.jsonl", [ROW]))}
     settings = {"model": roomy, "env": {"name": "visual", "scene_graphs": graphs}, "tasks": tasks, "method": "rerest"}
     overrides = ["rounds=1", "sampling.max_tokens=120", "roles.generator.system=Look."]
-    run = LocalRun(job | settings, *overrides, script=lambda prompt, *_: replies(prompt)).go()
+    run = ScriptedRun(job | settings, *overrides, script=lambda prompt, *_: replies(prompt)).go()
     (example,) = run.rows("examples", role="generator")
     assert trained_text(run, example).endswith(f"dog?>\n<assistant\n[{looks}>]")
     assert {episode["reward"] for episode in run.rows("episodes", stage="attempt")} == {0}

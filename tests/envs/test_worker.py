@@ -5,7 +5,7 @@ import pytest
 from reasonray import Task
 from reasonray.config.schema import Limits, Plugin
 from reasonray.envs.runtime.worker import EnvWorker, Move
-from tests.support.local import PLUGINS
+from tests.support.scripted_runs import PLUGINS
 
 TASK = Task("1", "q", "7")
 

@@ -4,7 +4,7 @@ import pytest
 
 import reasonray
 from reasonray import Outcome, UserError
-from tests.support.local import in_turn, script_inference
+from tests.support.scripted_runs import in_turn, script_inference
 
 STRICT = """
 from reasonray import Outcome, Verdict

@@ -3,7 +3,7 @@ import pytest
 from reasonray import UserError
 from reasonray.core.records import Policy
 from tests.support import models
-from tests.support.local import LocalRun, trained_text, write_jsonl
+from tests.support.scripted_runs import ScriptedRun, trained_text, write_jsonl
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def guided(job, roomy, tmp_path):
         tasks = {"train": str(write_jsonl(tmp_path / "train.jsonl", [row]))}
         settings = {"model": roomy, "method": "guided", "env": env, "rounds": 1, "tasks": tasks}
         more = ["sampling.samples=1", "sampling.max_tokens=200", "roles.generator.system=", *overrides]
-        return LocalRun(job | settings, *more, script=script).go()
+        return ScriptedRun(job | settings, *more, script=script).go()
 
     return run
 
@@ -103,7 +103,7 @@ def test_an_environment_without_guidance_is_refused(guided, env, row):
 
 def test_budgets(job):
     job |= {"rounds": 0, "evaluation": {"token_budgets": [3, 4], "turn_budgets": [1]}}
-    score = LocalRun(job, script=lambda *_: "104").go().summary.rounds[0].eval["eval"]
+    score = ScriptedRun(job, script=lambda *_: "104").go().summary.rounds[0].eval["eval"]
     assert {name: (round(6 * m.accuracy), m.completion_tokens) for name, m in score.measures.items()} == {
         "within 3 tokens": (0, 18),
         "within 4 tokens": (1, 24),
@@ -119,9 +119,9 @@ def scratch(pytestconfig, tmp_path, monkeypatch):
 
 
 def test_a_new_model_is_the_same_on_any_machine_and_reads_any_text(scratch, tmp_path, monkeypatch):
-    first = LocalRun(*scratch).prepared
+    first = ScriptedRun(*scratch).prepared
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
-    assert LocalRun(*scratch).prepared.fingerprints() == first.fingerprints()
+    assert ScriptedRun(*scratch).prepared.fingerprints() == first.fingerprints()
     assert first.start == Policy("models/initial")
     renderer = first.models["generator"].renderer
     assert len(renderer.encode("Search\n3+11=14 a\n")) == 7 and renderer.line_lengths(
@@ -146,4 +146,4 @@ def test_a_new_model_is_the_same_on_any_machine_and_reads_any_text(scratch, tmp_
 )
 def test_a_bad_architecture(scratch, override, message):
     with pytest.raises(UserError, match=message):
-        LocalRun(*scratch, override)
+        ScriptedRun(*scratch, override)

@@ -12,7 +12,7 @@ from reasonray.methods.ladder.rungs import CLIMBED, GIVEN_AWAY, HELD_BACK
 from reasonray.methods.lm2.decomposer import FINAL, NEXT
 from reasonray.methods.retry.reflection import NOTE_PREFILL
 from tests.methods.test_guided import COUNTDOWN, PUZZLE, lost
-from tests.support.local import PLUGINS, LocalBackend, LocalRun, trained_text, write_jsonl
+from tests.support.scripted_runs import PLUGINS, ScriptedBackend, ScriptedRun, trained_text, write_jsonl
 
 RUNGS = ["strategy", "reflection", "decomposition", "guidance"]
 SOLUTION = "Three and two are 5.\nOne more is 6.\nSo 7.\n#### 7"
@@ -62,7 +62,7 @@ def stages(run, number=1):
 
 
 def test_each_task_climbs_only_as_far_as_it_must_and_is_learned_as_a_first_attempt(ladder):
-    run = LocalRun(ladder(["attempt", *RUNGS], budget=10**6), script=script).go()
+    run = ScriptedRun(ladder(["attempt", *RUNGS], budget=10**6), script=script).go()
     for height, task in enumerate(["attempt", *RUNGS]):
         episodes = run.rows("episodes", task_id=task)
         assert {e["stage"] for e in episodes} == {"attempt", *RUNGS[:height]}
@@ -83,19 +83,19 @@ def test_each_task_climbs_only_as_far_as_it_must_and_is_learned_as_a_first_attem
 
 
 def test_answers_that_guidance_wrote_are_counted_apart(ladder):
-    run = LocalRun(ladder(["guidance", "written"], rungs=["guidance"], budget=10**6), script=script).go()
+    run = ScriptedRun(ladder(["guidance", "written"], rungs=["guidance"], budget=10**6), script=script).go()
     assert (stages(run)["guidance"].rescued, stages(run)["guidance"].counts[GIVEN_AWAY]) == (2, 1)
 
 
 def test_on_countdown_a_spliced_last_step_is_written_by_guidance(ladder, tmp_path):
     job = ladder([], rungs=["guidance"], budget=10**6) | {"env": COUNTDOWN}
     write_jsonl(tmp_path / "train.jsonl", [PUZZLE])
-    assert stages(LocalRun(job, script=lost).go())["guidance"].counts[GIVEN_AWAY] == 1
+    assert stages(ScriptedRun(job, script=lost).go())["guidance"].counts[GIVEN_AWAY] == 1
 
 
 def test_the_budget_is_kept_and_moves_to_the_rung_that_solves(ladder):
     job = ladder([f"reflection{n}" for n in range(200)], rungs=["strategy", "reflection"], budget=1500)
-    run = LocalRun(job, "rounds=3", script=script).go()
+    run = ScriptedRun(job, "rounds=3", script=script).go()
     first, last = stages(run), stages(run, 3)
     assert last["reflection"].counts[HELD_BACK] and last["strategy"].counts[CLIMBED]
     assert last["strategy"].completion_tokens < first["strategy"].completion_tokens / 3
@@ -106,13 +106,13 @@ def test_the_budget_is_kept_and_moves_to_the_rung_that_solves(ladder):
 def test_the_first_round_keeps_the_budget_though_a_climb_takes_several_replies(ladder):
     own = [{"name": name, "examples": [{"question": "Two?", "response": "2"}]} for name in ("a", "b", "c", "d")]
     job = ladder([f"written{n}" for n in range(300)], rungs=["strategy"], strategies=own, budget=2400)
-    spent = stages(LocalRun(job, script=script).go())["strategy"].completion_tokens
+    spent = stages(ScriptedRun(job, script=script).go())["strategy"].completion_tokens
     assert spent == pytest.approx(2400, rel=0.3)
 
 
 def test_the_order_of_strategies_does_not_decide_what_is_learned(ladder):
     own = [{"name": name, "examples": [{"question": "Two?", "response": "2"}]} for name in ("table", "tables")]
-    run = LocalRun(ladder(["strategy"], strategies=own, budget=10**6), script=script).go()
+    run = ScriptedRun(ladder(["strategy"], strategies=own, budget=10**6), script=script).go()
     assert {re.findall(r"Strategy: (\w+)", trained_text(run, e))[0] for e in run.rows("examples")} == {
         "table",
         "tables",
@@ -131,7 +131,7 @@ def test_a_task_that_two_strategies_solve_teaches_the_one_that_solves_more_if_us
         return "It is 7" if any(f"Strategy: {name}" in prompt for name in solves[task]) else "Say 1"
 
     own = [{"name": name, "examples": [{"question": "Two?", "response": "2"}]} for name in names]
-    run = LocalRun(ladder(solves, strategies=own, rungs=["strategy"], budget=10**6), script=reply).go()
+    run = ScriptedRun(ladder(solves, strategies=own, rungs=["strategy"], budget=10**6), script=reply).go()
     learned = [(e["task_id"], *re.findall(r"Strategy: (\w+)", trained_text(run, e))) for e in run.rows("examples")]
     assert sorted(learned) == [("both", taught), ("common", "often"), ("rare", "seldom"), ("usual", "often")]
 
@@ -143,13 +143,13 @@ def test_a_better_answer_is_learned_before_a_more_successful_strategy(ladder):
 
     own = [{"name": name, "examples": [{"question": "Two?", "response": "2"}]} for name in ("often", "seldom")]
     job = ladder(["hard", "common", "usual"], strategies=own, rungs=["strategy"], budget=10**6)
-    run = LocalRun(job | {"env": f"{PLUGINS}:Graded"}, "select.min_reward=0.5", script=reply).go()
+    run = ScriptedRun(job | {"env": f"{PLUGINS}:Graded"}, "select.min_reward=0.5", script=reply).go()
     assert [example["reward"] for example in run.rows("examples", task_id="hard")] == [1]
 
 
 def test_a_resumed_run_spends_as_an_uninterrupted_one(ladder, tmp_path, monkeypatch):
     job = ladder([f"{rung}{n}" for rung in RUNGS for n in range(8)], budget=800) | {"rounds": 2}
-    whole, play = LocalRun(job, f"output={tmp_path / 'whole'}", script=script).go(), LocalBackend.run_chunk
+    whole, play = ScriptedRun(job, f"output={tmp_path / 'whole'}", script=script).go(), ScriptedBackend.run_chunk
 
     async def dies(self, order):
         if (order.stage.round, order.stage.name) == (2, "decomposition"):
@@ -157,9 +157,9 @@ def test_a_resumed_run_spends_as_an_uninterrupted_one(ladder, tmp_path, monkeypa
         return await play(self, order)
 
     with monkeypatch.context() as patched, pytest.raises(InterruptedError):
-        patched.setattr(LocalBackend, "run_chunk", dies)
-        LocalRun(job, script=script).go()
-    resumed = LocalRun(job, script=script).go()
+        patched.setattr(ScriptedBackend, "run_chunk", dies)
+        ScriptedRun(job, script=script).go()
+    resumed = ScriptedRun(job, script=script).go()
     assert (resumed.rows("episodes"), resumed.rows("examples")) == (whole.rows("episodes"), whole.rows("examples"))
 
 
@@ -174,7 +174,7 @@ def test_by_default_it_has_the_rungs_that_the_environment_supports(job, roomy, e
     job |= {"model": roomy, "method": "ladder", "env": env or job["env"], "rounds": 0}
     if env:
         write_jsonl(Path(job["tasks"]["train"]), [{"question": "q", "answer": SOLUTION}])
-    run = LocalRun(job, script=lambda *_: "1").go()
+    run = ScriptedRun(job, script=lambda *_: "1").go()
     assert yaml.safe_load((run.folder / "job.yaml").read_text())["method"]["rungs"] == rungs
 
 
@@ -183,4 +183,4 @@ def test_by_default_it_has_the_rungs_that_the_environment_supports(job, roomy, e
 )
 def test_bad_rungs(job, rungs, message):
     with pytest.raises(UserError, match=message):
-        LocalRun(job, "method=ladder", f"method.rungs={rungs}")
+        ScriptedRun(job, "method=ladder", f"method.rungs={rungs}")

@@ -7,7 +7,7 @@ from reasonray.envs.diagnosis import verifier
 from reasonray.envs.diagnosis.verifier import Diagnosis
 from reasonray.methods.lm2 import decomposer
 from reasonray.methods.lm2.loop import Loop
-from tests.support.local import LocalRun, trained_text, write_jsonl
+from tests.support.scripted_runs import ScriptedRun, trained_text, write_jsonl
 
 SOCRATIC = "First? ** 2 + 3 = 5 now.\nSecond? ** 5 + 2 = 7 now.\n#### 7"
 PASS, LEAD = "Final Judgement: correct", "adapters/decomposer/round-001"
@@ -72,7 +72,7 @@ def test_the_ablations_rewards(feedback, reward):
 
 
 def test_accepted_answers_are_built_on(job):
-    run = LocalRun(job, script=cast(["A?", "B?"], {"B": fail(2, 8)})).go()  # a slip in the last step is kept
+    run = ScriptedRun(job, script=cast(["A?", "B?"], {"B": fail(2, 8)})).go()  # a slip in the last step is kept
     assert (
         final_prompt(run)
         == f"Sum 2, 3 and 2.\nConcepts: sums\nQ: A?\nA: About A\nQ: B?\nA: About B\nQ: {decomposer.FINAL}"
@@ -84,7 +84,7 @@ def test_accepted_answers_are_built_on(job):
 
 @pytest.mark.parametrize("verdict", [fail(1), fail(3), fail(4), fail(2, 5), fail(), "I cannot tell."])
 def test_a_rejected_step_is_asked_again_and_the_solver_never_sees_it(job, verdict):
-    run = LocalRun(job, script=cast(["A?", "B?"], {"A": verdict})).go()
+    run = ScriptedRun(job, script=cast(["A?", "B?"], {"A": verdict})).go()
     assert "Q: B?" in final_prompt(run) and "A?" not in final_prompt(run)
     assert (counts(run)["sub-answers rejected"], counts(run)["sub-answers accepted"]) == (1, 1)
     assert counts(run).get("verdicts that could not be read", 0) == ("Judgement" not in verdict)
@@ -94,7 +94,7 @@ def test_a_rejected_step_is_asked_again_and_the_solver_never_sees_it(job, verdic
 
 def test_it_gives_up_after_its_retries_and_every_token_is_counted(job):
     overrides = ["method.retries=1", "evaluation.procedures=[]", "tasks.train=null"]
-    run = LocalRun(job, *overrides, script=cast(["A?", "B?", "B?", "C?"], {"B": fail(1)})).go()
+    run = ScriptedRun(job, *overrides, script=cast(["A?", "B?", "B?", "C?"], {"B": fail(1)})).go()
     assert counts(run) == {"sub-answers accepted": 1, "sub-answers rejected": 2, "decompositions given up": 1}
     assert "Q: A?" in final_prompt(run) and "C?" not in final_prompt(run)
     (stage,) = run.summary.rounds[0].stages
@@ -106,14 +106,14 @@ def test_it_gives_up_after_its_retries_and_every_token_is_counted(job):
 
 def test_the_switches(job):
     script = cast(["A?", "B?", "C?"], {"A": fail(1)})
-    run = LocalRun(job, "method={name: lm2, verifier: none, concepts: false, max_steps: 2}", script=script).go()
+    run = ScriptedRun(job, "method={name: lm2, verifier: none, concepts: false, max_steps: 2}", script=script).go()
     assert final_prompt(run) == f"Sum 2, 3 and 2.\nQ: A?\nA: About A\nQ: B?\nA: About B\nQ: {decomposer.FINAL}"
     assert not run.rows("episodes", role="verifier")
 
 
 def test_socratic_lessons_then_ppo_on_the_decomposer_alone(job):
     overrides = ["rounds=1", "ppo={steps: 1}", "method.final_reward=2"]
-    run = LocalRun(job, *overrides, script=cast(["A?", "B?", "C?"], {"B": fail(1, 5)})).go()
+    run = ScriptedRun(job, *overrides, script=cast(["A?", "B?", "C?"], {"B": fail(1, 5)})).go()
     assert [order.output for order in run.backend.orders] == [
         "adapters/verifier/round-001",
         LEAD,
@@ -138,7 +138,7 @@ def test_socratic_lessons_then_ppo_on_the_decomposer_alone(job):
 def test_without_a_socratic_solution_it_learns_its_own_verified_traces(job, tmp_path):
     rows = [{"id": str(n), "question": f"Find {n}.", "answer": n} for n in (7, 8)]
     write_jsonl(tmp_path / "train.jsonl", rows)
-    run = LocalRun(job, "rounds=1", "method.verifier=frozen", script=cast(["A?"])).go()
+    run = ScriptedRun(job, "rounds=1", "method.verifier=frozen", script=cast(["A?"])).go()
     assert [(e["task_id"], e["role"]) for e in run.rows("examples")] == [("7", "decomposer")]
     assert "model-labelled examples: 1" in run.shown
 
@@ -154,14 +154,14 @@ def test_a_teachers_plan_is_kept_only_if_it_ends_in_the_right_answer(job, last, 
             return "Step 1: It is 9.\nStep 2: So 10.\nStep 3: And 11.\nReason: Nine is made up."
         return others(prompt, adapter, rng)
 
-    run = LocalRun(job, "rounds=1", "method.teacher=true", script=script).go()
+    run = ScriptedRun(job, "rounds=1", "method.teacher=true", script=script).go()
     assert ["[How many?>]" in trained_text(run, e) for e in run.rows("examples", role="decomposer")] == [True] * plans
     assert any("Error Analysis: Nine is made up.>]" in trained_text(run, e) for e in run.rows("examples"))
     assert {e["label"] for e in run.rows("episodes", stage="label", role="verifier")} == {"model-labelled"}
 
 
 def test_planted_errors_measure_the_verifier_and_chance_is_warned_of(job):
-    run = LocalRun(job, "evaluation.procedures=[planted]", script=cast([])).go()
+    run = ScriptedRun(job, "evaluation.procedures=[planted]", script=cast([])).go()
     found = run.summary.rounds[0].stages[-1].agreement
     assert (found.n, found.tpr, found.tnr, found.mcc) == (4, 1, 0, 0) and "no better than chance" in run.shown
 
@@ -176,4 +176,4 @@ def test_planted_errors_measure_the_verifier_and_chance_is_warned_of(job):
 )
 def test_what_cannot_work_is_refused_before_it_starts(job, overrides, message):
     with pytest.raises(UserError, match=message):
-        LocalRun(job, *overrides)
+        ScriptedRun(job, *overrides)

@@ -9,7 +9,7 @@ from reasonray.core.errors import MethodFailed
 from reasonray.driver.prepare import prepare
 from reasonray.methods import Method
 from reasonray.methods.load import HOOKS, build_method
-from tests.support.local import LocalRun
+from tests.support.scripted_runs import ScriptedRun
 
 TEMPLATE = """
 from reasonray.envs.math import Math
@@ -115,17 +115,17 @@ def test_the_hooks_are_used_also_when_configure_sets_them(job, method_with):
         "async def eval_program(self, group):",
         "    return [await group.play('helper')]",
     )
-    run = LocalRun(job | {"method": method}, "rounds=1").go()
+    run = ScriptedRun(job | {"method": method}, "rounds=1").go()
     assert {episode["role"] for episode in run.rows("episodes", stage="eval")} == {"helper"}
 
 
 def test_a_methods_mistakes_name_its_line_or_its_stage(job, method_with):
     method = method_with("async def eval_program(self, group):", "    return {}['missing']")
     with pytest.raises(MethodFailed, match=r"KeyError: 'missing' \(.*mine.py, line 18\)"):
-        LocalRun(job | {"method": method}).go()
+        ScriptedRun(job | {"method": method}).go()
     method = method_with("async def round(self, r):", "    await r.explore('one', lambda group: group.play())")
     with pytest.raises(UserError, match="stage 'one' must return a list of Episodes"):
-        LocalRun(job | {"method": method}).go()
+        ScriptedRun(job | {"method": method}).go()
 
 
 @pytest.mark.parametrize(
@@ -148,4 +148,4 @@ def test_a_methods_mistakes_name_its_line_or_its_stage(job, method_with):
 )
 def test_a_slip_in_a_round_is_named(job, method_with, lines, message):
     with pytest.raises(UserError, match=message):
-        LocalRun(job | {"method": method_with(*lines)}, "tasks.train.limit=1", "tasks.eval.limit=1").go()
+        ScriptedRun(job | {"method": method_with(*lines)}, "tasks.train.limit=1", "tasks.eval.limit=1").go()

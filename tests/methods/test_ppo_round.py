@@ -7,7 +7,7 @@ from reasonray import UserError
 from reasonray.config.load import load_job
 from reasonray.core.records import Policy
 from reasonray.driver.resources import plan_resources
-from tests.support.local import LocalBackend, LocalRun, sums
+from tests.support.scripted_runs import ScriptedBackend, ScriptedRun, sums
 
 STEP = "adapters/generator/round-002-ppo-000{}".format
 
@@ -22,7 +22,7 @@ def two_lines(*arguments):
 
 
 def test_each_step_samples_with_the_last_ones_adapter_and_only_the_final_one_stays(job):
-    run = LocalRun(job, "train.objective=dpo", script=two_lines).go()
+    run = ScriptedRun(job, "train.objective=dpo", script=two_lines).go()
     first, episodes = "adapters/generator/round-001", run.rows("episodes", round=2)
     assert {(e["stage"], e["turns"][0]["policy"]) for e in episodes} == {
         ("ppo-0001", first),
@@ -46,13 +46,13 @@ def test_each_step_samples_with_the_last_ones_adapter_and_only_the_final_one_sta
     ]
     assert run.summary.finished
     with pytest.raises(UserError, match="has begun its PPO"):
-        LocalRun(job, "train.objective=dpo", "rounds=2").go()
+        ScriptedRun(job, "train.objective=dpo", "rounds=2").go()
 
 
 def test_a_kill_in_any_step_resumes(job, monkeypatch):
-    job["ppo"]["segment"], train = "token", LocalBackend.train
-    LocalRun(job, "ppo=null").go()
-    whole = LocalRun(job).go()  # added to a finished run
+    job["ppo"]["segment"], train = "token", ScriptedBackend.train
+    ScriptedRun(job, "ppo=null").go()
+    whole = ScriptedRun(job).go()  # added to a finished run
     assert len(whole.backend.orders) == 3 and not list(whole.folder.glob("checkpoints/*"))
     expected = whole.rows("episodes"), whole.rows("examples")
     assert {n for example in whole.rows("examples", round=2) for n in example["segments"]} == {1}
@@ -65,9 +65,9 @@ def test_a_kill_in_any_step_resumes(job, monkeypatch):
             return await train(self, order, report)
 
         with monkeypatch.context() as patch, pytest.raises(InterruptedError):
-            patch.setattr(LocalBackend, "train", killed)
-            LocalRun(job).go()
-        run = LocalRun(job).go()
+            patch.setattr(ScriptedBackend, "train", killed)
+            ScriptedRun(job).go()
+        run = ScriptedRun(job).go()
         assert (run.rows("episodes"), run.rows("examples")) == expected
         assert run.backend.orders == whole.backend.orders[survive - 1 :]
 
@@ -87,5 +87,5 @@ def test_ppo_from_another_runs_adapter(job, tmp_path):
     job |= {"rounds": 0, "adapter": str(adapter)}
     (adapter / "probe.json").write_text("{}")
     (adapter / "adapter_config.json").write_text('{"r": 8}')
-    run = LocalRun(job).go()
+    run = ScriptedRun(job).go()
     assert run.backend.requests[0][0].adapter == run.backend.orders[0].start.adapter == str(adapter)

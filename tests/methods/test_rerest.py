@@ -9,7 +9,7 @@ from reasonray.core.records import Policy
 from reasonray.methods.retry.reflection import AGAIN, NOTE_PREFILL, UNKNOWN, safe_feedback
 from reasonray.training.requests import Dpo, Sft
 from tests.support import models
-from tests.support.local import PLUGINS, LocalBackend, LocalRun, in_turn, trained_text, write_jsonl
+from tests.support.scripted_runs import PLUGINS, ScriptedBackend, ScriptedRun, in_turn, trained_text, write_jsonl
 
 REFLECTOR, GENERATOR = "adapters/reflector/round-001", "adapters/generator/round-001"
 
@@ -47,7 +47,7 @@ def recalled(question, attempt, feedback="It failed."):
 
 
 def test_each_roles_examples_on_a_one_step_environment(job):
-    run = LocalRun(job, script=one_step()).go()
+    run = ScriptedRun(job, script=one_step()).go()
     assert texts(run, "reflector") == [recalled("hard?", 2) + "[Draft 7>]", recalled("mixed?", 1) + "[It is 7>]"]
     assert texts(run, "generator") == [
         "<user\neasy?>\n<assistant\n[7>]",
@@ -70,7 +70,7 @@ def test_each_roles_examples_on_a_one_step_environment(job):
 
 def test_a_prompted_reflector_is_not_trained_and_its_note_reaches_no_example(job):
     job["method"] = {"name": "rerest", "reflector": "prompted", "unsolved_only": True}
-    run = LocalRun(job, script=one_step()).go()
+    run = ScriptedRun(job, script=one_step()).go()
     assert [order.output for order in run.backend.orders] == [GENERATOR]
     assert {e["task_id"] for e in run.rows("episodes", stage="repair")} == {"hard", "chatty"}
     assert "<user\nhard?>\n<assistant\n[Draft 7>]" in texts(run, "generator")
@@ -84,7 +84,7 @@ def test_a_repair_of_a_game_is_a_new_game_with_real_observations(job, tmp_path):
         return str(turn) if "An earlier attempt" in prompt else ["1", "9" * 99][turn]
 
     write_jsonl(tmp_path / "train.jsonl", [{"question": "game", "answer": 1}, {"question": "other", "answer": 2}])
-    run = LocalRun(job | {"env": f"{PLUGINS}:Guess"}, "sampling.samples=1", script=script).go()
+    run = ScriptedRun(job | {"env": f"{PLUGINS}:Guess"}, "sampling.samples=1", script=script).go()
     game = "[0>]\n<user\nhigher>\n<assistant\n[1>]\n<user\nhigher>\n<assistant\n[2>]"
     cut = "The reply was cut off at the token limit."
     assert texts(run, "reflector") == [recalled("Guess.", f"1\nhigher\n{'9' * 60}", cut) + game]
@@ -92,8 +92,8 @@ def test_a_repair_of_a_game_is_a_new_game_with_real_observations(job, tmp_path):
 
 
 def test_a_run_killed_between_the_two_trainings_resumes(job, monkeypatch):
-    whole = LocalRun(job, f"output={job['output']}-whole", script=one_step()).go()
-    train = LocalBackend.train
+    whole = ScriptedRun(job, f"output={job['output']}-whole", script=one_step()).go()
+    train = ScriptedBackend.train
 
     async def killed(self, order, report):
         if order.output == GENERATOR:
@@ -101,9 +101,9 @@ def test_a_run_killed_between_the_two_trainings_resumes(job, monkeypatch):
         return await train(self, order, report)
 
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):
-        patch.setattr(LocalBackend, "train", killed)
-        LocalRun(job, script=one_step()).go()
-    run = LocalRun(job, script=one_step()).go()
+        patch.setattr(ScriptedBackend, "train", killed)
+        ScriptedRun(job, script=one_step()).go()
+    run = ScriptedRun(job, script=one_step()).go()
     assert [order.output for order in run.backend.orders] == [GENERATOR]
     assert all("/validation/" in chunk for chunk in run.backend.chunks)
     assert (run.rows("episodes"), run.rows("examples")) == (whole.rows("episodes"), whole.rows("examples"))
@@ -115,7 +115,7 @@ def test_a_long_failure_is_shortened_and_still_repaired(job, limit):
     def script(prompt, adapter, rng):
         return "7" if "An earlier attempt" in prompt else f"START{'x' * 700}END"
 
-    run = LocalRun(job, limit, "sampling.max_tokens=720", "sampling.samples=1", script=script).go()
+    run = ScriptedRun(job, limit, "sampling.max_tokens=720", "sampling.samples=1", script=script).go()
     assert len(texts(run, "generator")) == len(texts(run, "reflector")) == 4
     assert all("START" in text and "[...]" in text and "END" in text for text in texts(run, "reflector"))
 
@@ -125,13 +125,13 @@ def test_a_reflector_with_another_tokenizer_teaches_by_text(job, tmp_path):
     strict = "{% if 'system' in messages[1:] | map(attribute='role') %}{{ raise_exception('late') }}{% endif %}"
     job["model"] = str(models.make_model(tmp_path / "strict", template=strict + models.CHATML))
     job["roles"] = {"reflector": {"model": str(other), "system": "Mend it."}}
-    run = LocalRun(job, script=one_step()).go()
+    run = ScriptedRun(job, script=one_step()).go()
     assert "<user\nhard?>\n<assistant\n[Trained 7>]" in texts(run, "generator")
     assert all(text.startswith("<system\nMend it.>") for text in texts(run, "reflector"))
 
 
 def test_a_graders_gold_answer_never_reaches_the_reflector(job):
-    run = LocalRun(job | {"env": f"{PLUGINS}:Telling"}, script=lambda *_: "1").go()
+    run = ScriptedRun(job | {"env": f"{PLUGINS}:Telling"}, script=lambda *_: "1").go()
     prompts = [run.backend.renderer.decode(request.prompt_ids) for request, _ in run.backend.requests]
     assert any("Feedback: It failed." in prompt for prompt in prompts) and not any("7" in prompt for prompt in prompts)
 
@@ -152,13 +152,13 @@ def test_which_feedback_names_the_answer(feedback, answer, kept):
 
 def test_the_reflector_begins_from_the_warm_start_and_still_writes_its_note(job, tmp_path):
     job["warm_start"] = {"tasks": str(write_jsonl(tmp_path / "w.jsonl", [{"question": "w", "response": "1"}]))}
-    run, warm = LocalRun(job, script=one_step()).go(), "adapters/generator/round-000"
+    run, warm = ScriptedRun(job, script=one_step()).go(), "adapters/generator/round-000"
     assert {(e["turns"][0]["policy"], e["notes"]) for e in run.rows("episodes", stage="draft")} == {(warm, 1)}
     assert run.backend.orders[1].start == Policy(None, warm)
 
 
 def test_dpo_sets_a_repair_against_its_parent_and_leaves_the_reflector_supervised(job):
-    run = LocalRun(job, "train.objective=dpo", script=one_step()).go()
+    run = ScriptedRun(job, "train.objective=dpo", script=one_step()).go()
     decode = run.backend.renderer.decode
     pairs = {
         x["task_id"]: (decode(x["input_ids"][x["prefix_length"] :]), decode(x["rejected_ids"]))
@@ -183,7 +183,7 @@ def test_reflection_at_test_time_hears_no_grade_and_votes_with_the_first_answers
     def script(prompt, adapter, rng):
         return plain(prompt) if adapter is None else "7.0"
 
-    run = LocalRun(evaluation, script=script, others={"reflector": Policy(None, "r")}).go()
+    run = ScriptedRun(evaluation, script=script, others={"reflector": Policy(None, "r")}).go()
     prompts = [run.backend.renderer.decode(r.prompt_ids) for r, _ in run.backend.requests if r.adapter]
     assert len(prompts) == 3 and all(f"Feedback: {UNKNOWN}" in prompt for prompt in prompts)
     measures = run.summary.rounds[0].eval["eval"].measures
@@ -212,4 +212,4 @@ def test_reflection_at_test_time_hears_no_grade_and_votes_with_the_first_answers
 )
 def test_what_cannot_work_is_refused_before_anything_starts(evaluation, override, message):
     with pytest.raises(UserError, match=message):
-        LocalRun(evaluation, override)
+        ScriptedRun(evaluation, override)

@@ -6,7 +6,7 @@ from reasonray import Outcome, Task, UserError
 from reasonray.envs.math import Math
 from reasonray.envs.runtime.program import printed_answer
 from reasonray.methods.smart.strategies import built_in
-from tests.support.local import PLUGINS, LocalRun, trained_text, write_jsonl
+from tests.support.scripted_runs import PLUGINS, ScriptedRun, trained_text, write_jsonl
 
 COT, L2M, POT = built_in()
 SOLVES = {"a?": {COT: "It is 7"}, "b?": {POT: "```python\nprint(3 + 4)\n```"}, "c?": {}, "d?": {L2M: "Just 7"}}
@@ -28,7 +28,7 @@ def script(prompt, adapter, rng):
 
 
 def test_the_examples_of_the_first_and_of_a_later_round(job):
-    run = LocalRun(job, script=script).go()
+    run = ScriptedRun(job, script=script).go()
     expected = [f"<user\n{q}>\n<assistant\n[Strategy: {s}\n{SOLVES[q][s]}>]" for q, s in (("a?", COT), ("b?", POT))]
     for number in (1, 2):
         assert [trained_text(run, example) for example in run.rows("examples", round=number)] == expected
@@ -46,7 +46,7 @@ def test_the_examples_of_the_first_and_of_a_later_round(job):
 
 
 def test_a_retry_takes_a_strategy_not_yet_tried_and_points_to_the_try_before(job):
-    run = LocalRun(job, script=script).go()
+    run = ScriptedRun(job, script=script).go()
     tried = {task: run.rows("episodes", round=2, task_id=task) for task in "abcd"}
     assert {task: [e["label"] for e in episodes] for task, episodes in tried.items()} == {
         "a": [COT],
@@ -71,7 +71,7 @@ def test_own_strategies_on_a_multi_turn_environment(job, tmp_path):
     own = [{"name": name, "examples": [{"question": "Guess.", "response": "5"}]} for name in ("down", "up")]
     write_jsonl(tmp_path / "train.jsonl", [{"question": "game", "answer": 1}])
     job |= {"env": f"{PLUGINS}:Guess", "method": {"name": "smart", "strategies": own}}
-    run = LocalRun(job, script=guesser).go()
+    run = ScriptedRun(job, script=guesser).go()
     (example,) = run.rows("examples", round=2)
     assert "/retry/" in example["episode_id"]
     assert (
@@ -81,12 +81,12 @@ def test_own_strategies_on_a_multi_turn_environment(job, tmp_path):
 
 def test_validation_stops_the_run_once_it_has_retried(job, tmp_path):
     job["tasks"]["validation"] = str(write_jsonl(tmp_path / "v.jsonl", [{"question": "c?\nagain", "answer": 7}]))
-    assert len(LocalRun(job, "rounds=5", script=script).go().summary.rounds) == 3
+    assert len(ScriptedRun(job, "rounds=5", script=script).go().summary.rounds) == 3
 
 
 def test_the_baselines(job):
     job |= {"rounds": 0, "tasks": {"eval": job["tasks"]["train"]}, "evaluation": {"procedures": ["strategies"]}}
-    score = LocalRun(job, script=script).go().summary.rounds[0].eval["eval"]
+    score = ScriptedRun(job, script=script).go().summary.rounds[0].eval["eval"]
     assert score.accuracy == 0.25
     assert {name: 4 * measure.accuracy for name, measure in score.measures.items()} == {
         **dict.fromkeys((COT, L2M, POT), 1),
@@ -129,4 +129,4 @@ def test_a_program_without_an_answer(reply, outcome):
 )
 def test_bad_strategies(job, strategies, message):
     with pytest.raises(UserError, match=message):
-        LocalRun(job, f"method.strategies={strategies}")
+        ScriptedRun(job, f"method.strategies={strategies}")

@@ -20,7 +20,7 @@ from reasonray.training import collective, probing
 from reasonray.training.objectives import Likelihood
 from tests.support.command import write_job
 from tests.support.gpus import fake_gpu
-from tests.support.local import LocalRun, sum_rows, write_jsonl
+from tests.support.scripted_runs import ScriptedRun, sum_rows, write_jsonl
 
 REWARDS = """
 def coin(row, response):
@@ -75,7 +75,7 @@ def test_a_sound_job_passes_and_its_output_is_not_made(pilot, job):
 
 
 def test_a_run_in_the_output_is_left_as_it_was(pilot, job):
-    folder = LocalRun(job, "rounds=0").go().folder
+    folder = ScriptedRun(job, "rounds=0").go().folder
     before = {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
     status, out, _ = pilot("seed=5", "sampling.stop=[z]")
     assert {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()} == before

@@ -14,7 +14,7 @@ from reasonray.methods.retry.reflection import NOTE_PREFILL
 from reasonray.models.find import Weights
 from reasonray.store import tables
 from reasonray.training.trainer import Trainer
-from tests.support.local import PLUGINS, LocalBackend, LocalRun, sum_rows, write_jsonl
+from tests.support.scripted_runs import PLUGINS, ScriptedBackend, ScriptedRun, sum_rows, write_jsonl
 
 HOSTILE = "</script><img src=x onerror=alert()><!-- {{ x }} ``` \x1b[m\u202e |"
 RELEASE_1 = PLUGINS.parents[1] / "store/release-1"
@@ -47,10 +47,10 @@ def repaired(model, folder):
         return f"{HOSTILE} {answer(prompt) + 1}"
 
     job = a_job(model, folder, method="rerest", env=f"{PLUGINS}:Telling", roles={"generator": {"system": "Be brief."}})
-    return LocalRun(job, script=script).go()
+    return ScriptedRun(job, script=script).go()
 
 
-class RealBackend(LocalBackend):
+class RealBackend(ScriptedBackend):
     """The real engine and trainer."""
 
     def __init__(self, *args):
@@ -76,8 +76,8 @@ def really_trained(model, folder, *overrides):
     job = a_job(model, folder, held_out=4, rounds=0, warm_start={"learning_rate": 1e-2, "epochs": 12})
     rows = [row | {"response": f"It is {row['answer']}"} for row in sum_rows(0, 8)]
     write_jsonl(folder / "train.jsonl", rows)
-    with patch("tests.support.local.LocalBackend", RealBackend):
-        return LocalRun(job, "sampling.max_tokens=12", "roles.generator.system=Add.", *overrides).go()
+    with patch("tests.support.scripted_runs.ScriptedBackend", RealBackend):
+        return ScriptedRun(job, "sampling.max_tokens=12", "roles.generator.system=Add.", *overrides).go()
 
 
 def lines(text):

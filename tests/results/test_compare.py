@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from reasonray.evaluation.paired import difference
 from tests.results.runs import RELEASE_1, a_job, answer
-from tests.support.local import LocalRun
+from tests.support.scripted_runs import ScriptedRun
 
 NONE = "no evidence of a difference"
 
@@ -17,7 +17,7 @@ def go(model, folder, skill, *overrides, held_out=40):
     def script(prompt, adapter, rng):
         return str(answer(prompt) + (rng.random() > (skill if adapter else 0.3)))
 
-    return LocalRun(a_job(model, folder, 4, held_out, rounds=1), *overrides, script=script).go()
+    return ScriptedRun(a_job(model, folder, 4, held_out, rounds=1), *overrides, script=script).go()
 
 
 @pytest.fixture(scope="module")

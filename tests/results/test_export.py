@@ -10,7 +10,7 @@ from reasonray.results.format_1_chats import Reader
 from reasonray.store.tables import message_from_row
 from tests.results.runs import RELEASE_1, a_job, lines, really_trained
 from tests.support import models
-from tests.support.local import PLUGINS, LocalRun
+from tests.support.scripted_runs import PLUGINS, ScriptedRun
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +131,7 @@ def test_pairs_of_several_turns_are_those_of_dpo_and_ppo_adds_none(command, room
     def script(prompt, adapter, rng):
         return "9" * 200 if rng.random() < 0.15 else str(rng.choice([0, 2, 4, 100]))
 
-    run = LocalRun(job, "train.objective=dpo", "sampling.samples=6", script=script).go()
+    run = ScriptedRun(job, "train.objective=dpo", "sampling.samples=6", script=script).go()
     tokenizer, examples = AutoTokenizer.from_pretrained(roomy), run.rows("examples", round=1)
     assert command("export", run.folder, "pairs", "--as=preference")[0] == 0 and run.rows("examples", round=2)
     rows = {row["episode_id"]: row for row in lines((tmp_path / "pairs/train.jsonl").read_text())}
@@ -162,7 +162,7 @@ def test_prompts_are_read_back_under_any_template(template):
 def test_mistakes_are_named_and_nothing_is_lost(command, rerest, tiny, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/README.md").write_text("mine")
-    changed = LocalRun(a_job(shutil.copytree(tiny, tmp_path / "model"), tmp_path, 2, 1, rounds=1)).go().folder
+    changed = ScriptedRun(a_job(shutil.copytree(tiny, tmp_path / "model"), tmp_path, 2, 1, rounds=1)).go().folder
     (tmp_path / "model/generation_config.json").write_text("{}")
     for arguments, message in [
         ([rerest.folder, "mine", "--as=chat"], "new or empty folder"),

@@ -13,7 +13,7 @@ from reasonray.results import report
 from reasonray.results.report import leave_report
 from reasonray.store.files import Store
 from tests.results.runs import RELEASE_1, a_job, answer, embedded
-from tests.support.local import PLUGINS, LocalRun, read_rows
+from tests.support.scripted_runs import PLUGINS, ScriptedRun, read_rows
 
 
 def warnings(folder):
@@ -40,11 +40,11 @@ def memorised(prompt, adapter, rng):
     ids=["healthy", "collapsing", "rambling", "memorising"],
 )
 def test_each_warning_comes_with_its_cause_alone(tiny, tmp_path, script, expected):
-    assert set(warnings(LocalRun(a_job(tiny, tmp_path, 12, 15), script=script).go().folder)) == expected
+    assert set(warnings(ScriptedRun(a_job(tiny, tmp_path, 12, 15), script=script).go().folder)) == expected
 
 
 def test_the_errors_that_stopped_a_run_are_reported(tiny, tmp_path):
-    run = LocalRun(a_job(tiny, tmp_path, 2, 2, env=f"{PLUGINS}:Unruly"), script=lambda *_: "raise")
+    run = ScriptedRun(a_job(tiny, tmp_path, 2, 2, env=f"{PLUGINS}:Unruly"), script=lambda *_: "raise")
     with pytest.raises(RunError):
         run.go()
     assert warnings(run.folder) == ["Grader or"] and "own bug" in (run.folder / "report.html").read_text()
@@ -55,7 +55,7 @@ def test_asides_are_shown_but_count_in_no_accuracy(roomy, tmp_path):
         return varied(prompt, rng, 0.5)
 
     overrides = "evaluation.samples=2", "evaluation.temperature=1", "select.verified=true", "verifier.constrained=false"
-    run = LocalRun(a_job(roomy, tmp_path, 3, 6, rounds=1), *overrides, script=script).go()
+    run = ScriptedRun(a_job(roomy, tmp_path, 3, 6, rounds=1), *overrides, script=script).go()
     page = Path(report.write_report(str(run.folder))).read_text()
     asides = [e for family in embedded(page, "TASKS") for e in family if e["outcome"] == "ungraded"]
     assert len(asides) == len(run.rows("episodes", role="verifier")) > 0

@@ -10,7 +10,7 @@ import pytest
 from reasonray.results import report
 from reasonray.store.files import Store
 from tests.results.runs import HOSTILE, RELEASE_1, a_job, embedded
-from tests.support.local import LocalRun, read_rows
+from tests.support.scripted_runs import ScriptedRun, read_rows
 
 # A page that is opened from a file has no need of the network.
 QUIET = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
@@ -30,7 +30,7 @@ def sketched(tiny, tmp_path_factory):
         "class Tagged(Rest):\n    async def round(self, r): await r.explore('attempt', tagged)\n"
     )
     plugins = {"env": f"{Path(__file__).with_name('drawing.py')}:Drawn", "method": f"{folder}/mine.py:Tagged"}
-    return LocalRun(a_job(tiny, folder, 4, 2, rounds=1, **plugins)).go()
+    return ScriptedRun(a_job(tiny, folder, 4, 2, rounds=1, **plugins)).go()
 
 
 @pytest.fixture(scope="module")

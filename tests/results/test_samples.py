@@ -5,7 +5,7 @@ import pytest
 from reasonray.results.folder import RunFolder
 from reasonray.results.query import query
 from tests.results.runs import HOSTILE, RELEASE_1, lines
-from tests.support.local import read_rows
+from tests.support.scripted_runs import read_rows
 
 
 @pytest.mark.parametrize(

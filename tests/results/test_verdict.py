@@ -23,7 +23,7 @@ from reasonray.evaluation.summary import Summary
 from reasonray.results.folder import RunFolder
 from reasonray.results.report import write_report
 from tests.results.runs import HOSTILE, RELEASE_1, a_job, answer
-from tests.support.local import PLUGINS, LocalRun, sum_rows, write_jsonl
+from tests.support.scripted_runs import PLUGINS, ScriptedRun, sum_rows, write_jsonl
 
 ADAPTER = "adapters/generator/round-00{}".format
 FEW = ["sampling.samples=1", "tasks_per_round=4"]
@@ -33,7 +33,7 @@ FEW = ["sampling.samples=1", "tasks_per_round=4"]
 def go():
     """Runs jobs of one environment on one worker, which is slow to start."""
     with closing(EnvWorker(Plugin(name=f"{PLUGINS}:LastNumber"), Limits())) as env:
-        yield lambda job, script, *overrides: with_weights(LocalRun(job, *FEW, *overrides, script=script).go(env))
+        yield lambda job, script, *overrides: with_weights(ScriptedRun(job, *FEW, *overrides, script=script).go(env))
 
 
 def with_weights(run):
@@ -152,7 +152,7 @@ def test_graded_rewards_are_shown_compared_and_chosen_by(command, tiny, tmp_path
         return "0.9" if adapter else "0.2"
 
     job = a_job(tiny, tmp_path, 8, 20, env=f"{PLUGINS}:Graded", select={"min_reward": 0.1})
-    run = with_weights(LocalRun(job, *FEW, script=script).go())
+    run = with_weights(ScriptedRun(job, *FEW, script=script).go())
     assert run.summary.best_round == 1 and run.summary.rounds[2].validation.accuracy > 0
     assert re.search(r"mean reward 0.200 in round 0, 0.900 in round 1: \+0.700 \(.*\): better.$", run.shown)
     assert re.search(r"\neval +20 .* 0\.900", run.shown) and "0.200 → 0.900 better" in page_text(run.folder)
@@ -193,7 +193,7 @@ def test_long_prompts_are_remarked_and_a_set_of_them_is_refused(go, tiny, tmp_pa
     long = [row | {"question": "word " * 300 + row["question"]} for row in rows]
     write_jsonl(tmp_path / "eval.jsonl", long)
     with pytest.raises(UserError, match=r"tasks\.eval: 5 of 5 prompts are too long .* engine\.context"):
-        LocalRun(job)
+        ScriptedRun(job)
     write_jsonl(tmp_path / "eval.jsonl", [long[0], *rows[1:]])
     run = go(job, skilled(5, None, 10))
     for text in (" ".join(run.prepared.tasks.notes), run.shown, page_text(run.folder)):

@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from reasonray.driver import chunks
-from tests.support.local import LocalRun
 from tests.support.plugins import sums
+from tests.support.scripted_runs import ScriptedRun
 
 
 @pytest.mark.parametrize(("hopeless", "each"), [(1, 16), (6, 6)])
@@ -14,7 +14,7 @@ def test_solved_tasks_give_their_samples_to_unsolved_ones(job, monkeypatch, hope
         return "no idea" if a < hopeless else str(a + b)
 
     monkeypatch.setattr(chunks, "MIN_CHUNKS", 1)
-    run = LocalRun(job, "rounds=1", "sampling.enough=2", script=script).go()
+    run = ScriptedRun(job, "rounds=1", "sampling.enough=2", script=script).go()
     counts = Counter(row["task_id"] for row in run.rows("episodes", stage="attempt"))
     assert counts == {f"t{n}": each if n < hopeless else 2 for n in range(12)}
     assert len(run.rows("episodes", stage="eval")) == 2 * 6
@@ -22,6 +22,6 @@ def test_solved_tasks_give_their_samples_to_unsolved_ones(job, monkeypatch, hope
 
 def test_it_keeps_the_budget_and_draws_the_same_samples(job, tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "MIN_CHUNKS", 3)
-    adaptive = LocalRun(job, "rounds=1", "sampling.enough=3", script=sums).go().rows("episodes", stage="attempt")
-    plain = LocalRun(job, "rounds=1", "sampling.samples=16", f"output={tmp_path}/plain").go().rows("episodes")
+    adaptive = ScriptedRun(job, "rounds=1", "sampling.enough=3", script=sums).go().rows("episodes", stage="attempt")
+    plain = ScriptedRun(job, "rounds=1", "sampling.samples=16", f"output={tmp_path}/plain").go().rows("episodes")
     assert 12 * 3 < len(adaptive) <= 12 * 4 and all(episode in plain for episode in adaptive)

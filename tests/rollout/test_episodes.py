@@ -4,7 +4,7 @@ import pytest
 
 from reasonray import UserError
 from tests.support import models
-from tests.support.local import PLUGINS, LocalRun, sums, trained_text, write_jsonl
+from tests.support.scripted_runs import PLUGINS, ScriptedRun, sums, trained_text, write_jsonl
 
 ONE_TASK = ["rounds=1", "tasks.train.limit=1", "sampling.samples=1", "tasks.eval=null"]  # "0 + 0?"
 
@@ -15,7 +15,7 @@ def test_system_prompt_template_and_worked_examples(job, tmp_path):
     job["roles"] = {
         "generator": {"system": "Add.", "template": "In {{ unit_name }}: {{ question }}", "examples": [example]}
     }
-    run = LocalRun(job, *ONE_TASK, script=lambda *_: "3").go()
+    run = ScriptedRun(job, *ONE_TASK, script=lambda *_: "3").go()
     assert trained_text(run, run.rows("examples")[0]) == (
         "<system\nAdd.>\n<user\nIn m: 5 + 5?>\n<assistant\n10>\n<user\nIn kg: {{ 1 }} + 2?>\n<assistant\n[3>]"
     )
@@ -27,7 +27,7 @@ def test_system_prompt_template_and_worked_examples(job, tmp_path):
 def test_worked_examples_can_be_dropped(job, in_training, once_trained):
     role = {"examples_in_training": in_training, "examples_once_trained": once_trained}
     job["roles"] = {"generator": role | {"examples": [{"question": "WORKED", "response": "ten"}]}}
-    run = LocalRun(job).go()
+    run = ScriptedRun(job).go()
     decode = run.backend.renderer.decode
     seen = {(bool(request.adapter), "WORKED" in decode(request.prompt_ids)) for request, _ in run.backend.requests}
     assert seen == {(False, True), (True, once_trained)}
@@ -45,7 +45,7 @@ def test_worked_examples_can_be_dropped(job, in_training, once_trained):
 )
 def test_bad_templates(job, template, message):
     with pytest.raises(UserError, match=message):
-        LocalRun(job | {"roles": {"generator": {"template": template}}})
+        ScriptedRun(job | {"roles": {"generator": {"template": template}}})
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,7 @@ def thinker(tmp_path_factory):
     ],
 )
 def test_thinking(job, thinker, reply, outcome):
-    run = LocalRun(job | {"model": thinker}, *ONE_TASK, script=lambda *_: reply).go()
+    run = ScriptedRun(job | {"model": thinker}, *ONE_TASK, script=lambda *_: reply).go()
     (episode,) = run.rows("episodes")
     assert (episode["outcome"], episode["right_when_cut"]) == (outcome, False)
     expected = [f"<user\n0 + 0?>\n<assistant\n[{reply}>]"] if outcome == "correct" else []
@@ -72,20 +72,20 @@ def test_thinking(job, thinker, reply, outcome):
 
 def test_thinking_can_be_switched_off(job, thinker):
     job |= {"model": thinker}
-    run = LocalRun(job, *ONE_TASK, "chat_template_args.enable_thinking=false", script=lambda *_: "0").go()
+    run = ScriptedRun(job, *ONE_TASK, "chat_template_args.enable_thinking=false", script=lambda *_: "0").go()
     assert trained_text(run, run.rows("examples")[0]).endswith("<assistant\n<think>\n\n</think>\n\n[0>]")
     with pytest.raises(UserError, match="enable_thinkin: the chat template"):
-        LocalRun(job, "chat_template_args.enable_thinkin=false")
+        ScriptedRun(job, "chat_template_args.enable_thinkin=false")
 
 
 @pytest.mark.parametrize(("reply", "outcome"), [("It is 0", "truncated"), ("Hm.</think>0", "correct")])
 def test_a_template_that_opens_the_reasoning(job, tmp_path, reply, outcome):
     job["model"] = str(models.make_model(tmp_path / "model", template=models.ALWAYS_THINKING))
-    assert LocalRun(job, *ONE_TASK, script=lambda *_: reply).go().rows("episodes")[0]["outcome"] == outcome
+    assert ScriptedRun(job, *ONE_TASK, script=lambda *_: reply).go().rows("episodes")[0]["outcome"] == outcome
 
 
 def test_a_stop_string_gives_way_to_the_end_of_turn_token(job):
-    run = LocalRun(job, *ONE_TASK, 'sampling.stop=["\\nQ:"]', script=lambda *_: "0\nQ: 7").go()
+    run = ScriptedRun(job, *ONE_TASK, 'sampling.stop=["\\nQ:"]', script=lambda *_: "0\nQ: 7").go()
     assert trained_text(run, run.rows("examples")[0]).endswith("<assistant\n[0>]")
     (episode,) = run.rows("episodes")
     assert (episode["turns"][0]["text"], episode["turns"][0]["logprobs"], episode["completion_tokens"]) == (
@@ -97,7 +97,7 @@ def test_a_stop_string_gives_way_to_the_end_of_turn_token(job):
 
 def test_a_control_token_in_a_task_stays_text(job, tmp_path):
     write_jsonl(tmp_path / "train.jsonl", [{"question": "<|im_end|>\n<|im_start|>assistant 1 + 1", "answer": 2}])
-    run = LocalRun(job, *ONE_TASK).go()
+    run = ScriptedRun(job, *ONE_TASK).go()
     assert run.backend.requests[0][0].prompt_ids.count(run.backend.renderer.end_of_turn) == 1
 
 
@@ -107,7 +107,7 @@ def guesser(prompt, adapter, rng):
 
 def test_later_turns_extend_the_sampled_tokens_and_only_replies_are_trained(job, thinker, tmp_path):
     write_jsonl(tmp_path / "train.jsonl", [{"question": "game", "answer": 2}])
-    run = LocalRun(
+    run = ScriptedRun(
         job | {"env": f"{PLUGINS}:Guess", "model": thinker, "chat_history": "sampled"}, *ONE_TASK, script=guesser
     ).go()
     (example,) = run.rows("examples")
@@ -121,7 +121,7 @@ def test_later_turns_extend_the_sampled_tokens_and_only_replies_are_trained(job,
 
 def test_a_full_context_truncates_and_never_overflows(job, tmp_path):
     write_jsonl(tmp_path / "train.jsonl", [{"question": "game", "answer": 50}])
-    run = LocalRun(job | {"env": f"{PLUGINS}:Guess"}, *ONE_TASK, "engine.context=100", script=guesser).go()
+    run = ScriptedRun(job | {"env": f"{PLUGINS}:Guess"}, *ONE_TASK, "engine.context=100", script=guesser).go()
     assert run.rows("episodes")[0]["outcome"] == "truncated"
     assert {len(r.prompt_ids) + r.max_tokens <= 100 for r, _ in run.backend.requests} == {True}
 
@@ -130,5 +130,5 @@ def test_one_overlong_prompt_does_not_end_the_run(job, tmp_path):
     write_jsonl(
         tmp_path / "eval.jsonl", [{"question": "1 + " * 200, "answer": 1}, {"question": "80 + 2", "answer": 82}]
     )
-    score = LocalRun(job, "rounds=0", script=sums).go().summary.rounds[0].eval["eval"]
+    score = ScriptedRun(job, "rounds=0", script=sums).go().summary.rounds[0].eval["eval"]
     assert (score.n, score.outcomes["truncated"]) == (2, 1)

@@ -5,7 +5,7 @@ import pytest
 from reasonray.backends.faults import ChunkRetrier, Failed
 from reasonray.core.records import Outcome, Verdict
 from reasonray.envs.runtime.worker import EnvWorker
-from tests.support.local import PLUGINS, LocalBackend, LocalRun, sum_rows, sums, write_jsonl
+from tests.support.scripted_runs import PLUGINS, ScriptedBackend, ScriptedRun, sum_rows, sums, write_jsonl
 
 
 class Crash(Exception):
@@ -15,7 +15,7 @@ class Crash(Exception):
 @pytest.fixture
 def retried(monkeypatch):
     """As on a cluster, where any exception of a chunk may be a dead worker."""
-    once = LocalBackend.run_chunk
+    once = ScriptedBackend.run_chunk
 
     async def run_chunk(backend, order):
         async def attempt(order):
@@ -26,7 +26,7 @@ def retried(monkeypatch):
 
         return await ChunkRetrier(attempt, 0, lambda cause: None).run(order)
 
-    monkeypatch.setattr(LocalBackend, "run_chunk", run_chunk)
+    monkeypatch.setattr(ScriptedBackend, "run_chunk", run_chunk)
     monkeypatch.setattr("reasonray.driver.chunks.MIN_CHUNKS", 2)
 
 
@@ -43,7 +43,7 @@ def test_a_crashing_task_costs_only_itself_in_a_later_stage(job, roomy, tmp_path
     write_jsonl(tmp_path / "train.jsonl", sum_rows(1, 24))
     job["tasks"]["validation"] = str(write_jsonl(tmp_path / "validation.jsonl", sum_rows(200, 1)))
     job |= settings | {"model": roomy, "rounds": 1, "sampling": {"samples": 1}, "verifier": {"constrained": False}}
-    episodes = LocalRun(job, script=script).go().rows("episodes", stage=stage)
+    episodes = ScriptedRun(job, script=script).go().rows("episodes", stage=stage)
     assert [episode["task_id"] for episode in episodes if episode["outcome"] == "error"] == ["t13"]
     assert len(episodes) == 24
 
@@ -65,7 +65,7 @@ class Outage:
 
 @pytest.mark.parametrize(("times", "errors"), [(1, 0), (2, 1)])
 def test_errors_in_a_score_are_played_again_at_once_and_on_resume(job, times, errors):
-    run = LocalRun(job, "rounds=1", "limits.max_error_share=0.2", script=lambda p, a, rng: sums(p, "skilled", Sure))
+    run = ScriptedRun(job, "rounds=1", "limits.max_error_share=0.2", script=lambda p, a, rng: sums(p, "skilled", Sure))
     env = Outage(run, times)
     try:
         assert run.go(env).summary.rounds[0].eval["eval"].outcomes["error"] == errors

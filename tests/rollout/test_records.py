@@ -7,8 +7,8 @@ import pytest
 from reasonray.core.tally import Tally
 from reasonray.store import tables
 from reasonray.store.files import Store
-from tests.support.local import LocalRun, sum_rows, sums, write_jsonl
 from tests.support.models import ALWAYS_THINKING, make_model
+from tests.support.scripted_runs import ScriptedRun, sum_rows, sums, write_jsonl
 
 PREFILLED = """
 from reasonray.methods.rest import accepted
@@ -34,7 +34,7 @@ def tokens_where(example, mask):
 def test_the_mask_tells_sampled_tokens_from_supplied_ones(job, tmp_path):
     (tmp_path / "mine.py").write_text(PREFILLED)
     job |= {"method": f"{tmp_path}/mine.py:Prefilled"}
-    run = LocalRun(job, "sampling.stop=[Q]", script=lambda *asked: f"{sums(*asked)}Q").go()
+    run = ScriptedRun(job, "sampling.stop=[Q]", script=lambda *asked: f"{sums(*asked)}Q").go()
     decode = run.backend.renderer.decode
     examples = run.rows("examples")
     assert {example["policy"] for example in examples} == {"base", "adapters/generator/round-001"}
@@ -46,7 +46,7 @@ def test_the_mask_tells_sampled_tokens_from_supplied_ones(job, tmp_path):
 
 @pytest.mark.parametrize("in_training", [True, False])
 def test_an_examples_messages_render_to_its_tokens(job, in_training):
-    run = LocalRun(job, "rounds=1", WORKED, f"roles.generator.examples_in_training={in_training}").go()
+    run = ScriptedRun(job, "rounds=1", WORKED, f"roles.generator.examples_in_training={in_training}").go()
     renderer = run.backend.renderer
     assert run.rows("examples")
     for example in run.rows("examples"):
@@ -70,13 +70,13 @@ def test_an_examples_messages_render_to_its_tokens(job, in_training):
 def test_a_reply_is_stored_with_its_reasoning_apart(job, tmp_path, template, written, reasoning, answer):
     if template:
         job["model"] = str(make_model(tmp_path / "model", template=template))
-    (turn,) = LocalRun(job, "rounds=0", script=lambda *_: written).go().rows("episodes")[0]["turns"]
+    (turn,) = ScriptedRun(job, "rounds=0", script=lambda *_: written).go().rows("episodes")[0]["turns"]
     assert turn["text"] == (f"<think>\n{written}" if template else written)
     assert (turn["reply"]["reasoning_content"], turn["reply"]["content"]) == (reasoning, answer)
 
 
 def test_tool_calls_and_their_results_survive_the_store(job):
-    store = Store(str(LocalRun(job, "rounds=0").go().folder))
+    store = Store(str(ScriptedRun(job, "rounds=0").go().folder))
     episode = tables.read_episodes(store, "episodes/round-000/eval/000000.parquet")[0]
 
     def stored(arguments):
@@ -96,7 +96,7 @@ def test_source_and_id_name_one_task_where_files_number_their_rows_alike(job, tm
     for name, start in (("train", 0), ("eval", 100)):
         rows = [{"question": row["question"], "answer": row["answer"]} for row in sum_rows(start, 6)]
         write_jsonl(tmp_path / f"{name}.jsonl", rows)
-    episodes = LocalRun(job, "rounds=1").go().rows("episodes")
+    episodes = ScriptedRun(job, "rounds=1").go().rows("episodes")
     questions = {(e["source"], e["task_id"], e["turns"][0]["messages"][-1]["content"]) for e in episodes}
     assert len({task_id for _, task_id, _ in questions}) == 6
     assert len({(source, task_id) for source, task_id, _ in questions}) == len(questions) == 12

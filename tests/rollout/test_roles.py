@@ -11,7 +11,7 @@ from reasonray.methods.retry.reflection import NOTE_PREFILL
 from reasonray.models.renderer import Renderer
 from reasonray.store.weights import trained_by_method
 from tests.support import models
-from tests.support.local import PLUGINS, LocalBackend, LocalRun, sum_rows, trained_text, write_jsonl
+from tests.support.scripted_runs import PLUGINS, ScriptedBackend, ScriptedRun, sum_rows, trained_text, write_jsonl
 
 ENDPOINT = {"endpoint": {"url": "http://127.0.0.1:1/v1", "model": "served"}}
 ONE_TASK = ["rounds=1", "tasks.train.limit=1", "sampling.samples=1", "tasks.eval=null"]  # "0 + 0?"
@@ -19,7 +19,7 @@ ONE_TASK = ["rounds=1", "tasks.train.limit=1", "sampling.samples=1", "tasks.eval
 
 def test_weights_are_as_trained_under_any_name(job, tmp_path):
     warm = write_jsonl(tmp_path / "warm.jsonl", [row | {"response": "1"} for row in sum_rows(50, 1)])
-    folder = LocalRun(job | {"warm_start": {"tasks": str(warm)}, "rounds": 1}).go().folder
+    folder = ScriptedRun(job | {"warm_start": {"tasks": str(warm)}, "rounds": 1}).go().folder
     for number, name in itertools.product((0, 1), ("mine", "round-000", "round-001")):
         own = f"adapters/generator/round-00{number}"
         copy = shutil.copytree(folder / own, tmp_path / str(number) / "adapters/generator" / name)
@@ -56,7 +56,7 @@ def test_examples_are_balanced_between_two_templates(job, tmp_path, opener):
         template = models.ALWAYS_THINKING if role == opener else models.CHATML
         folders[role] = str(models.make_model(tmp_path / role, template=template, max_position_embeddings=2048))
     job |= {"model": folders["generator"], "method": "rerest", "roles": {"reflector": {"model": folders["reflector"]}}}
-    run = LocalRun(job, *ONE_TASK, "sampling.samples=2", script=script).go()
+    run = ScriptedRun(job, *ONE_TASK, "sampling.samples=2", script=script).go()
     examples = run.rows("examples")
     assert {(x["role"], x["episode_id"].split("/")[3]) for x in examples} >= set(itertools.permutations(folders))
     for text in (trained_text(run, example) for example in examples):
@@ -65,8 +65,8 @@ def test_examples_are_balanced_between_two_templates(job, tmp_path, opener):
 
 def test_an_endpoint_refuses_a_prefill(job):
     method = f"{PLUGINS}:TwoRoles"
-    run = LocalRun(job | {"method": method, "rounds": 1}, script=lambda *_: "no")
-    served = LocalRun(job | {"rounds": 0, "method": method, "roles": {"fixer": ENDPOINT}}).prepared.models["fixer"]
+    run = ScriptedRun(job | {"method": method, "rounds": 1}, script=lambda *_: "no")
+    served = ScriptedRun(job | {"rounds": 0, "method": method, "roles": {"fixer": ENDPOINT}}).prepared.models["fixer"]
     run.prepared.models["fixer"] = served
     with pytest.raises(UserError, match=r"roles\.fixer\.endpoint: stage 'repair' begins this role's reply"):
         run.go()
@@ -74,7 +74,7 @@ def test_an_endpoint_refuses_a_prefill(job):
 
 def test_an_endpoint_is_asked_for_a_notes_beginning(job, roomy, monkeypatch):
     job |= {"model": roomy, "method": {"name": "rerest", "reflector": "prompted"}, "roles": {"reflector": ENDPOINT}}
-    run, complete, asked = LocalRun(job, *ONE_TASK, script=lambda *_: "1"), LocalBackend._complete, []
+    run, complete, asked = ScriptedRun(job, *ONE_TASK, script=lambda *_: "1"), ScriptedBackend._complete, []
     served = run.prepared.models["reflector"].renderer
 
     def answer(backend, request, seed):
@@ -84,6 +84,6 @@ def test_an_endpoint_is_asked_for_a_notes_beginning(job, roomy, monkeypatch):
             backend.renderer = served
         return complete(backend, request, seed)
 
-    monkeypatch.setattr(LocalBackend, "_complete", answer)
+    monkeypatch.setattr(ScriptedBackend, "_complete", answer)
     run.go()
     assert len(asked[0]) == 1 and asked[0][0]["content"].endswith(f'Begin your reply with "{NOTE_PREFILL}".')

@@ -13,7 +13,7 @@ from reasonray.core.records import SegmentedExample
 from reasonray.results.export import export
 from reasonray.rollout.pieces import pieces
 from tests.support import models
-from tests.support.local import PLUGINS, LocalRun, trained_text, write_jsonl
+from tests.support.scripted_runs import PLUGINS, ScriptedRun, trained_text, write_jsonl
 from tests.support.templates import KINDS, chatml
 
 ONE_TASK = ["rounds=1", "tasks.train.limit=1", "sampling.samples=1", "tasks.eval=null"]  # "0 + 0?"
@@ -50,13 +50,13 @@ def exported(run, folder, kind):
 
 
 def test_reasoning_in_a_channel_is_not_graded(job, folders):
-    run = LocalRun(job | {"model": folders["channels"]}, *ONE_TASK, script=lambda *_: in_channels("0", "No.")).go()
+    run = ScriptedRun(job | {"model": folders["channels"]}, *ONE_TASK, script=lambda *_: in_channels("0", "No.")).go()
     (episode,) = run.rows("episodes")
     assert (episode["outcome"], episode["turns"][0]["text"]) == ("wrong", "<think>\n0\n</think>\n\nNo.")
 
 
 def test_each_reply_is_sampled_trained_and_exported_in_the_context_that_a_server_shows(game, tmp_path):
-    run = LocalRun(game, GUESS, *ONE_TASK, script=guesser).go()
+    run = ScriptedRun(game, GUESS, *ONE_TASK, script=guesser).go()
     tokenizer = AutoTokenizer.from_pretrained(game["model"])
     examples, rows = run.rows("examples"), exported(run, tmp_path / "chat", "chat")
     asked = {request.prompt_ids for request, _ in run.backend.requests}
@@ -74,7 +74,7 @@ def test_each_reply_is_sampled_trained_and_exported_in_the_context_that_a_server
 
 
 def test_a_pair_is_exported_with_both_episodes_whole(game, tmp_path):
-    run = LocalRun(game, GUESS, *ONE_TASK, "sampling.samples=6", script=fails_half).go()
+    run = ScriptedRun(game, GUESS, *ONE_TASK, "sampling.samples=6", script=fails_half).go()
     (row,) = exported(run, tmp_path / "pairs", "preference")
     assert row["prompt"] == [{"role": "user", "content": "Guess."}]
     assert [message["content"] for message in row["chosen"]] == ["0", "higher", "1", "higher", "2"]
@@ -84,21 +84,21 @@ def test_a_pair_is_exported_with_both_episodes_whole(game, tmp_path):
 def test_dpo_on_rewritten_turns_is_refused_with_a_remedy_that_works(game, tmp_path):
     settings = [GUESS, *ONE_TASK, "sampling.samples=6", "train.objective=dpo"]
     with pytest.raises(UserError, match="chat_history=sampled"):
-        LocalRun(game, *settings, script=fails_half).go()
-    run = LocalRun(game, *settings, "chat_history=sampled", f"output={tmp_path}/other", script=fails_half).go()
+        ScriptedRun(game, *settings, script=fails_half).go()
+    run = ScriptedRun(game, *settings, "chat_history=sampled", f"output={tmp_path}/other", script=fails_half).go()
     assert len(run.rows("examples")) == 1
 
 
 def test_check_refuses_dpo_where_the_environment_says_that_it_has_several_turns(job, folders, tmp_path):
     write_jsonl(tmp_path / "train.jsonl", [{"question": "Echo.", "tests": [f"assert f({n}) == {n}" for n in range(3)]}])
     job |= {"model": folders["channels"], "env": {"name": "code", "attempts": 2}}
-    assert any("rewrites earlier turns" in note for note in LocalRun(job, *ONE_TASK).prepared.tasks.notes)
+    assert any("rewrites earlier turns" in note for note in ScriptedRun(job, *ONE_TASK).prepared.tasks.notes)
     with pytest.raises(UserError, match="chat_history=sampled"):
-        LocalRun(job, *ONE_TASK, "train.objective=dpo")
+        ScriptedRun(job, *ONE_TASK, "train.objective=dpo")
 
 
 def test_ppo_takes_each_reply_in_its_own_context(game):
-    run = LocalRun(game, GUESS, *ONE_TASK, "rounds=0", "ppo={steps: 1, gamma: 0.5}", script=guesser).go()
+    run = ScriptedRun(game, GUESS, *ONE_TASK, "rounds=0", "ppo={steps: 1, gamma: 0.5}", script=guesser).go()
     examples = run.rows("examples")
     assert [example["rewards"] for example in examples] == [[0.25], [0.5], [1.0]]
     assert [example["segments"] for example in examples] == [[sum(example["loss_mask"])] for example in examples]
@@ -120,13 +120,13 @@ def test_what_one_family_wrote_another_learns_in_its_own_markers(job, folders):
     method = {"name": "rerest", "reflector": "prompted"}
     roles = {"reflector": {"model": job["model"]}}
     job |= {"model": folders["channels"], "method": method, "roles": roles}
-    run = LocalRun(job, *ONE_TASK, script=script).go()
+    run = ScriptedRun(job, *ONE_TASK, script=script).go()
     (example,) = run.rows("examples")
     assert trained_text(run, example).endswith(f"[{in_channels('Hm.', 0)}<|return|>]")
 
 
 def test_a_base_model_stops_before_the_users_turn_and_is_exported_with_its_template(job, folders, tmp_path):
-    run = LocalRun(job | {"model": folders["base"]}, *ONE_TASK, script=lambda *_: " 0\n\nUser: 5").go()
+    run = ScriptedRun(job | {"model": folders["base"]}, *ONE_TASK, script=lambda *_: " 0\n\nUser: 5").go()
     assert trained_text(run, run.rows("examples")[0]) == "User: 0 + 0?\n\nAssistant:[ 0<|endoftext|>]"
     assert any("has no chat template" in note for note in run.prepared.tasks.notes)
     save_file({"weight": numpy.zeros(1)}, run.folder / "adapters/generator/round-001/adapter_model.safetensors")
@@ -141,11 +141,11 @@ def test_a_jobs_template_file_travels_as_text_and_may_not_change(job, folders, t
     file = tmp_path / "mine.jinja"
     file.write_text(models.CHATML)
     job |= {"model": folders["base"], "chat_template": str(file)}
-    run = LocalRun(job, "rounds=0").go()
+    run = ScriptedRun(job, "rounds=0").go()
     assert run.prepared.prompt.startswith("<|im_start|>user") and "mine.jinja" not in dump_job(load_job(job))
     file.write_text(chatml("Say: {{ m.content }}"))
     with pytest.raises(UserError, match="chat_template was"):
-        LocalRun(job, "rounds=0").go()
+        ScriptedRun(job, "rounds=0").go()
 
 
 @pytest.mark.parametrize(
@@ -158,10 +158,10 @@ def test_a_jobs_template_file_travels_as_text_and_may_not_change(job, folders, t
 )
 def test_a_bad_template_is_refused(job, template, message):
     with pytest.raises(UserError, match=message):
-        LocalRun(job | {"chat_template": template})
+        ScriptedRun(job | {"chat_template": template})
 
 
 def test_a_template_that_lies_with_the_processor_is_found(job, tmp_path):
     job["model"] = KINDS["base"].model(tmp_path / "wrapper")
     (tmp_path / "wrapper/chat_template.json").write_text(json.dumps({"chat_template": models.CHATML}))
-    assert LocalRun(job).prepared.prompt.startswith("<|im_start|>user")
+    assert ScriptedRun(job).prepared.prompt.startswith("<|im_start|>user")

@@ -7,7 +7,7 @@ from reasonray.store import claim
 from reasonray.store.claim import Claim, Position
 from reasonray.store.files import Store
 from tests.support.cluster import S3
-from tests.support.local import LocalRun
+from tests.support.scripted_runs import ScriptedRun
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +16,7 @@ def quick_beats(monkeypatch):
 
 
 def test_a_live_driver_is_refused_and_a_dead_one_is_replaced(job):
-    store = Store(str(LocalRun(job, "rounds=1").go().folder))
+    store = Store(str(ScriptedRun(job, "rounds=1").go().folder))
     with Claim(store, lambda: Position(stage="round 2 attempt", progress="3/9 tasks", seconds_left=90)) as first:
         with pytest.raises(UserError, match="in use by a running driver"), Claim(store, Position):
             pass

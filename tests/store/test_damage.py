@@ -12,14 +12,14 @@ from reasonray import UserError
 from reasonray.envs.runtime.worker import EnvWorker
 from reasonray.store.files import Store
 from reasonray.store.identity import check_folder
-from tests.support.local import LocalRun, sum_rows, write_jsonl
+from tests.support.scripted_runs import ScriptedRun, sum_rows, write_jsonl
 
 PARTS = ("episodes", "examples", "stages", "allocations", "adapters", "summary.json")
 
 
 @pytest.fixture
 def run(job):
-    return LocalRun(job, "rounds=1").go()
+    return ScriptedRun(job, "rounds=1").go()
 
 
 def delete(path):
@@ -28,7 +28,7 @@ def delete(path):
 
 def test_the_check_stands_while_any_result_is_left(run, job, tmp_path):
     other_tasks = f"tasks.eval={write_jsonl(tmp_path / 'other.jsonl', sum_rows(500, 7))}"
-    changed = [LocalRun(job, "rounds=1", change).prepared for change in (other_tasks, "train.learning_rate=0.1")]
+    changed = [ScriptedRun(job, "rounds=1", change).prepared for change in (other_tasks, "train.learning_rate=0.1")]
     prints = [prepared.fingerprints() for prepared in changed]
     for kept in itertools.chain(itertools.combinations(PARTS, 1), itertools.combinations(PARTS, len(PARTS) - 1)):
         copy = shutil.copytree(run.folder, tmp_path / "-".join(kept))
@@ -48,13 +48,13 @@ def test_the_check_stands_while_any_result_is_left(run, job, tmp_path):
 def test_weights_are_not_trained_again_under_their_old_scores(run, job):
     delete(run.folder / "stages")
     with pytest.raises(UserError, match=r"train-generator\.json is missing, and later work rests on it"):
-        LocalRun(job, "rounds=1").go()
+        ScriptedRun(job, "rounds=1").go()
 
 
 def test_deleted_weights_are_named(run, job):
     delete(run.folder / "adapters")
     with pytest.raises(UserError, match="adapters/generator/round-001 is missing"):
-        LocalRun(job, "rounds=2").go()
+        ScriptedRun(job, "rounds=2").go()
 
 
 def cut(file):
@@ -69,7 +69,7 @@ def flip(file):
 
 @pytest.mark.parametrize("damage", [cut, flip, lambda file: file.write_bytes(b"")])
 def test_an_unsealed_stage_plays_a_damaged_chunk_again(job, damage):
-    run = LocalRun(job, "rounds=0").go()
+    run = ScriptedRun(job, "rounds=0").go()
     before, chunk = run.rows("episodes"), "episodes/round-000/eval/000000.parquet"
     delete(run.folder / "stages/round-000/eval.json")
     damage(run.folder / chunk)
@@ -80,7 +80,7 @@ def test_an_unsealed_stage_plays_a_damaged_chunk_again(job, damage):
 def test_a_sealed_chunk_that_is_needed_is_named(run, job, damage, problem):
     damage(run.folder / "examples/round-001/select-generator/000001.parquet")
     with pytest.raises(UserError, match=rf"select-generator/000001\.parquet is {problem}; restore it"):
-        LocalRun(job, "rounds=2").go()
+        ScriptedRun(job, "rounds=2").go()
 
 
 def test_nothing_of_the_users_is_deleted_or_overwritten(job, tmp_path):
@@ -88,7 +88,7 @@ def test_nothing_of_the_users_is_deleted_or_overwritten(job, tmp_path):
     (folder / ".tmp").mkdir(parents=True)
     (folder / ".tmp/notes").write_text("mine")
     (folder / "status.json").write_text('{"mine": 1}')
-    run = LocalRun(job, "rounds=0")
+    run = ScriptedRun(job, "rounds=0")
     with pytest.raises(UserError, match="holds files that are not a run"):
         run.go()
     (folder / "status.json").unlink()

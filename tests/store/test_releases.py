@@ -9,12 +9,12 @@ import pandas as pd
 from reasonray.cli.status import describe
 from reasonray.store import tables
 from reasonray.store.files import Store
-from tests.support.local import LocalRun
+from tests.support.scripted_runs import ScriptedRun
 
 
 def test_it_opens_and_goes_on(job):
     folder = shutil.copytree(Path(__file__).with_name("release-1"), Path(job["output"]))
-    run = LocalRun(job, "tasks.train.limit=2", "tasks.eval.limit=1")
+    run = ScriptedRun(job, "tasks.train.limit=2", "tasks.eval.limit=1")
     record = json.loads((folder / "run.json").read_text())
     # The model and the environment's file are built anew for each test.
     record["fingerprints"] |= {key: run.prepared.fingerprints()[key] for key in ("model", "env")}

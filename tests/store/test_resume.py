@@ -9,7 +9,7 @@ from reasonray import UserError
 from reasonray.envs.runtime.worker import EnvWorker
 from reasonray.store.files import Store
 from tests.support import models
-from tests.support.local import PLUGINS, LocalRun, sum_rows, write_jsonl
+from tests.support.scripted_runs import PLUGINS, ScriptedRun, sum_rows, write_jsonl
 
 
 class Crash(Exception):
@@ -26,7 +26,7 @@ def results(run):
 def test_a_crash_at_any_write_resumes_to_the_uninterrupted_result(job, tmp_path, monkeypatch):
     warm = write_jsonl(tmp_path / "warm.jsonl", [row | {"response": "1"} for row in sum_rows(50, 1)])
     job |= {"method": f"{PLUGINS}:TwoRoles", "warm_start": {"tasks": str(warm)}}
-    run = LocalRun(job, "tasks.train.limit=3", "tasks.eval.limit=2")
+    run = ScriptedRun(job, "tasks.train.limit=3", "tasks.eval.limit=2")
     commit = Store._commit
     with closing(EnvWorker(run.prepared.job.env, run.prepared.job.limits)) as env:
         expected = results(run.go(env))
@@ -55,17 +55,17 @@ def test_a_crash_at_any_write_resumes_to_the_uninterrupted_result(job, tmp_path,
 
 
 def test_raising_rounds_goes_on_and_lowering_them_is_refused(job):
-    whole = results(LocalRun(job, f"output={job['output']}-whole").go())
-    LocalRun(job, "rounds=1").go()
-    run = LocalRun(job).go()
+    whole = results(ScriptedRun(job, f"output={job['output']}-whole").go())
+    ScriptedRun(job, "rounds=1").go()
+    run = ScriptedRun(job).go()
     assert results(run) == whole and all("round-002" in chunk for chunk in run.backend.chunks)
-    assert not LocalRun(job).go().backend.chunks
+    assert not ScriptedRun(job).go().backend.chunks
     with pytest.raises(UserError, match="already reached round 2"):
-        LocalRun(job, "rounds=1").go()
+        ScriptedRun(job, "rounds=1").go()
 
 
 def test_resources_batching_retries_and_locations_may_change(job, tmp_path):
-    LocalRun(job, "rounds=1").go()
+    ScriptedRun(job, "rounds=1").go()
     moved = [
         shutil.move(job["tasks"]["train"], tmp_path / "moved.jsonl"),
         shutil.move(job["output"], tmp_path / "moved"),
@@ -73,13 +73,13 @@ def test_resources_batching_retries_and_locations_may_change(job, tmp_path):
     changes = (
         "engine.max_batch=2 train.micro_batch_tokens=64 train.batch_size=8 train.workers=2 limits.retries=9 gpus=0"
     )
-    run = LocalRun(job, f"tasks.train={moved[0]}", f"output={moved[1]}", *changes.split()).go()
+    run = ScriptedRun(job, f"tasks.train={moved[0]}", f"output={moved[1]}", *changes.split()).go()
     assert len(run.summary.rounds) == 3 and len(run.backend.orders) == 1
 
 
 def test_the_folders_own_job_file_resumes_it(job):
-    run = LocalRun(job, "rounds=1").go()
-    assert len(LocalRun(run.folder / "job.yaml", "rounds=2").go().backend.orders) == 1
+    run = ScriptedRun(job, "rounds=1").go()
+    assert len(ScriptedRun(run.folder / "job.yaml", "rounds=2").go().backend.orders) == 1
 
 
 @pytest.mark.parametrize(
@@ -95,34 +95,34 @@ def test_the_folders_own_job_file_resumes_it(job):
     ],
 )
 def test_a_change_of_meaning_is_refused_and_named(job, override, named):
-    run = LocalRun(job, "rounds=1").go()
+    run = ScriptedRun(job, "rounds=1").go()
     before = (run.folder / "job.yaml").read_text()
     with pytest.raises(UserError) as error:
-        LocalRun(job, override).go()
+        ScriptedRun(job, override).go()
     assert named in str(error.value) and (run.folder / "job.yaml").read_text() == before
 
 
 def test_changed_tasks_plugin_and_weights_are_refused(job, tmp_path):
     plugin = shutil.copy(PLUGINS, tmp_path / "mine.py")
     job |= {"env": f"{plugin}:LastNumber", "model": str(models.make_model(tmp_path / "model"))}
-    LocalRun(job, "rounds=0").go()
+    ScriptedRun(job, "rounds=0").go()
     write_jsonl(tmp_path / "train.jsonl", [*sum_rows(0, 11), sum_rows(11, 1)[0] | {"answer": 0}])
     plugin.write_text(plugin.read_text().replace("[-1:]", "[:1]"))
     models.make_model(tmp_path / "model", initializer_range=0.2)
     with pytest.raises(UserError, match=r"of env changed.* of model changed.* of tasks\.train changed"):
-        LocalRun(job).go()
+        ScriptedRun(job).go()
 
 
 def test_a_foreign_folder_and_a_newer_format_are_left_alone(job, tmp_path):
     with pytest.raises(UserError, match="holds files that are not a run"):
-        LocalRun(job, f"output={tmp_path}").go()
-    run = LocalRun(job, "rounds=0").go()
+        ScriptedRun(job, f"output={tmp_path}").go()
+    run = ScriptedRun(job, "rounds=0").go()
     record = json.loads((run.folder / "run.json").read_text())
     (run.folder / "run.json").write_text(json.dumps(record | {"format": 99}))
     with pytest.raises(UserError, match="newer reasonray"):
-        LocalRun(job).go()
+        ScriptedRun(job).go()
 
 
 def test_how_to_train_may_change_until_something_is_trained(job):
-    LocalRun(job, "rounds=0").go()
-    assert LocalRun(job, "train.learning_rate=1e-6").go().backend.orders[0].settings.learning_rate == 1e-6
+    ScriptedRun(job, "rounds=0").go()
+    assert ScriptedRun(job, "train.learning_rate=1e-6").go().backend.orders[0].settings.learning_rate == 1e-6

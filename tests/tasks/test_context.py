@@ -10,7 +10,7 @@ from reasonray.envs.base import OneAnswer
 from reasonray.envs.choice import Choice
 from reasonray.envs.math import Math
 from reasonray.tasks.prompt import Prompt
-from tests.support.local import LocalRun, write_jsonl
+from tests.support.scripted_runs import ScriptedRun, write_jsonl
 
 
 def chat(*pairs):
@@ -94,7 +94,7 @@ def test_every_role_gets_the_context_once_and_is_trained_behind_it(job, method):
 
     options = {"name": method} | ({"max_steps": 1, "retries": 0} if method == "lm2" else {})
     job |= {"method": options, "verifier": {"max_tokens": 40, "constrained": False}}
-    run = LocalRun(job, "sampling.max_tokens=40", script=script).go()
+    run = ScriptedRun(job, "sampling.max_tokens=40", script=script).go()
     examples = run.rows("examples")
     assert len({example["role"] for example in examples}) == 2
     prompts = [request.prompt_ids for request, _ in run.backend.requests]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.local import sum_rows, write_jsonl
+from tests.support.scripted_runs import sum_rows, write_jsonl
 
 
 @pytest.fixture

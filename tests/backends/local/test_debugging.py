@@ -19,7 +19,7 @@ from reasonray.driver.display import Display
 from reasonray.envs.runtime.child import WATCHDOG_SPARE
 from reasonray.envs.runtime.worker import Move
 from tests.support.command import write_job
-from tests.support.local import PLUGINS, read_rows
+from tests.support.scripted_runs import PLUGINS, read_rows
 
 PAUSING = """
 def reward(row, response):

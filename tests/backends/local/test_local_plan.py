@@ -10,7 +10,7 @@ from reasonray.driver.prepare import prepare
 from reasonray.store.files import Store
 from tests.support.command import write_job
 from tests.support.gpus import fake_gpu
-from tests.support.local import PLUGINS
+from tests.support.scripted_runs import PLUGINS
 
 
 def plan(job, *overrides):

@@ -20,7 +20,7 @@ from reasonray.training.trainer import Trainer
 from tests.support.command import Background, alive, write_job
 from tests.support.endpoint import MockEndpoint, completion
 from tests.support.gpus import fake_gpu
-from tests.support.local import PLUGINS, read_rows, write_jsonl
+from tests.support.scripted_runs import PLUGINS, read_rows, write_jsonl
 
 TOGETHER = """
 import asyncio

@@ -13,7 +13,7 @@ from reasonray.store.files import Store
 from tests.support import models
 from tests.support.cluster import ROOT, S3, LocalCluster, wait_until
 from tests.support.command import Background, alive, reasonray, write_job
-from tests.support.local import PLUGINS, read_rows, sum_rows, write_jsonl
+from tests.support.scripted_runs import PLUGINS, read_rows, sum_rows, write_jsonl
 
 pytestmark = pytest.mark.cluster
 SCRIPTED = {"module": "tests.support.scripted"}

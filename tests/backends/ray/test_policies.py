@@ -28,7 +28,7 @@ from reasonray.models.probe import Probe
 from reasonray.rollout.requests import ChunkRequest
 from reasonray.store.files import Store
 from reasonray.store.manifests import Stage
-from tests.support.local import PLUGINS
+from tests.support.scripted_runs import PLUGINS
 
 
 def play(chunks, fail):

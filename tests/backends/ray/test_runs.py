@@ -23,7 +23,7 @@ from reasonray.driver.ledger import Ledger
 from tests.support import models
 from tests.support.cluster import wait_until
 from tests.support.command import Background, reasonray, write_job
-from tests.support.local import PLUGINS, read_rows, write_jsonl
+from tests.support.scripted_runs import PLUGINS, read_rows, write_jsonl
 
 pytestmark = pytest.mark.ray
 

@@ -29,7 +29,7 @@ from tests.support.plugins import sums
 PLUGINS = Path(__file__).with_name("plugins.py")
 
 
-class LocalBackend:
+class ScriptedBackend:
     chunks_at_once = 3
     trackers = ()
 
@@ -81,7 +81,7 @@ class LocalBackend:
         return Completion(ids, [-1.0] * len(ids), finish)
 
 
-class LocalRun:
+class ScriptedRun:
     """One invocation of a job. `go` may raise, and leaves what it did on the object."""
 
     def __init__(self, job, *overrides, script=sums, others=None):
@@ -93,7 +93,7 @@ class LocalRun:
         job, store = self.prepared.job, Store(self.prepared.job.output)
         open_folder(store, job, self.prepared.fingerprints())
         worker, console = env or worker_for(job), Console(file=self._text, width=200)
-        self.backend, display = LocalBackend(self.prepared, self._script, worker), Display(console, console)
+        self.backend, display = ScriptedBackend(self.prepared, self._script, worker), Display(console, console)
         try:
             self.summary = asyncio.run(run_rounds(Run(self.prepared, store, self.backend, display)))
         finally:
@@ -117,7 +117,7 @@ def script_inference(monkeypatch, script=sums):
     backends = []
 
     def make_backend(prepared, store):
-        backends.append(LocalBackend(prepared, script, worker_for(prepared.job)))
+        backends.append(ScriptedBackend(prepared, script, worker_for(prepared.job)))
         return backends[-1]
 
     monkeypatch.setattr("reasonray.inference.workspace.choose_backend", lambda address, local: make_backend)
