@@ -107,13 +107,12 @@ def _batches(prepared: Prepared, plan: Resources) -> str:
 
 
 def _batching(model: Model, plan: Resources) -> str:
-    from transformers import AutoConfig
-
+    from reasonray.models.loading import load_config
     from reasonray.models.packing import unpackable_layers
     from reasonray.models.rope import longrope_switches
 
     try:
-        config = AutoConfig.from_pretrained(model.weights.name, revision=model.weights.revision).get_text_config()
+        config = load_config(model.weights).get_text_config()
     except ValueError:
         return "unknown for this architecture"
     if layers := unpackable_layers(config):
@@ -150,6 +149,8 @@ def _sampling(prepared: Prepared) -> str:
 def _training(prepared: Prepared) -> str:
     train = prepared.job.train
     what = "all weights" if train.full else f"a LoRA adapter of rank {train.lora.rank}"
+    if prepared.first_adapters:
+        what = "the given LoRA adapter"
     start = "round 0's weights" if train.start == "fresh" else "the last round's weights"
     data = "all rounds" if train.data == "all" else "the round"
     roles = " and ".join(dict.fromkeys(prepared.trained))

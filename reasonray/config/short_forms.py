@@ -58,19 +58,19 @@ def _read_templates(raw: Raw, folder: Path, label: str) -> None:
     sections = {"": raw} | {f"roles.{name}.": role for name, role in roles.items() if isinstance(role, dict)}
     for prefix, section in sections.items():
         given = section.get("chat_template")
-        if not _is_path(given) or _is_jinja(str(given)):
+        if not _is_path(given) or is_jinja(str(given)):
             continue
         path = locate(str(given), folder)
         try:
             text = Path(path).read_text(encoding="utf-8")
         except (OSError, ValueError):
             raise UserError(f"{label}: {prefix}chat_template: neither Jinja nor a text file: {path:.200}") from None
-        if not _is_jinja(text):
+        if not is_jinja(text):
             raise UserError(f"{label}: {prefix}chat_template: {path} holds no Jinja template")
         section["chat_template"] = text
 
 
-def _is_jinja(text: str) -> bool:
+def is_jinja(text: str) -> bool:
     return "{{" in text or "{%" in text
 
 

@@ -48,7 +48,7 @@ def find_adapter(job: Job, role: str, base: Weights, *, remote: bool) -> FirstAd
             raise
         return FirstAdapter(named, named)
     try:
-        return _prepare(location, folder, base)
+        return _prepare(location, folder, base, on_hub=bool(HUB_NAME.fullmatch(named)))
     except UserError as error:
         raise UserError(f"{key}: {named} {error}") from None
 
@@ -93,11 +93,12 @@ def _download(key: str, name: str) -> str:
     return str(folder)
 
 
-def _prepare(location: str, folder: Path, base: Weights) -> FirstAdapter:
+def _prepare(location: str, folder: Path, base: Weights, on_hub: bool) -> FirstAdapter:
     """`folder` holds the files of `location` on this machine. An error's message follows the adapter's name."""
     config = _read_json(folder / ADAPTER_CONFIG)
     recorded_base = config.get("base_model_name_or_path") or base.name
-    from_a_run = (folder / PROBE_FILE).exists()
+    # The Hub's cache is this node's alone, and holds whichever files someone has downloaded.
+    from_a_run = not on_hub and (folder / PROBE_FILE).exists()
     # A probe holds only for the precision that it was taken in.
     probed_in_4_bits = from_a_run and _read_json(folder / PROBE_FILE).get("dtype") == FOUR_BIT
     keeps_probe = from_a_run and probed_in_4_bits == (base.quantization == FOUR_BIT)

@@ -28,6 +28,7 @@ from reasonray.models.find import Model, Weights, find_model, served_model
 from reasonray.models.memory import Shape
 from reasonray.models.scratch import build_model
 from reasonray.rollout.requests import Setup
+from reasonray.store import format_1
 from reasonray.store.files import Store
 from reasonray.store.identity import begun_in
 from reasonray.store.manifests import FORMAT
@@ -131,6 +132,8 @@ def prepare_for(
 ) -> Prepared:
     """As `prepare`, for tasks that are at hand."""
     _check_demonstrations(job, tasks.warm_start)
+    if run_format == 1:
+        job = format_1.with_its_rules(job)
     job, method = configured(job, method, env, tasks.train)
     prompts = {role: Prompt(role, job.role(role)) for role in checked_roles(job, method, env, tasks.train)}
     every_task = [task for group in tasks.by_key().values() for task in group]
@@ -141,9 +144,7 @@ def prepare_for(
     name = job.model
     if job.architecture is not None:
         name = str(build_model(job.architecture, _warm_texts(env, prompts[GENERATOR], tasks.warm_start), job.seed))
-    # A run of format 1 showed earlier turns as they were sampled, and goes on so.
-    chat_job = job.model_copy(update={"chat_history": "sampled"}) if run_format == 1 else job
-    models = _find_models(chat_job, name, list(prompts))
+    models = _find_models(job, name, list(prompts))
     tasks.notes.extend(chat_notes(job, env, models))
     _check_lengths(job, env, models[GENERATOR], prompts[GENERATOR], tasks, strict=run_format > 1)
     if job.evaluation.samples > 1 and not job.evaluation.temperature:

@@ -39,7 +39,7 @@ def _cost_of_first_turns(episode: Episode, turns: int) -> Episode:
     context = read = written = 0
     for turn in episode.turns[:turns]:
         sampled = len(turn.completion_ids) - turn.given
-        context += len(turn.prompt_ids) + len(turn.completion_ids)
+        context += len(turn.prompt_ids) + len(turn.completion_ids) - turn.rewound
         read += context - sampled
         written += sampled
     return replace(episode, prompt_tokens=read, completion_tokens=written)

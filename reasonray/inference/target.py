@@ -9,6 +9,7 @@ from typing import Any
 from reasonray.config.load import load_job
 from reasonray.config.locations import locate, split_plugin
 from reasonray.config.schema import Job
+from reasonray.config.short_forms import is_jinja
 from reasonray.config.sources import sources_of
 from reasonray.core.errors import Untrusted, UserError
 from reasonray.core.records import Policy
@@ -77,6 +78,8 @@ def _job_of(run: RunFolder) -> dict[str, Any]:
     raw = job.model_dump(mode="json")
     with_models = {"model": raw} | {f"roles.{role}.model": settings for role, settings in raw["roles"].items()}
     for key, settings in with_models.items():
+        if settings["chat_template"] and not is_jinja(settings["chat_template"]):  # or it would be read as a path
+            raise UserError(f"{run.store.uri}: its {RUN_FILE} has a `chat_template` that no run would have stored")
         if settings["model"]:
             settings["revision"] = run.fingerprints.get(key, "").partition("@")[2] or None
     if job.architecture is not None:  # its tokenizer came from the warm start's tasks

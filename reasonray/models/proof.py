@@ -25,8 +25,9 @@ def prove(renderer: Renderer) -> None:
     for reply, reasoning in ((ANSWER, ""), (REASONED_ANSWER, REASONING)):
         ids = renderer.recite(reply)
         _check_reading(renderer, ids, "" if renderer.format.closed else reasoning)
-        _check_ending(renderer, ids)
-        _check_next_prompt(renderer, ids)
+        if renderer.template.has_history:  # without, the renderer refuses any prompt of several turns
+            _check_ending(renderer, ids)
+            _check_next_prompt(renderer, ids)
 
 
 def _check_reading(renderer: Renderer, ids: list[int], reasoning: str) -> None:

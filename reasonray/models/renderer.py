@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from reasonray.core.errors import UserError
 from reasonray.core.records import Finish, Message
 from reasonray.models.reasoning import END_THINK, STANDARD, THINK, split_reply, standardize
 from reasonray.models.reply_format import ReplyFormat, learn_format, shared_length
@@ -41,7 +42,8 @@ class Renderer:
         self.is_plain = not tokenizer.chat_template  # a base model, which gets the plain template
         if self.is_plain:
             tokenizer.chat_template = plain_template(tokenizer)
-        self.stop_strings: tuple[str, ...] = PLAIN_STOPS if self.is_plain else ()
+        # Also where the plain template was saved with the weights, as an export has it.
+        self.stop_strings: tuple[str, ...] = PLAIN_STOPS if tokenizer.chat_template == plain_template(tokenizer) else ()
         self.keeps_sampled = keeps_sampled
         self._tokenizer = tokenizer
         self._ends_line: dict[int, bool] = {}  # a cache, by token id
@@ -53,7 +55,7 @@ class Renderer:
         self._control = re.compile("|".join(map(re.escape, control))) if control else _MATCHES_NOTHING
         self._prompt_end = self.decode(self.opening([user(QUESTION)])[-1:])
         # Whether a later prompt is built anew by the template, and not by adding to the tokens so far.
-        self.rewrites = not keeps_sampled and self._template_rewrites()
+        self.rewrites = not keeps_sampled and self.template.has_history and self._template_rewrites()
 
     @property
     def end_of_turn(self) -> int:
@@ -77,6 +79,11 @@ class Renderer:
 
     def render(self, messages: Sequence[Message], *, reply: bool = True) -> str:
         """Messages through the chat template. With `reply`, the text goes on to open the assistant's turn."""
+        if not self.template.has_history and any(message["role"] == "assistant" for message in messages[:-1]):
+            raise UserError(
+                "model: its chat template leaves out earlier turns, which worked examples and episodes of several "
+                "turns need; set `chat_template` to one that shows them"
+            )
         escaped = []
         for message in map(self._for_template, messages):
             message = {**message, "content": self._escape(message["content"])}

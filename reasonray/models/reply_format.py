@@ -67,17 +67,21 @@ def learn_format(template: ChatTemplate, tokenizer: Any, eos_ids: Iterable[int])
 
     prompt = samples.prompt.rstrip()
     opening = markers.opening.strip()
-    if opening:
-        opened = prompt.endswith(opening)
+    if opening:  # the assistant's turn may go on to begin the reasoning itself
+        assistants_part = prompt[samples.turn_start :]
+        begun = opening in assistants_part and markers.end not in assistants_part.rpartition(opening)[2]
+        opened = prompt.endswith(opening) or (begun and not markers.has_channels)
     else:
         opened = bool(samples.reasoned and samples.reasoned.startswith(samples.prompt))
     before_reasoning = markers.opening
     if opened:
         in_prompt = samples.prompt[prompt.rindex(opening) :]
         before_reasoning = markers.opening.removeprefix(in_prompt) if shown and in_prompt in markers.opening else ""
-        markers = replace(markers, opening=in_prompt)
+        if in_prompt.strip() == opening:
+            markers = replace(markers, opening=in_prompt)
     # With channels, the user's turn may end just as reasoning does.
-    closed = not opened and markers.end in prompt and (not markers.has_channels or opening in prompt)
+    ends_closed = prompt.removesuffix(markers.header.strip()).rstrip().endswith(markers.end)
+    closed = not opened and ends_closed and (not markers.has_channels or opening in prompt)
     return ReplyFormat(
         end_of_turn=end_of_turn,
         stop_ids=stop_ids,
@@ -97,12 +101,10 @@ def _sample(template: ChatTemplate) -> _Samples:
 
     question = user(QUESTION)
     prompt = template.render([question])
-    last = template.render([question, assistant(ANSWER)], reply=False)
-    earlier = template.render([question, assistant(ANSWER), user(NEXT_QUESTION)])
-    if QUESTION not in prompt or NEXT_QUESTION not in earlier:
+    if QUESTION not in prompt:
         raise ValueError("it leaves out the user's message")
-    if ANSWER not in last or ANSWER not in earlier:
-        raise ValueError("it leaves out the assistant's message")
+    last = template.render([question, assistant(ANSWER)], reply=False) if template.has_replies else prompt + ANSWER
+    earlier = template.render([question, assistant(ANSWER), user(NEXT_QUESTION)]) if template.has_history else last
     reasoned = None
     if template.reasoning_field:
         reasoned = after_question(template.render([question, assistant(ANSWER, REASONING)], reply=False))

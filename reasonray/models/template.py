@@ -21,7 +21,8 @@ REASONING_FIELD = "reasoning_content"  # of a `Message`
 THINKING_PART = "part"  # in place of a field's name: the reasoning is a part of the content, of type `thinking`
 _REASONING_FIELDS = (REASONING_FIELD, "thinking", "reasoning", THINKING_PART)
 _PRINTED_PART = re.compile(r"""["']: ["']reasonray0""")  # a template that knows no parts may print them as they are
-TEMPLATE_ERRORS = (TemplateError, TypeError, AttributeError, ValueError)  # a template runs Python's operators too
+# A template runs Python's operators too.
+TEMPLATE_ERRORS = (TemplateError, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 # For a base model. It is plain text, since such a model has never seen the special tokens of a chat.
 _PLAIN = (
@@ -69,6 +70,9 @@ class ChatTemplate:
         if not self._shows(exchange, QUESTION, ANSWER):
             self.wants_parts = True
             self.wants_parts = self._shows(exchange, QUESTION, ANSWER)
+        # A template that is written for one question may show no reply, or none that another question follows.
+        self.has_replies = self._shows(exchange, QUESTION, ANSWER)
+        self.has_history = self.has_replies and self._shows([*exchange, user(NEXT_QUESTION)], ANSWER, NEXT_QUESTION)
         self.has_system = self._shows([Message(role="system", content=SYSTEM), user(QUESTION)], SYSTEM, QUESTION)
         for field in (*_REASONING_FIELDS, None):
             self.reasoning_field = field

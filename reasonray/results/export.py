@@ -82,7 +82,7 @@ def _export_weights(run: RunFolder, folder: Path, kind: str | None, number: int 
     adapter = run.store.fetch(policy.adapter) if policy.adapter else None
     merged = kind == "merged" or bool(policy.base)
     if merged:
-        from reasonray.results.merge import copy_processor, save_merged  # nothing else here needs torch
+        from reasonray.results.merge import copy_processor, save_merged
 
         base = Weights(str(run.store.fetch(policy.base))) if policy.base else origin
         save_merged(base, adapter, list(chats.model.renderer.stop_ids), dtype, folder)

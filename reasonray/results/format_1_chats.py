@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -25,8 +25,10 @@ class Reader:
         undated = re.sub(r"strftime_now\(.*?\)", repr(_DATE), tokenizer.get_chat_template())
         self.renderer = Renderer(tokenizer, template_args | {"chat_template": undated}, eos_ids)
         self._opening_pattern = cache(self._make_opening_pattern)
-        follow_up_ids = self.renderer.follow_up([Message(role="user", content=_TEXT)])
-        self._follow_up_pattern = self._pattern(self.renderer.decode(follow_up_ids))
+
+    @cached_property
+    def _follow_up_pattern(self) -> re.Pattern[str]:
+        return self._pattern(self.renderer.decode(self.renderer.follow_up([Message(role="user", content=_TEXT)])))
 
     def example(self, ids: list[int], mask: list[bool]) -> tuple[list[Message], list[Message]]:
         """An example's prompt, and the messages from its first reply on."""

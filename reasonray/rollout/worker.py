@@ -86,11 +86,14 @@ class RolloutWorker:
         for group in groups:
             built = _checked(request, request.work(group), Example)
             paired = wants_pairs and not any(isinstance(example, SegmentedExample) for example in built)
-            if not paired:
-                discount = job.ppo.gamma if job.ppo else 1.0
-                built = [piece for example in built for piece in pieces(example, discount)]
-            fitting = [example for example in built if len(example.input_ids) <= max_length]
-            overlong += len(built) - len(fitting)
+            discount = job.ppo.gamma if job.ppo else 1.0
+            fitting: list[Example] = []
+            for example in built:
+                sequences = [example] if paired else pieces(example, discount)
+                if all(len(sequence.input_ids) <= max_length for sequence in sequences):
+                    fitting += sequences
+                else:  # all of them, or an unfinished conversation would pass for an accepted one
+                    overlong += len(sequences)
             kept += with_rejected(group, fitting, max_length) if paired else fitting
         seconds = time.time() - request.started
         tally = reported_by(groups) + Tally(tasks=len(groups), examples=len(kept), overlong=overlong, seconds=seconds)

@@ -1,13 +1,19 @@
-"""What a run folder of format 1 said by a stage's name alone, and later folders record in the stage's fields."""
+"""What a run folder of format 1 left unsaid, or said by a stage's name alone, and later folders record."""
 
 import re
 from typing import Any
 
+from reasonray.config.schema import Job
 from reasonray.core.records import VALIDATION_KEY, eval_key
 
 _SCORING = re.compile(r"(?P<set>validation|eval(?:-[^.]+)?)(?P<suffix>\..+)?")  # eval, eval-sums, eval.best
 _PPO_STEP = re.compile(r"(?P<series>(?:select-|train-)?ppo)-\d{4,}")  # ppo-0001, train-ppo-0001
 _FOR_ROLE = re.compile(r"(?:select|train)-(?P<role>.+)")  # select-generator
+
+
+def with_its_rules(job: Job) -> Job:
+    """Such a run showed earlier turns as they were sampled, and goes on so."""
+    return job.model_copy(update={"chat_history": "sampled"})
 
 
 def purpose_of(name: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from reasonray.config.schema import Job
 from reasonray.config.secrets import MASK, watch, without_secrets
 from reasonray.core.errors import StorageError, UserError
 from reasonray.core.records import GENERATOR
-from reasonray.store import progress
+from reasonray.store import format_1, progress
 from reasonray.store.files import SCRATCH, Store
 from reasonray.store.manifests import FORMAT
 from reasonray.store.trust import mark_as_own
@@ -38,6 +38,8 @@ def read_run(store: Store, *, secrets: bool = False) -> tuple[Job, dict[str, Any
         if run["format"] > FORMAT:
             raise UserError(f"{store.uri}: written in format {run['format']} by a newer reasonray; upgrade to open it")
         job = Job.model_validate(run["job"])
+        if run["format"] == 1:
+            job = format_1.with_its_rules(job)
         if not secrets:
             job = without_secrets(job)
         return job, run["fingerprints"]

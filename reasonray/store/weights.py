@@ -33,10 +33,12 @@ def write_origin(store: Store, folder: str, number: int) -> None:
 
 def trained_by_method(policy: Policy) -> bool:
     """Whether a method's round made these weights. Round 0 is the warm start."""
+    if policy.name.endswith(_WARM_START):
+        return False
     if not is_outside(policy.name):
         if match := _TRAINED_FOLDER.fullmatch(policy.name):
             return int(match["round"]) > 0
-        return policy.trained and not policy.name.endswith(_WARM_START)
+        return policy.trained
     folder = Store(policy.name)
     if folder.exists(ORIGIN_FILE):
         return json.loads(folder.read(ORIGIN_FILE))["round"] > 0

@@ -73,6 +73,14 @@ def test_a_terminal_is_asked(job, command, user, monkeypatch, answer, code):
     assert command("eval", "run")[0] == code and "reward.py:score" in questions[0]
 
 
+def test_a_run_folder_cannot_have_a_file_read_as_its_template(job, command, tmp_path):
+    ScriptedRun(job).go()
+    (tmp_path / "private.txt").write_text("{{ secret }}")
+    edit_job("run", chat_template=str(tmp_path / "private.txt"))
+    code, _, error = command("eval", "run")
+    assert code == 2 and "no run would have stored" in error
+
+
 def test_an_own_run_may_move_and_its_reward_be_edited(job, command):
     ScriptedRun(job).go().folder.rename("moved")
     Path("lenient.py").write_text("SCORE = 0.0")

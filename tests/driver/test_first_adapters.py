@@ -85,6 +85,8 @@ def test_a_hub_name_is_downloaded(job, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     assert prepared_with(job, "someone/adapter").lora_rank == 24
     assert asked == [("someone/adapter", None), ("someone/adapter", "commit")]
+    (tmp_path / "commit/probe.json").write_text("{}")  # as after a download of a whole exported adapter
+    assert prepared_with(job, "someone/adapter").start.adapter.startswith("imported/")
 
 
 def test_submit_ships_the_adapter_without_its_checkpoints(job, tiny, tmp_path):
@@ -94,6 +96,11 @@ def test_submit_ships_the_adapter_without_its_checkpoints(job, tiny, tmp_path):
     shipped = sent / _gather_files(load_job(job | {"adapter": str(tmp_path / "theirs")}), sent)["adapter"]
     assert {file.name for file in shipped.iterdir()} == {"adapter_config.json", "adapter_model.safetensors"}
     assert prepared_with(job, shipped).fingerprints() == prepared_with(job, tmp_path / "theirs").fingerprints()
+
+    for name in ("probe.json", ".env"):
+        (tmp_path / "theirs" / name).write_text("{}")
+    _gather_files(load_job(job | {"adapter": str(tmp_path / "theirs")}), sent)
+    assert (shipped / "probe.json").exists() and not (shipped / ".env").exists()
 
 
 def test_one_of_another_base_is_refused(job, tiny, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from reasonray import UserError
 from reasonray.models.proof import prove
 from reasonray.models.reasoning import final_answer
 from reasonray.models.renderer import Renderer
@@ -143,7 +144,6 @@ def test_a_tokenizer_that_begins_a_text_with_a_space_adds_none_within_a_conversa
     ("kind", "message"),
     [
         (Kind(chatml("{{ m.text }}")), "leaves out the user's message"),
-        (Kind(chatml("{{ m.content if m.role != 'assistant' }}")), "leaves out the assistant's message"),
         (Kind(channels("").template, channels("").special, ("<|end|>",)), "would cut short"),
         (Kind(CHATML.replace("assistant\n{%", "assistant<|think|>{%")), "nowhere shows what closes it"),
     ],
@@ -151,3 +151,39 @@ def test_a_tokenizer_that_begins_a_text_with_a_space_adds_none_within_a_conversa
 def test_a_template_that_cannot_work_fails_its_proof(kind, message):
     with pytest.raises(ValueError, match=message):
         prove(kind.renderer())
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        chatml("{{ m.content if m.role != 'assistant' }}"),
+        "Q: {{ messages[-1].content }} A:",
+        "{{ raise_exception('one turn') if messages | selectattr('role', 'eq', 'user') | list | length > 1 }}" + CHATML,
+    ],
+)
+def test_a_template_for_one_question_serves_that_and_refuses_more(template):
+    renderer = Kind(template).renderer()
+    prove(renderer)
+    assert "Why?" in renderer.render([user("Why?")])
+    assert final_answer(renderer.reply_text(renderer.recite("A"))) == "A"
+    with pytest.raises(UserError, match="leaves out earlier turns"):
+        renderer.follow_up([user("And?")])
+
+
+def test_tags_that_the_users_turn_mentions_neither_open_nor_close_the_reasoning():
+    renderer = Kind(chatml("{{ m.content }}{{ ' Use <think> </think>.' if m.role == 'user' }}")).renderer()
+    prove(renderer)
+    assert renderer.decode(renderer.recite("<think>R</think>A")) == "<think>R</think>A<|im_end|>"
+    assert final_answer(renderer.standardize("7")) == "7"
+
+
+def test_reasoning_that_the_prompt_has_begun_is_no_answer():
+    renderer = Kind(CHATML.replace("assistant\n{%", "assistant\n<think>\nOkay,{%")).renderer()
+    prove(renderer)
+    assert final_answer(renderer.standardize(" perhaps 42")) is None
+    assert final_answer(renderer.standardize(" perhaps 42</think>7")) == "7"
+
+
+def test_the_plain_template_keeps_its_stops_once_it_is_saved():
+    plain = renderer_of("base")
+    assert Kind(plain.template.source).renderer().stop_strings == plain.stop_strings != ()

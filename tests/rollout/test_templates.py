@@ -153,7 +153,7 @@ def test_a_jobs_template_file_travels_as_text_and_may_not_change(job, folders, t
     [
         ("missing.jinja", "chat_template: neither Jinja nor a text file"),
         ("{% for", "chat_template: this chat template cannot be used"),
-        ("{{ messages[0].content }}", "leaves out the user's message"),
+        ("{{ messages[0].role }}", "leaves out the user's message"),
     ],
 )
 def test_a_bad_template_is_refused(job, template, message):

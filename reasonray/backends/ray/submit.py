@@ -24,8 +24,9 @@ from reasonray.core.records import ADAPTER_CONFIG, ADAPTER_WEIGHTS, GENERATOR, P
 from reasonray.driver.display import inert
 from reasonray.driver.first_adapters import adapter_location
 from reasonray.store import trust
+from reasonray.store.weights import ORIGIN_FILE
 
-ADAPTER_FILES: tuple[str, ...] = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, PICKLED_ADAPTER_WEIGHTS)
+ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, PICKLED_ADAPTER_WEIGHTS, PROBE_FILE, ORIGIN_FILE)
 POLL_SECONDS = 1
 PATIENCE_SECONDS = 120  # for a dashboard that stops answering
 
@@ -142,17 +143,14 @@ def _gather_files(job: Job, folder: Path) -> dict[str, Any]:
 
 
 def _ship_adapter(location: str, role: str, folder: Path) -> str:
-    """Of a run folder, only the adapter goes, and of an adapter's folder, none of the checkpoints inside it."""
+    """Of a run folder, only the adapter goes, and of an adapter's folder, nothing else that lies in it."""
     if not Path(location).is_absolute():  # a URI or a Hub name
         return location
     location = adapter_location("adapter", location, role)
     if "://" in location:  # the one that the run began from
         return location
     adapter = Path(location)
-    names = ADAPTER_FILES
-    if (adapter / PROBE_FILE).exists():  # a run knows such a one by all its files
-        names = tuple(file.name for file in adapter.iterdir() if file.is_file())
-    files = {f"{adapter.name}/{name}": adapter / name for name in names if (adapter / name).exists()}
+    files = {f"{adapter.name}/{name}": adapter / name for name in ADAPTER_FILES if (adapter / name).exists()}
     return _ship(adapter, files, folder)
 
 

@@ -57,7 +57,7 @@ def _tokens_needed(group: Group, last: Episode, next_try: Episode | None) -> int
     """The tokens of the next try. If it is not known, its later turns are taken to be as long as the last try's."""
     first_reply = len(next_try.played[0].completion_ids) if next_try else group.sampling.max_tokens
     later_turns = (next_try or last).played[1:]
-    return first_reply + sum(len(turn.prompt_ids) + len(turn.completion_ids) for turn in later_turns)
+    return first_reply + sum(len(turn.prompt_ids) + len(turn.completion_ids) - turn.rewound for turn in later_turns)
 
 
 def first_attempt(group: Group, episode: Episode) -> Episode:
