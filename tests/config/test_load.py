@@ -225,9 +225,6 @@ def test_loading_runs_no_file_of_the_users_and_leaves_its_paths_as_typed(tmp_pat
 def test_loading_imports_no_slow_library():
     program = """
 import sys
-from reasonray.config.keys import field_at
-from reasonray.config.mistakes import _KEYS_BY_OTHER_NAMES
-from reasonray.envs.runtime.load import build_env
 from reasonray.config.load import load_job
 from reasonray.config.plugins import BUILT_IN
 

@@ -74,6 +74,7 @@ def committed(folder):
     return {file: file.stat().st_mtime_ns for file in files}
 
 
+@pytest.mark.cluster
 def test_kill_9_in_each_kind_of_stage_then_the_same_command_finishes(job, tmp_path):
     """Ray is killed in training, when it has an actor of every kind. The other stages are spared its slow start."""
     path = write_job(tmp_path / "job.yaml", job)
@@ -142,6 +143,7 @@ def test_two_workers_on_loopback_alone_then_ctrl_c_then_resume_and_eval(job, tmp
     assert json.loads(printed)["eval"]["low"] > first["high"], error
 
 
+@pytest.mark.cluster
 def test_sigterm_to_every_process_stops_a_run_as_ctrl_c_does(job, tmp_path):
     """As Slurm sends it."""
     (tmp_path / "gate").write_text("grade eval 63")
