@@ -88,7 +88,7 @@ def pytest_collection_finish():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: bool(item.get_closest_marker("ray")))  # the quick tests first
+    items.sort(key=lambda item: not item.get_closest_marker("long"))  # or one would end up running alone
     for item in items:
         if item.get_closest_marker("ray"):
             item.add_marker(pytest.mark.xdist_group("ray"))  # never two clusters at once

@@ -23,6 +23,7 @@ def results(run):
     return run.rows("episodes"), run.rows("examples"), summary
 
 
+@pytest.mark.long
 def test_a_crash_at_any_write_resumes_to_the_uninterrupted_result(job, tmp_path, monkeypatch):
     warm = write_jsonl(tmp_path / "warm.jsonl", [row | {"response": "1"} for row in sum_rows(50, 1)])
     job |= {"method": f"{PLUGINS}:TwoRoles", "warm_start": {"tasks": str(warm)}}

@@ -179,6 +179,7 @@ def test_a_shared_prompt_is_computed_once(tiny):
     assert tokens == sum(prompts.values()) + sum(len(e.input_ids) - e.prefix_length for e in examples)
 
 
+@pytest.mark.long
 def test_two_workers_equal_one_even_when_a_worker_has_nothing(tiny, tmp_path, pytestconfig):
     environment = os.environ | {
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",

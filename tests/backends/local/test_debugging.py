@@ -99,6 +99,7 @@ def test_quitting_pdb_stops_the_run_and_records_no_error(job, run_typing):
     assert "t100" not in outcomes(job) and "Traceback" not in shown
 
 
+@pytest.mark.long
 def test_under_a_debugger_the_grader_runs_in_the_debugged_process(job, tmp_path):
     (tmp_path / "reward.py").write_text("async def reward(row, response):\n    return 1\n")
     typed = f"tbreak {tmp_path}/reward.py:2\ncontinue\np 'at ' + row['id']\ncontinue\nquit\n"
