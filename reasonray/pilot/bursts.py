@@ -72,7 +72,7 @@ class Bursts:
         stage = Stage(round=0, name=f"{BURST}-{number}", kind="explore", series=BURST)
         inputs = StageInputs(self._tasks[:tasks], {role: policy}, sampling)
         stage = await explore(run, stage, partial(_play, role, number), inputs)
-        episodes = [episode for file in stage.files for episode in tables.read_episodes(run.store, file)]
+        episodes = list(tables.read_stage(run.store, stage))
         return Timed(Work.of(episodes), await self._capacity(), stage.tally.seconds)
 
 

@@ -153,8 +153,7 @@ class Flight:
                 stage = Stage.model_validate_json(store.read(manifest))
                 if stage.series == BURST:
                     continue
-                files = stage.files if stage.kind == "explore" else []
-                episodes = [episode for file in files for episode in tables.read_episodes(store, file)]
+                episodes = list(tables.read_stage(store, stage)) if stage.kind == "explore" else []
                 self._measured.stages.append(PlayedStage(stage, episodes, capacity))
 
     async def _stress(self) -> None:
