@@ -1,5 +1,6 @@
 """The explore stage: play a program on tasks with given policies, and stop if too many episodes end in an error."""
 
+from dataclasses import replace
 from functools import partial
 
 from reasonray.core.errors import RunError
@@ -16,6 +17,7 @@ from reasonray.tasks.split import FEWEST_VALIDATION
 async def explore(run: Run, stage: Stage, program: Program, inputs: StageInputs) -> Stage:
     """Store the episodes that `program` plays on each task, and return the sealed stage."""
     stage = stage.model_copy(update={"over": [source.name for source in inputs.over]})
+    inputs = replace(inputs, policies={**inputs.policies, **run.prepared.judge_policies(inputs.tasks)})
     sealed = run.ledger.open(stage)
     if sealed and not _should_replay(run, sealed, inputs):
         return sealed

@@ -55,7 +55,7 @@ def has_guidance(env: Environment, tasks: list[Task]) -> bool:
     return any(env.guide(task, ["", ""], 1, random.Random(0)) for task in tasks)
 
 
-def checked_roles(job: Job, method: Method, env: Environment, training_tasks: list[Task]) -> list[str]:
+def checked_roles(job: Job, method: Method, env: Extended, training_tasks: list[Task]) -> list[str]:
     """The roles that take part. The job may also hold settings for the verifier, which any job can use."""
     for name in job.evaluation.procedures:
         _check_procedure(job, method, env, name)
@@ -63,6 +63,10 @@ def checked_roles(job: Job, method: Method, env: Environment, training_tasks: li
     if job.select.verified:
         roles.append(VERIFIER)
     roles += [role for name in job.evaluation.procedures for role in procedures(method)[name].roles]
+    for role in env.judges:
+        if role in (*roles, VERIFIER):
+            raise UserError(f"env: its judge '{role}' must stay frozen, so the method cannot have a role of that name")
+    roles += env.judges
     known = list(dict.fromkeys([*roles, VERIFIER]))
     for role in job.roles:
         if role not in known:

@@ -10,6 +10,7 @@ from reasonray.driver.prepare import Prepared
 from reasonray.driver.quantization_checks import check_served
 from reasonray.driver.resources import PoolPlan, Resources
 from reasonray.envs.runtime.worker import EnvWorker, Move
+from reasonray.envs.scoring import Attempt, Pending
 from reasonray.models import memory
 from reasonray.models.find import Model
 from reasonray.models.memory import GIB, Shape
@@ -114,12 +115,17 @@ def try_grading(prepared: Prepared) -> str:
     try:
         with closing(EnvWorker(prepared.job.env, limits)) as worker:
             (result,) = worker.play([Move("check", task, (reply,))])
+            if isinstance(result, Pending) and not result.questions:
+                group = Move("check", task, attempts=(Attempt(task, (reply,), result.answer),))
+                (result,) = group.verdicts(*worker.play([group]))
     except RunError as error:
         raise UserError(f"env: {error}") from None
     excerpt = reply if len(reply) <= 40 else f"{reply[:37]}..."
     trial = f"task '{task.id}' answered with {excerpt!r}"
     if not isinstance(result, Verdict):
         return f"{trial} goes on to another turn"
+    if isinstance(result, Pending):
+        return f"{trial} goes to the {result.questions[0].role}, which `pilot` tries"
     if result.outcome == Outcome.ERROR:
         raise UserError(f"env: grading {trial} ended in an error:\n{result.feedback}")
     return f"{trial} is {result.outcome}, with reward {result.reward:g}"

@@ -53,10 +53,17 @@ class Prepared:
     prompt: str  # the first task's, as the generator will see it
     breakdown: str | None = None  # the environment's
     votes: bool = False  # the environment gives answers to vote on
+    judges: tuple[str, ...] = ()  # the roles that the environment asks in the scoring step
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.job, self.models, self.sources)
+        return Setup(self.job, self.models, self.sources, self.judges)
+
+    def judge_policies(self, tasks: Sequence[Task]) -> dict[str, Policy]:
+        """The frozen roles that a stage needs to score these tasks. Nothing judges the question of `solve`."""
+        if all(task.unlabelled for task in tasks):
+            return {}
+        return {role: self.policies[role] for role in self.judges}
 
     @property
     def start(self) -> Policy:
@@ -162,6 +169,7 @@ def prepare_for(
         prompt=_render(env, models[GENERATOR], prompts[GENERATOR], every_task[0]),
         breakdown=env.breakdown,
         votes=env.gives_answers,
+        judges=tuple(env.judges),
     )
     for role in prepared.trained:
         if job.role(role).endpoint:

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from reasonray.envs.base import Environment, Extended, OneAnswer, Session
+from reasonray.envs.scoring import Attempt, Pending, Question
 
-__all__ = ["Environment", "Extended", "OneAnswer", "Session", "local_folder"]
+__all__ = ["Attempt", "Environment", "Extended", "OneAnswer", "Pending", "Question", "Session", "local_folder"]
 
 
 def local_folder(location: str) -> Path:

@@ -10,13 +10,14 @@ that `prepare` keeps on `self` does not reach `step`: put it in `task.row`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple, Protocol
 
 from reasonray.config.schema import Source
 from reasonray.core.records import Guidance, Message, Task, Verdict
+from reasonray.envs.scoring import Attempt
 from reasonray.tasks.passages import passages
 
 
@@ -102,6 +103,9 @@ class Extended(Environment):
     Only a built-in environment is asked for it.
     """
 
+    judges: tuple[str, ...] = ()
+    """The roles that the questions of its `Pending` verdicts go to. They are frozen, and present in every stage."""
+
     origin: str = ""
     """Set for the environment while tasks are read: the path or URI of their file. It is empty in workers."""
 
@@ -126,6 +130,14 @@ class Extended(Environment):
         The first text is compared loosely, without case, spacing or punctuation, and the second to the letter.
         """
         return task.question, ""
+
+    def score_group(self, attempts: Sequence[Attempt], earlier: Sequence[Verdict]) -> Sequence[Verdict]:
+        """Returns a verdict for each of one task's episodes that were played together and ended as `Pending`.
+
+        `earlier` has the verdicts of the task's episodes that these build on or follow, such as the failures that they
+        repair. The call has `step_seconds` for each attempt. An exception makes every one of them an `error`.
+        """
+        raise TypeError("a step returned `Pending`, so the environment needs a `score_group`, and to be `Extended`")
 
     @staticmethod
     def sketch(reply: str) -> list[Box]:

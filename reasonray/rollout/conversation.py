@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reasonray.config.schema import Sampling
 from reasonray.core.errors import UserError
@@ -15,6 +15,9 @@ from reasonray.rollout.prompts import TaskPrompts, TurnPrompt, context_after
 from reasonray.rollout.requests import Services
 from reasonray.store.manifests import round_name
 
+if TYPE_CHECKING:
+    from reasonray.rollout.scoring import GroupScorer
+
 CHOICE_TOKENS = 16  # room for one of a form's choices
 SCRIPT = "script"  # the policy of a turn that no model wrote
 
@@ -24,6 +27,7 @@ class Conversation:
         self,
         services: Services,
         prompts: TaskPrompts,
+        scorer: "GroupScorer",
         task: Task,
         role: str,
         sample: int,
@@ -37,6 +41,7 @@ class Conversation:
         suffix = f".{name}" if name else ""
         self.id = f"{round_name(stage.round)}/{stage.name}/{task.id}/{role}/{sample}{suffix}"
         self.services = services
+        self.scorer = scorer
         self.task = task
         self.role = role
         self.sampling = sampling

@@ -28,6 +28,7 @@ from reasonray.rollout.examples import make_example
 from reasonray.rollout.player import Player, ScriptedPlayer
 from reasonray.rollout.prompts import TaskPrompts
 from reasonray.rollout.requests import Services
+from reasonray.rollout.scoring import GroupScorer
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +45,13 @@ class Group:
         self.first_sample = 0  # adaptive sampling runs a program again, and numbers its episodes on
         # This task's episodes in the stages that this one builds on: those with a verdict, and those without.
         self.earlier = [episode for episode in earlier if episode.outcome != Outcome.UNGRADED]
-        self.asides = [episode for episode in earlier if episode.outcome == Outcome.UNGRADED]
+        ungraded = [episode for episode in earlier if episode.outcome == Outcome.UNGRADED]
+        self.asides = [episode for episode in ungraded if episode.role not in services.setup.judges]
         self.max_examples = self.job.select.top_k or self.job.select.max_per_task
         self.reported: Tally | None = None  # what the program has counted and measured, if anything
         self._services = services
         self._prompts = TaskPrompts(task, services)
+        self.scorer = GroupScorer(self, services)
 
     # Playing
 
@@ -72,13 +75,14 @@ class Group:
         return await Player(conversation, brief, prefill).play(parent)
 
     async def play_samples(self) -> list[Episode]:
-        """The generator's `samples` plain attempts."""
+        """The generator's `samples` plain attempts, scored as one group."""
         return await asyncio.gather(*(self.play(sample=sample) for sample in range(self.samples)))
 
     def conversation(self, role: str = GENERATOR, sample: int = 0, name: str = "", **sampling: Any) -> Conversation:
         """A new conversation, for a `Player` of the method's own. `sampling` overrides the stage's settings."""
         settings = self.sampling.model_copy(update=sampling) if sampling else self.sampling
-        return Conversation(self._services, self._prompts, self.task, role, self.first_sample + sample, settings, name)
+        number = self.first_sample + sample
+        return Conversation(self._services, self._prompts, self.scorer, self.task, role, number, settings, name)
 
     def aside(
         self, role: str, name: str, sample: int = 0, *, greedy: bool = True, max_tokens: int | None = None

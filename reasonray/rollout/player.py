@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from reasonray.core.records import Episode, Message, Outcome, Turn, Verdict
 from reasonray.envs.runtime.action import action_of
 from reasonray.envs.runtime.worker import Move, Reply
+from reasonray.envs.scoring import Attempt, Pending
 from reasonray.models.reasoning import THINK, final_answer
 from reasonray.rollout.brief import Brief, Note, Way
 from reasonray.rollout.conversation import Conversation
 from reasonray.rollout.prompts import TurnPrompt
 
 SET_ASIDE = Verdict(0.0, Outcome.ERROR, "Set aside: this task crashed its worker every time.")
+CUT_OFF = Verdict(0.0, Outcome.TRUNCATED, "The reply was cut off at the token limit.")
 
 
 class Player:
@@ -32,29 +34,39 @@ class Player:
 
     async def play(self, parent: Episode | None = None) -> Episode:
         """Play to the verdict. `parent` is the episode that this one builds on."""
+        conversation = self.conversation
         actions: list[str] = []
-        right_when_cut = False
+        with conversation.scorer.playing():
+            verdict, cut_off = await self._play_turns(actions)
+        if isinstance(verdict, Pending):
+            ids = [token for turn in conversation.turns[self._notes :] for token in turn.completion_ids]
+            attempt = Attempt(conversation.task, tuple(actions), verdict.answer, cut_off=cut_off, completion_ids=ids)
+            verdict = await conversation.scorer.score(conversation.id, verdict, attempt)
+
+        right_when_cut = cut_off and verdict.outcome == Outcome.CORRECT
+        if cut_off:
+            verdict = CUT_OFF
+        label = self.way.label if self.way else self.label
+        return conversation.episode(verdict, parent, right_when_cut=right_when_cut, label=label, notes=self._notes)
+
+    async def _play_turns(self, actions: list[str]) -> tuple[Verdict, bool]:
+        """Adds to `actions`. Returns how the environment ends them, and whether the last was cut off."""
         reply = await self._act(actions)
         while not isinstance(reply, Verdict):
             turn = await self.write(await self._prompt(reply), len(actions))
             if turn is None:
-                reply = _truncated(self.no_reply)
-                break
+                return _truncated(self.no_reply), False
             text = turn.text
             if self.way and not actions:
                 text = text.removeprefix(self.way.prefill)
             answer = final_answer(text)
             if answer is None:
-                reply = _truncated("The reasoning was never closed.")
-                break
+                return _truncated("The reasoning was never closed."), False
             actions.append(action_of(text, answer))
             reply = await self._act(actions)
             if turn.finish == "length":
-                right_when_cut = isinstance(reply, Verdict) and reply.outcome == Outcome.CORRECT
-                reply = _truncated("The reply was cut off at the token limit.")
-
-        label = self.way.label if self.way else self.label
-        return self.conversation.episode(reply, parent, right_when_cut=right_when_cut, label=label, notes=self._notes)
+                return (reply if isinstance(reply, Verdict) else CUT_OFF), True
+        return reply, False
 
     async def write(self, prompt: TurnPrompt, number: int) -> Turn | None:
         """Add the reply to a prompt to the conversation, or return None if there is none. Turns count from 0."""

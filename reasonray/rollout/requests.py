@@ -23,6 +23,7 @@ class Setup:
     job: Job
     models: dict[str, Model]  # by role
     sources: dict[str, bytes]  # of plug-in files, by kind
+    judges: tuple[str, ...] = ()  # the roles that the environment asks in the scoring step
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from reasonray.config.schema import Job
 from reasonray.config.secrets import environment_secrets, hide, secrets_of
 from reasonray.core.records import Guidance, Verdict
 from reasonray.envs.runtime.worker import Reply
+from reasonray.envs.scoring import Scores
 
 MAX_WORD_LENGTH = 15  # a longer run of letters is taken not to be an ordinary word
 
@@ -20,8 +21,9 @@ class Secrecy:
     def clean(self, reply: Reply) -> Reply:
         """An environment's verdict, guidance, observation or opening, with the secrets in it hidden."""
         if isinstance(reply, Verdict):
-            answer = reply.answer and hide(reply.answer, self._in_prompts)
-            return replace(reply, feedback=hide(reply.feedback, self._in_verdicts), answer=answer)
+            return self._clean_verdict(reply)
+        if isinstance(reply, Scores):
+            return Scores(tuple(map(self._clean_verdict, reply.verdicts)))
         if not self._in_prompts:
             return reply
         if isinstance(reply, Guidance):
@@ -29,6 +31,10 @@ class Secrecy:
         if isinstance(reply, str):
             return hide(reply, self._in_prompts)
         return [{**message, "content": hide(message["content"], self._in_prompts)} for message in reply]
+
+    def _clean_verdict(self, verdict: Verdict) -> Verdict:
+        answer = verdict.answer and hide(verdict.answer, self._in_prompts)
+        return replace(verdict, feedback=hide(verdict.feedback, self._in_verdicts), answer=answer)
 
 
 def _could_be_a_word(secret: str) -> bool:

@@ -59,7 +59,8 @@ class RolloutWorker:
 
     async def _explore(self, request: ChunkRequest, groups: list[Group]) -> Tally:
         # Only first attempts are adaptive: a later stage builds on however many those were.
-        if request.sampling.enough and request.policies and not request.earlier:
+        players = request.policies.keys() - self._setup.judges
+        if request.sampling.enough and players and not request.earlier:
             played = await in_waves(groups, functools.partial(_play_groups, request), request.sampling.enough)
         else:
             played = await _play_groups(request, groups)
@@ -135,7 +136,7 @@ async def _play_groups(request: ChunkRequest, groups: list[Group]) -> list[list[
 
 async def _play_group(request: ChunkRequest, group: Group) -> list[Episode]:
     if not (request.earlier and group.task.id in request.set_aside):
-        return _checked(request, await request.work(group), Episode)
+        return _checked(request, await request.work(group), Episode) + group.scorer.take_judgements()
     # What a later stage does with a task is not known, so one error stands for it all.
     group.report().skipped = 1
     role = next(iter(request.policies), GENERATOR)

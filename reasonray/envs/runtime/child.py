@@ -65,6 +65,7 @@ class _Child:
             debugging=has_terminal,
             before_step=partial(self._allow, self._step_seconds),
             before_program=partial(self._allow_program, 0),
+            before_group=lambda size: self._allow(size * self._step_seconds),
         )
         while True:
             moves = self._backlog.popleft() if self._backlog else self._pipe.recv()

@@ -7,9 +7,10 @@ from typing import Any
 
 from reasonray.core.errors import plugin_traceback
 from reasonray.core.records import Outcome, Verdict
-from reasonray.envs.base import Environment, Session
+from reasonray.envs.base import Environment, Session, extended
 from reasonray.envs.reward import snapped
 from reasonray.envs.runtime.worker import DebuggerQuit, Move, Reply
+from reasonray.envs.scoring import Pending, Scores
 
 MAX_SESSIONS = 4096  # older ones are dropped, and replayed if they turn out to be alive
 
@@ -22,6 +23,7 @@ class SessionHost:
         debugging: bool,
         before_step: Callable[[], None] = lambda: None,
         before_program: Callable[[], None] = lambda: None,
+        before_group: Callable[[int], None] = lambda size: None,
     ) -> None:
         """With `debugging`, quitting pdb raises `DebuggerQuit` instead of failing the move.
 
@@ -31,16 +33,29 @@ class SessionHost:
         self._debugging = debugging
         self._before_step = before_step
         self._before_program = before_program
+        self._before_group = before_group
         self._sessions: dict[str, tuple[Session, tuple[str, ...]]] = {}  # by episode, with the actions that it took
 
     def play(self, move: Move) -> Reply:
         """An exception in the environment becomes a verdict of `error`."""
         try:
+            if move.attempts:
+                return self._score(move)
             return self._guide(move) if move.depth else self._advance(move)
         except Exception as error:
             if self._debugging and isinstance(error, bdb.BdbQuit):
                 raise DebuggerQuit from None
             return Verdict(0.0, Outcome.ERROR, plugin_traceback(error))
+
+    def _score(self, move: Move) -> Scores:
+        self._before_group(len(move.attempts))
+        verdicts = list(extended(self._env).score_group(move.attempts, move.earlier))
+        are_final = all(isinstance(verdict, Verdict) and not isinstance(verdict, Pending) for verdict in verdicts)
+        if len(verdicts) != len(move.attempts) or not are_final:
+            raise TypeError(
+                f"`score_group` returns a Verdict for each of its {len(move.attempts)} attempts, not {verdicts!r:.200}"
+            )
+        return Scores(tuple(map(_checked_verdict, verdicts)))
 
     def _guide(self, move: Move) -> Reply:
         guidance = self._env.guide(move.task, list(move.actions), move.depth, Random(move.episode_id))
@@ -102,6 +117,12 @@ def _checked(reply: Any) -> str | Verdict:
         return reply
     if not isinstance(reply, Verdict):
         raise TypeError(f"a step returns an observation (str) or a Verdict, not {reply!r}")
+    if isinstance(reply, Pending):
+        return reply
+    return _checked_verdict(reply)
+
+
+def _checked_verdict(reply: Verdict) -> Verdict:
     reward = snapped(reply.reward)
     if not 0 <= reward <= 1:
         raise ValueError(f"a reward lies between 0 and 1, and this is {reply.reward}")

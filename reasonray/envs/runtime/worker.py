@@ -22,11 +22,12 @@ from typing import IO, Any, Protocol
 from reasonray.config.schema import Limits, Plugin
 from reasonray.core.errors import RunError
 from reasonray.core.records import Guidance, Message, Outcome, Task, Verdict
+from reasonray.envs.scoring import Attempt, Scores
 
 POLL_SECONDS = 0.2  # how soon what the child prints is shown
 
-# The opening messages, an observation, the verdict, or guidance.
-Reply = list[Message] | str | Verdict | Guidance
+# The opening messages, an observation, the verdict, guidance, or a group's verdicts.
+Reply = list[Message] | str | Verdict | Guidance | Scores
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,15 @@ class Move:
     actions: tuple[str, ...] = ()  # none asks for the opening
     executed: bool = False  # the first action holds a program, and what that prints is taken in its place
     depth: int = 0  # above 0, asks for guidance on these actions, which have failed
+    attempts: tuple[Attempt, ...] = ()  # if any, asks for their `Scores` instead
+    earlier: tuple[Verdict, ...] = ()  # with `attempts`: what `score_group` is told of the task's other episodes
+
+    def verdicts(self, reply: Reply) -> tuple[Verdict, ...]:
+        """The verdict of each attempt, given the reply to this move. An error is that of them all."""
+        if isinstance(reply, Scores):
+            return reply.verdicts
+        assert isinstance(reply, Verdict)
+        return (reply,) * len(self.attempts)
 
 
 @dataclass(frozen=True)
