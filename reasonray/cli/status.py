@@ -41,7 +41,9 @@ def _scores(summary: Summary, name: str) -> str:
     for result in summary.results:
         score = result.scores[name]
         text = f"{score.accuracy:.1%}"
-        if summary.graded:
+        if not score.has_accuracy:
+            text = f"reward {score.reward:.3f}"
+        elif summary.graded:
             text += f" (reward {score.reward:.3f})"
         if result.before_warm_start:
             text += f" {result.when}"

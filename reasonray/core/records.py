@@ -29,11 +29,12 @@ class Outcome(StrEnum):
 
     CORRECT = "correct"
     WRONG = "wrong"
+    SCORED = "scored"  # it has a reward, on a scale that does not say what is right; no accuracy counts it
     UNPARSED = "unparsed"
     TRUNCATED = "truncated"
     TIMEOUT = "timeout"
     ERROR = "error"  # the system's fault, never the model's
-    UNKNOWN = "unknown"  # an answer to an unlabelled task, which may be right or wrong
+    UNKNOWN = "unknown"  # an answer to an unlabelled task, or one that no reward function would score
     UNGRADED = "ungraded"  # an aside, such as a verdict: no environment saw it, and no score counts it
 
 
@@ -87,6 +88,8 @@ class Verdict:
     outcome: Outcome
     feedback: str = ""  # may be shown to a model, so it never holds the gold answer
     answer: str | None = field(default=None, compare=False)  # the one given, in a normal form to vote on
+    # Named figures, such as the parts of a reward. Each round reports their means, over the episodes that have them.
+    metrics: dict[str, float] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -165,6 +168,7 @@ class Episode:
     rewards: list[float] | None = None  # of an aside, by turn
     source: str | None = None  # its task's
     env: str | None = None  # its task's
+    metrics: dict[str, float] = field(default_factory=dict)  # its verdict's
 
     @property
     def played(self) -> list[Turn]:

@@ -24,6 +24,13 @@ class Part(Counts):
     completion_tokens: float = 0
 
 
+class Mean(Counts):
+    """A figure's sum over the episodes that have it."""
+
+    n: int = 0
+    total: float = 0
+
+
 class Confusion(Counts):
     """A model's judgements of answers, set against the truth. Positive means that an answer is right."""
 
@@ -58,6 +65,7 @@ class Tally(BaseModel):
     rescued: int = 0  # of those, the ones that had none in the stages that this builds on
     outcomes: dict[Outcome, int] = {}
     reward: float = 0  # the sum
+    metrics: dict[str, Mean] = {}  # of the verdicts, by name
     right_when_cut: int = 0
     duplicates: int = 0  # episodes that repeat an earlier one of their task word for word
     prompt_tokens: int = 0
@@ -78,6 +86,22 @@ class Tally(BaseModel):
     @property
     def episodes(self) -> int:
         return sum(self.outcomes.values())
+
+    @property
+    def judged(self) -> int:
+        """The episodes that accuracy and mean reward are taken over. Never 0, so that it can divide."""
+        return max(1, self.episodes - self.count(Outcome.UNKNOWN))
+
+    @property
+    def mean_reward(self) -> float:
+        """An error scores 0, unless that would raise the mean. Then errors are left out."""
+        if self.reward < 0:
+            return self.reward / max(1, self.judged - self.count(Outcome.ERROR))
+        return self.reward / self.judged
+
+    @property
+    def mean_metrics(self) -> dict[str, float]:
+        return {name: mean.total / mean.n for name, mean in sorted(self.metrics.items())}
 
     def count(self, outcome: Outcome) -> int:
         return self.outcomes.get(outcome, 0)

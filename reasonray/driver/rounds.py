@@ -82,7 +82,12 @@ async def _end_round(run: Run, summary: Summary, ended: MethodRound, is_last: bo
     result = await evaluate(run, ended.number, policies_of(ended.states), ended.stages)
     summary.add(result)
     for name, score in result.scores.items():
-        run.track("accuracy", name, score.accuracy, ended.number)
+        if score.has_accuracy:
+            run.track("accuracy", name, score.accuracy, ended.number)
+        if summary.graded:
+            run.track("reward", name, score.reward, ended.number)
+        for metric, mean in score.metrics.items():
+            run.track("reward", f"{name}/{metric}", mean, ended.number)
     summary.finished = is_last or (_has_stalled(run, summary) and not run.job.ppo)
     write_summary(run, summary)
     run.display.round(result, summary)

@@ -24,8 +24,11 @@ class RoundTable:
 
 def round_table(result: RoundSummary, summary: Summary, title: str | None = None) -> RoundTable:
     """The round's score on each set, and then its accuracy in each stage that played training tasks without help."""
-    columns = ["n", "accuracy", "95% interval", "with cut-off"]
-    if summary.graded:
+    scores = result.scores.values()
+    columns = ["n"]
+    if not scores or any(score.has_accuracy for score in scores):
+        columns += ["accuracy", "95% interval", "with cut-off"]
+    if summary.graded or any(stage.metrics or not stage.has_accuracy for stage in result.stages):
         columns.append("reward")
 
     rows: list[TableRow] = []
@@ -34,7 +37,12 @@ def round_table(result: RoundSummary, summary: Summary, title: str | None = None
         rows += _score_rows(label, score, summary.stage_of(result, name))
     for stage in _unaided_stages(result):
         figures = {"n": str(stage.episodes), "accuracy": f"{stage.share(Outcome.CORRECT):.1%}"}
+        if not stage.has_accuracy:
+            del figures["accuracy"]
+        if stage.reward is not None:
+            figures["reward"] = f"{stage.reward:.3f}"
         rows.append(TableRow(stage.name, figures, _other_outcomes(stage.outcomes)))
+        rows += _metric_rows(stage.metrics)
         rows += _label_rows(stage)
 
     if title is None:
@@ -57,7 +65,8 @@ def round_totals(result: RoundSummary) -> Iterator[str]:
     for stage in _unaided_stages(result):
         if stage.rescued is None:  # it made first attempts
             duplicates = stage.duplicates / stage.episodes
-            yield f"{stage.solved} of {stage.tasks} tasks solved, {duplicates:.0%} duplicates"
+            solved = f"{stage.solved} of {stage.tasks} tasks solved, " if stage.has_accuracy else ""
+            yield f"{solved}{duplicates:.0%} duplicates"
     if result.round or result.examples:
         yield f"{result.examples} examples kept"
     prompt_tokens = sum(stage.prompt_tokens for stage in result.stages)
@@ -88,11 +97,14 @@ def conclusion(summary: Summary, store: Store) -> Iterator[str]:
 
 
 def _score_rows(label: str, score: Score, stage: StageSummary) -> Iterator[TableRow]:
-    """A set's row, and indented below it one for each kind of task, each label and each way of answering."""
-    figures = _figures(score)
-    figures["with cut-off"] = f"{score.accuracy_with_cut_off:.1%}"
-    figures["reward"] = f"{score.reward:.3f}"
+    """A set's row, and indented below it one for each metric, kind of task, label and way of answering."""
+    figures = {"n": str(score.n), "reward": f"{score.reward:.3f}"}
+    if score.has_accuracy:
+        figures |= _figures(score) | {"with cut-off": f"{score.accuracy_with_cut_off:.1%}"}
     yield TableRow(label, figures, _other_outcomes(score.outcomes))
+    yield from _metric_rows(score.metrics)
+    if not score.has_accuracy:
+        return
 
     for kind, accuracy in score.breakdown.items():
         yield TableRow(f"  {kind}", _figures(accuracy))
@@ -102,7 +114,14 @@ def _score_rows(label: str, score: Score, stage: StageSummary) -> Iterator[Table
         yield TableRow(f"  {way}", _figures(measure), f"{cost} tokens a task")
 
 
+def _metric_rows(metrics: dict[str, float]) -> Iterator[TableRow]:
+    for name, mean in metrics.items():
+        yield TableRow(f"  {name}", {"reward": f"{mean:.3f}"})
+
+
 def _label_rows(stage: StageSummary) -> Iterator[TableRow]:
+    if not stage.has_accuracy:
+        return
     for label, part in sorted(stage.labels.items()):
         figures = {"n": str(part.n), "accuracy": f"{part.correct / part.n:.1%}"}
         yield TableRow(f"  {label} ({part.n / stage.episodes:.0%})", figures)
@@ -145,11 +164,11 @@ def _figures(score: Accuracy) -> dict[str, str]:
 
 
 def _other_outcomes(outcomes: dict[Outcome, int]) -> str:
-    """The share of each outcome but the correct one, such as "12% wrong, <1% truncated"."""
+    """The share of each outcome but `correct` and `scored`, such as "12% wrong, <1% truncated"."""
     total = sum(outcomes.values())
     parts = []
     for outcome, count in outcomes.items():
-        if count and outcome != Outcome.CORRECT:
+        if count and outcome not in (Outcome.CORRECT, Outcome.SCORED):
             share = count / total
             percent = f"{share:.0%}" if share >= 0.01 else "<1%"
             parts.append(f"{percent}\u00a0{outcome}")  # a narrow column does not break the line at this space

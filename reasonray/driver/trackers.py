@@ -14,17 +14,17 @@ from reasonray.core.errors import UserError
 from reasonray.core.records import digest
 from reasonray.store.files import Store
 
-Metric = Literal["loss", "acceptance", "accuracy"]
+Metric = Literal["loss", "acceptance", "accuracy", "reward"]
 
 _MODULES = {"tensorboard": "tensorboardX", "wandb": "wandb"}  # what each tracker imports
-_WANDB_AXES: dict[Metric, str] = {"loss": "step", "acceptance": "round", "accuracy": "round"}
+_WANDB_AXES: dict[Metric, str] = {"loss": "step", "acceptance": "round", "accuracy": "round", "reward": "round"}
 
 
 class Tracker(Protocol):
     """A service that draws a run's curves."""
 
     def log(self, metric: Metric, label: str, value: float, step: int) -> None:
-        """`label` is a role, or for accuracy a set. `step` is the round, or for loss the role's training step."""
+        """`label` is a role or a set. `step` is the round, or for loss the role's training step."""
 
 
 class TensorBoard:

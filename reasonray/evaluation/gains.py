@@ -43,6 +43,10 @@ class Gain:
         return self.before.eval[self.name], self.after.eval[self.name]
 
     @property
+    def has_accuracy(self) -> bool:
+        return all(score.has_accuracy for score in self.scores)
+
+    @property
     def verdict(self) -> str:
         if not self.same_version:
             return "no verdict, since an earlier version scored the start; score both rounds again with `eval`"
@@ -99,7 +103,7 @@ def task_scores(store: Store, summary: Summary, result: RoundSummary, name: str)
             accuracy=fmean(row["outcome"] == Outcome.CORRECT for row in rows),
             reward=fmean(row["reward"] for row in rows),
             right_when_cut=fmean(row["right_when_cut"] for row in rows),
-            errored=any(row["outcome"] == Outcome.ERROR for row in rows),
+            errored=any(row["outcome"] in (Outcome.ERROR, Outcome.UNKNOWN) for row in rows),
         )
         for task, rows in sorted(answers.items())
     }

@@ -45,6 +45,12 @@ class Score(Accuracy):
     too_long: int = 0  # tasks whose prompt filled the context, so that they could not be answered
     breakdown: dict[str, Accuracy] = {}  # by the values of the column that the environment names
     measures: dict[str, Measure] = {}
+    metrics: dict[str, float] = {}  # the means of the verdicts' named figures, such as each reward function's score
+
+    @property
+    def has_accuracy(self) -> bool:
+        """Whether the rewards say which answers are right. If not, only their mean is shown."""
+        return Outcome.SCORED not in self.outcomes
 
     @property
     def truncated(self) -> float:
@@ -71,6 +77,8 @@ class StageSummary(BaseModel):
     counts: dict[str, int] = {}
     scores: str | None  # the job's key for the task set that it scores
     before_warm_start: bool = False
+    reward: float | None = None  # the mean over an explore stage's episodes
+    metrics: dict[str, float] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -86,6 +94,10 @@ class StageSummary(BaseModel):
     @property
     def episodes(self) -> int:
         return sum(self.outcomes.values())
+
+    @property
+    def has_accuracy(self) -> bool:
+        return Outcome.SCORED not in self.outcomes
 
     def share(self, outcome: Outcome) -> float:
         return self.outcomes[outcome] / self.episodes
@@ -215,7 +227,7 @@ def _error_share(score: Score) -> float:
 
 
 def _is_graded(score: Score) -> bool:
-    return abs(score.reward - score.accuracy) > 1e-9
+    return not score.has_accuracy or abs(score.reward - score.accuracy) > 1e-9
 
 
 def scoring_stage(name: str, before_warm_start: bool) -> str:
@@ -225,10 +237,11 @@ def scoring_stage(name: str, before_warm_start: bool) -> str:
 def score(tally: Tally) -> Score:
     correct = tally.count(Outcome.CORRECT)
     return Score.of(
-        correct / tally.episodes,
+        correct / tally.judged,
         tally.tasks,
-        reward=tally.reward / tally.episodes,
-        accuracy_with_cut_off=(correct + tally.right_when_cut) / tally.episodes,
+        reward=tally.mean_reward,
+        metrics=tally.mean_metrics,
+        accuracy_with_cut_off=(correct + tally.right_when_cut) / tally.judged,
         outcomes=_all_outcomes(tally),
         measures=measures(tally),
     )
@@ -258,7 +271,7 @@ def wilson(share: float, n: int) -> tuple[float, float]:
 
 def summarise(stage: Stage) -> StageSummary:
     losses = stage.training.losses if stage.training else []
-    copied_from_tally = set(StageSummary.model_fields) - {"outcomes", "rescued"}
+    copied_from_tally = set(StageSummary.model_fields) - {"outcomes", "rescued", "reward", "metrics"}
     return StageSummary(
         **stage.tally.model_dump(include=copied_from_tally),
         rescued=stage.tally.rescued if stage.over else None,
@@ -268,9 +281,13 @@ def summarise(stage: Stage) -> StageSummary:
         scores=stage.scores,
         before_warm_start=stage.before_warm_start,
         outcomes=_all_outcomes(stage.tally),
+        reward=stage.tally.mean_reward if stage.tally.episodes else None,
+        metrics=stage.tally.mean_metrics,
         loss=sum(losses) / len(losses) if losses else None,
     )
 
 
 def _all_outcomes(tally: Tally) -> dict[Outcome, int]:
-    return {outcome: tally.count(outcome) for outcome in Outcome if outcome not in (Outcome.UNKNOWN, Outcome.UNGRADED)}
+    """The usual outcomes, even with a count of 0, and the others where they occur."""
+    unusual = (Outcome.SCORED, Outcome.UNKNOWN, Outcome.UNGRADED)
+    return {outcome: tally.count(outcome) for outcome in Outcome if outcome not in unusual or tally.count(outcome)}

@@ -51,7 +51,7 @@ def account(gain: Gain) -> list[str]:
     """What else the headline needs beside it to be read rightly."""
     before, after = gain.scores
     lines = []
-    if gain.reward:
+    if gain.reward and gain.has_accuracy:
         lines.append(f"Accuracy was {_accuracy(gain)}.")
     if after.too_long:
         lines.append(f"{after.too_long} of {after.n} prompts are too long for the context, and score 0.")
@@ -69,6 +69,8 @@ def _truncation(gain: Gain) -> list[str]:
     """How much of a change in accuracy comes from a change in how many replies are cut off."""
     before, after = gain.scores
     lines = [f"Cut-off replies went from {before.truncated:.1%} to {after.truncated:.1%}."]
+    if not gain.has_accuracy:
+        return lines
     change = gain.accuracy.difference
     change_with_cut_off = after.accuracy_with_cut_off - before.accuracy_with_cut_off
     if after.truncated < before.truncated and min(change, gain.finishing) >= VISIBLE:

@@ -181,6 +181,7 @@ def _means(group: Runs, results: list[RoundSummary], sets: list[str]) -> Row:
         by_set[name] = {
             **vars(Accuracy.of(fmean(accuracies), scores[0].n)),
             "seeds": accuracies,
+            "has_accuracy": all(score.has_accuracy for score in scores),
             "reward": fmean(score.reward for score in scores),
         }
     return mean_cost | {"eval": by_set}

@@ -128,7 +128,7 @@ def _chart_data(run: RunFolder, counts: list[Row], changes: list[Change]) -> Row
 
 
 def _scores(result: RoundSummary) -> Row:
-    return {name: score.model_dump() for name, score in result.scores.items()}
+    return {name: score.model_dump() | {"has_accuracy": score.has_accuracy} for name, score in result.scores.items()}
 
 
 def _change(run: RunFolder, name: str) -> Change:

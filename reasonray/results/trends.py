@@ -37,7 +37,11 @@ def warnings(summary: Summary) -> Iterator[str]:
 
 def training_accuracy(summary: Summary) -> dict[str, list[Share]]:
     """By stage, each round's accuracy on its training tasks."""
-    return _by_stage(summary, lambda stage: None if stage.evaluates else stage.share(Outcome.CORRECT))
+
+    def accuracy(stage: StageSummary) -> float | None:
+        return stage.share(Outcome.CORRECT) if stage.has_accuracy and not stage.evaluates else None
+
+    return _by_stage(summary, accuracy)
 
 
 def _collapsing_diversity(summary: Summary) -> Iterator[str]:

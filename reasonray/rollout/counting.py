@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 
 from reasonray.core.records import Episode, Outcome
-from reasonray.core.tally import Part, Tally
+from reasonray.core.tally import Mean, Part, Tally
 from reasonray.rollout.group import Group
 
 REPLY_SHOWN = 200  # characters of a failed reply that the user is shown
@@ -25,6 +25,7 @@ def count_episodes(groups: list[Group], played: list[list[Episode]]) -> Tally:
         roles=_parts(everything, lambda episode: episode.role),
         outcomes=Counter(episode.outcome for episode in graded),
         reward=sum(episode.reward for episode in graded),
+        metrics=_metrics(graded),
         right_when_cut=sum(episode.right_when_cut for episode in graded),
         duplicates=sum(len(episodes) - len({episode.text for episode in episodes}) for episodes in graded_by_task),
         prompt_tokens=sum(episode.prompt_tokens for episode in everything),
@@ -41,6 +42,14 @@ def reported_by(groups: list[Group]) -> Tally:
 
 def _any_correct(episodes: list[Episode]) -> bool:
     return any(episode.outcome == Outcome.CORRECT for episode in episodes)
+
+
+def _metrics(episodes: list[Episode]) -> dict[str, Mean]:
+    by_name = defaultdict(list)
+    for episode in episodes:
+        for name, value in episode.metrics.items():
+            by_name[name].append(value)
+    return {name: Mean(n=len(values), total=sum(values)) for name, values in by_name.items()}
 
 
 def _parts(episodes: list[Episode], name_of: Callable[[Episode], str | None]) -> dict[str, Part]:

@@ -6,6 +6,7 @@ from reasonray.core.errors import UserError
 from reasonray.core.records import Example, Outcome, PreferencePair, digest
 from reasonray.rollout.group import Group
 
+NEVER_REJECTED = (Outcome.CORRECT, Outcome.ERROR, Outcome.UNKNOWN)
 NO_PAIRS_OF_PIECES = (
     "train.objective: DPO compares two whole episodes, and this model's chat template rewrites earlier turns, so an "
     "episode of several turns is no single sequence; set train.objective=sft, or chat_history=sampled"
@@ -18,7 +19,7 @@ def with_rejected(group: Group, chosen: list[Example], max_length: int) -> list[
     failures = [
         group.example(episode)
         for episode in group.earlier
-        if episode.played and not episode.parent_id and episode.outcome not in (Outcome.CORRECT, Outcome.ERROR)
+        if episode.played and not episode.parent_id and episode.outcome not in NEVER_REJECTED
     ]
     pairs: list[Example] = []
     for number, example in enumerate(chosen):

@@ -66,6 +66,7 @@ EPISODES = pa.schema(
         "rewards": pa.list_(pa.float64()),
         "source": pa.string(),
         "env": pa.string(),
+        "metrics": pa.map_(pa.string(), pa.float64()),
     },
     metadata={"reasonray.format": str(FORMAT)},
 )
@@ -119,7 +120,8 @@ def read_episodes(store: Store, name: str) -> list[Episode]:
     episodes = []
     for row in read_table(store, name).to_pylist():
         turns = [_turn_from_row(turn) for turn in row["turns"]]
-        episodes.append(Episode(**row | {"outcome": Outcome(row["outcome"]), "turns": turns}))
+        metrics = dict(row.get("metrics") or ())
+        episodes.append(Episode(**row | {"outcome": Outcome(row["outcome"]), "turns": turns, "metrics": metrics}))
     return episodes
 
 

@@ -17,6 +17,7 @@ METRICS = {
     "acceptance": (Gauge, "Examples kept for each episode of the last round.", ("role",)),
     "loss": (Gauge, "The last training step's loss.", ("role",)),
     "accuracy": (Gauge, "The last round's accuracy.", ("set",)),
+    "reward": (Gauge, "The last round's mean reward, where it is graded, and that of each part.", ("set",)),
 }
 
 

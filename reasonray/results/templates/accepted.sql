@@ -21,7 +21,7 @@ WITH accepted AS (FROM examples WHERE role = $role AND segments IS NULL)
     JOIN episodes AS source USING (episode_id)
     JOIN graded AS worse ON worse.task_id = accepted.task_id AND worse.role = accepted.role
     WHERE worse.parent_id IS NULL AND worse.scores IS NULL AND worse.reward < accepted.reward
-        AND worse.outcome NOT IN ('correct', 'error') AND worse.completion_tokens > 0
+        AND worse.outcome NOT IN ('correct', 'error', 'unknown') AND worse.completion_tokens > 0
     GROUP BY ALL
 ), rejected AS (
     SELECT

@@ -2,11 +2,13 @@
 
 const OUTCOME_COLOURS = new Map([
   ["correct", "#1a9667"],
+  ["scored", "#3b7dc8"],
   ["wrong", "#c8483b"],
   ["unparsed", "#8b5fbf"],
   ["truncated", "#e08a1e"],
   ["timeout", "#6b7686"],
   ["error", "#1d2430"],
+  ["unknown", "#b9c0ca"],
 ]);
 const ROUNDS = distinct(DATA.counts.map((row) => String(row.round)));
 const GRADED_COUNTS = DATA.counts.filter((row) => row.outcome !== "ungraded");
@@ -59,9 +61,25 @@ function rewardTraces() {
   }));
 }
 
+// A metric keeps its colour in every set, and the validation set's lines are dotted.
+function metricTraces() {
+  const colourOf = palette();
+  return Object.keys(DATA.scores[0] ?? {}).flatMap((name) => {
+    const byRound = DATA.scores.map((round) => new Map(Object.entries(round[name].metrics)));
+    return distinct(byRound.flatMap((metrics) => [...metrics.keys()])).map((metric) => ({
+      name: plain(`${setLabel(name)}: ${metric}`),
+      mode: "lines+markers",
+      line: { color: colourOf(metric), dash: name === "validation" ? "dot" : "solid" },
+      x: DATA.places,
+      y: byRound.map((metrics) => metrics.get(metric) ?? null),
+    }));
+  });
+}
+
 function accuracyTraces() {
   const colourOf = palette();
-  const scored = Object.keys(DATA.scores[0] ?? {}).map((name) => {
+  const hasAccuracy = (name) => DATA.scores.every((round) => round[name].has_accuracy);
+  const scored = Object.keys(DATA.scores[0] ?? {}).filter(hasAccuracy).map((name) => {
     const scores = DATA.scores.map((round) => round[name]);
     return {
       name: plain(setLabel(name)),
@@ -174,6 +192,13 @@ const CHARTS = [
     title: "Mean reward",
     note: "After the round.",
     traces: rewardTraces(),
+    layout: { xaxis: scoredRoundAxis() },
+  },
+  {
+    id: "metrics",
+    title: "Reward by part",
+    note: "Means after the round, before any weights.",
+    traces: metricTraces(),
     layout: { xaxis: scoredRoundAxis() },
   },
   {
