@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
+from reasonray.config.documents import read_documents
 from reasonray.config.load import parse_value
 from reasonray.config.locations import locate_plugin, locate_tasks
 from reasonray.config.schema import Plugin, Source
@@ -17,7 +18,9 @@ from reasonray.envs.runtime.read import read_for
 
 
 def env_plugin(name: str, options: list[str]) -> Plugin:
-    return Plugin.model_validate(values("--option", options) | {"name": locate_plugin(name, Path.cwd())})
+    env = values("--option", options) | {"name": locate_plugin(name, Path.cwd())}
+    read_documents(env, Path.cwd())
+    return Plugin.model_validate(env)
 
 
 def values(flag: str, items: list[str]) -> dict[str, Any]:

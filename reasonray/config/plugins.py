@@ -24,6 +24,7 @@ BUILT_IN: dict[Kind, dict[str, str]] = {
         "math": "reasonray.envs.math:Math",
         "choice": "reasonray.envs.choice:Choice",
         "code": "reasonray.envs.code:Code",
+        "json": "reasonray.envs.json:Json",
         "countdown": "reasonray.envs.countdown:Countdown",
         "hotpot": "reasonray.envs.hotpot:Hotpot",
         "alfworld": "reasonray.envs.alfworld:Alfworld",
@@ -117,11 +118,16 @@ def built_in(kind: Kind, name: str) -> Any:
 
 def file_options(kind: Kind, name: str) -> list[str]:
     """The options that a built-in annotates as `Files`. A path in any other option is passed as typed."""
+    return annotated_options(kind, name, Files)
+
+
+def annotated_options(kind: Kind, name: str, annotation: Any) -> list[str]:
+    """The options of a built-in that have this annotation. Any other plug-in has none, and is not loaded."""
     plugin_class = built_in(kind, name)
     if plugin_class is None:
         return []
     parameters = inspect.signature(plugin_class, eval_str=True).parameters
-    return [option for option, parameter in parameters.items() if parameter.annotation == Files]
+    return [option for option, parameter in parameters.items() if parameter.annotation == annotation]
 
 
 def entry_point(kind: Kind, name: str) -> EntryPoint | None:

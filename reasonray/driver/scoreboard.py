@@ -97,7 +97,7 @@ def conclusion(summary: Summary, store: Store) -> Iterator[str]:
 
 
 def _score_rows(label: str, score: Score, stage: StageSummary) -> Iterator[TableRow]:
-    """A set's row, and indented below it one for each metric, kind of task, label and way of answering."""
+    """A set's row, and indented below it one for each metric, field, kind of task, label and way of answering."""
     figures = {"n": str(score.n), "reward": f"{score.reward:.3f}"}
     if score.has_accuracy:
         figures |= _figures(score) | {"with cut-off": f"{score.accuracy_with_cut_off:.1%}"}
@@ -106,6 +106,8 @@ def _score_rows(label: str, score: Score, stage: StageSummary) -> Iterator[Table
     if not score.has_accuracy:
         return
 
+    for field, accuracy in score.fields.items():
+        yield TableRow(f"  {field}", _figures(accuracy))
     for kind, accuracy in score.breakdown.items():
         yield TableRow(f"  {kind}", _figures(accuracy))
     yield from _label_rows(stage)

@@ -131,6 +131,20 @@ class Extended(Environment):
         """
         return task.question, ""
 
+    def infer_options(self, tasks: Sequence[Task]) -> dict[str, Any]:
+        """Returns values for options that the job leaves out, from the training tasks and no held-out one.
+
+        They become a part of the job, so unlike what is kept on `self`, they reach workers and a later `eval`.
+        """
+        return {}
+
+    def mark_fields(self, task: Task, answer: str | None) -> dict[str, bool]:
+        """Returns whether each field of a task is right in a verdict's `answer`, which is None if there was none.
+
+        Evaluation then reports the accuracy of each field, and calls the mean reward field accuracy.
+        """
+        return {}
+
     def score_group(self, attempts: Sequence[Attempt], earlier: Sequence[Verdict]) -> Sequence[Verdict]:
         """Returns a verdict for each of one task's episodes that were played together and ended as `Pending`.
 

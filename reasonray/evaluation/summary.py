@@ -44,6 +44,7 @@ class Score(Accuracy):
     outcomes: dict[Outcome, int]
     too_long: int = 0  # tasks whose prompt filled the context, so that they could not be answered
     breakdown: dict[str, Accuracy] = {}  # by the values of the column that the environment names
+    fields: dict[str, Accuracy] = {}  # where answers have fields; `reward` is then the share of them that are right
     measures: dict[str, Measure] = {}
     metrics: dict[str, float] = {}  # the means of the verdicts' named figures, such as each reward function's score
 

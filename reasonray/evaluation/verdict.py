@@ -2,6 +2,7 @@
 
 from reasonray.core.records import Outcome
 from reasonray.evaluation.gains import Gain
+from reasonray.evaluation.paired import Difference
 from reasonray.evaluation.summary import Summary
 from reasonray.store.files import Store
 
@@ -40,6 +41,8 @@ def weights(summary: Summary, store: Store) -> list[str]:
 def headline(gain: Gain) -> str:
     """An eval set's change and its verdict, in one sentence."""
     before, after = gain.scores
+    if gain.reward and after.fields:
+        return f"{gain.name}: field accuracy {_shares(gain, before.reward, after.reward, gain.reward)}: {gain.verdict}."
     if gain.reward:
         scores = f"mean reward {before.reward:.3f} {gain.before.when}, {after.reward:.3f} {gain.after.when}"
         change = f"{gain.reward.difference:+.3f} (95% interval {gain.reward.low:+.3f} to {gain.reward.high:+.3f})"
@@ -52,7 +55,8 @@ def account(gain: Gain) -> list[str]:
     before, after = gain.scores
     lines = []
     if gain.reward and gain.has_accuracy:
-        lines.append(f"Accuracy was {_accuracy(gain)}.")
+        measure = "The share of answers with every field right" if after.fields else "Accuracy"
+        lines.append(f"{measure} was {_accuracy(gain)}.")
     if after.too_long:
         lines.append(f"{after.too_long} of {after.n} prompts are too long for the context, and score 0.")
     errors_before = before.outcomes[Outcome.ERROR]
@@ -91,9 +95,13 @@ def _truncation(gain: Gain) -> list[str]:
 
 def _accuracy(gain: Gain) -> str:
     before, after = gain.scores
-    scores = f"{before.accuracy:.1%} {gain.before.when}, {after.accuracy:.1%} {gain.after.when}"
-    interval = f"95% interval {_points(gain.accuracy.low)} to {_points(gain.accuracy.high)}"
-    return f"{scores}: {_points(gain.accuracy.difference)} points ({interval})"
+    return _shares(gain, before.accuracy, after.accuracy, gain.accuracy)
+
+
+def _shares(gain: Gain, before: float, after: float, change: Difference) -> str:
+    scores = f"{before:.1%} {gain.before.when}, {after:.1%} {gain.after.when}"
+    interval = f"95% interval {_points(change.low)} to {_points(change.high)}"
+    return f"{scores}: {_points(change.difference)} points ({interval})"
 
 
 def _points(share: float) -> str:
