@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from types import NoneType
 from typing import Any, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -10,6 +11,7 @@ from reasonray.config.schema import Job, Plugin, Section
 
 ANY_NAME = "NAME"  # in a dotted key, a key of the user's choice
 ANY_PLACE = "N"  # in a dotted key, a place in a list
+SOURCE_LISTS = ("tasks.train", "tasks.validation", "warm_start.tasks")  # each takes one source, or a list
 
 
 def section_of(annotation: Any) -> type[Section] | None:
@@ -37,13 +39,23 @@ def walk(section: type[Section] = Job, prefix: str = "") -> Iterator[tuple[str, 
             continue
         if get_origin(field.annotation) is dict:
             key += f".{ANY_NAME}"
-        elif get_origin(field.annotation) is list:
+        elif _is_always_a_list(field.annotation):
             key += f".{ANY_PLACE}"
         yield from walk(inner, f"{key}.")
 
 
+def _is_always_a_list(annotation: Any) -> bool:
+    """Whether it is a list, or a list or null."""
+    if get_origin(annotation) is list:
+        return True
+    forms = [form for form in get_args(annotation) if form is not NoneType]
+    return len(forms) == 1 and get_origin(forms[0]) is list
+
+
 def keys_inside(path: Sequence[str]) -> dict[str, FieldInfo]:
     """The valid keys of the section at a path, such as `["roles", "generator"]`."""
+    if ".".join(path[:2]) in SOURCE_LISTS and path[2:] and path[2].isdigit():  # it has the keys of a lone source
+        path = [*path[:2], *path[3:]]
     inside = {}
     for key, field in walk():
         *parents, name = key.split(".")

@@ -13,12 +13,12 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from reasonray.config.keys import field_at
+from reasonray.config.keys import SOURCE_LISTS, field_at
 from reasonray.config.mistakes import best_clue, explain, key_path
-from reasonray.config.schema import Job, Location
+from reasonray.config.schema import Job, Location, TaskSource
 from reasonray.config.short_forms import expand, split_parts
 from reasonray.config.sources import PARTS
-from reasonray.core.errors import UserError, first_line
+from reasonray.core.errors import UserError, first_line, suggest
 
 _QUOTED = re.compile(r"""(["']).*\1""", re.DOTALL)
 
@@ -79,6 +79,8 @@ def _overlaps(path: list[str], override: str) -> bool:
     overridden = override.partition("=")[0].split(".")
     if _is_split_key(overridden) and not _is_split_key(path):
         overridden.insert(1, "train")  # the first of the parts that it was copied to
+    if ".".join(path[:2]) in SOURCE_LISTS and path[2:] and path[2].isdigit() and overridden[2:]:
+        overridden[2] = path[2]  # the override may have called the source by its name
     shared = min(len(path), len(overridden))
     return shared > 0 and path[:shared] == overridden[:shared]
 
@@ -144,17 +146,48 @@ def _apply(raw: dict[str, Any], override: str) -> None:
         raise UserError(f"'{override}' is not an override; write key=value, as in sampling.samples=8")
     path = dotted.split(".")
     section = raw
-    for depth, name in enumerate(path[:-1], 1):
+    keys = path  # those below `section`
+    sources = _list_of_sources(raw, path)
+    if sources is not None:
+        place = _place_of_source(sources, path)
+        section = sources[place]
+        keys = path[3:]
+        path = [*path[:2], str(place), *keys]
+    for depth, name in enumerate(keys[:-1], len(path) - len(keys) + 1):
         if section.get(name) is None:
             section[name] = {}
         section = section[name]
         if not isinstance(section, dict):
-            parent = ".".join(path[:depth])
+            parent = ".".join(dotted.split(".")[:depth])
             raise UserError(f"override: {dotted}: '{parent}' has no keys inside it; set all of it, as {parent}=VALUE")
 
     # Where a key takes text, "no", "007" and "Be brief: #1" stay as typed.
     as_typed = _takes_text(path) and text != "null" and not _QUOTED.fullmatch(text)
     section[path[-1]] = text if as_typed else parse_value(dotted, text)
+
+
+def _list_of_sources(raw: dict[str, Any], path: list[str]) -> list[dict[str, Any]] | None:
+    """The list that a key leads into, as `tasks.train.sums.weight` does."""
+    if len(path) < 3 or ".".join(path[:2]) not in SOURCE_LISTS or not isinstance(raw.get(path[0]), dict):
+        return None
+    given = raw[path[0]].get(path[1])
+    return [source for source in given if isinstance(source, dict)] if isinstance(given, list) else None
+
+
+def _place_of_source(sources: list[dict[str, Any]], path: list[str]) -> int:
+    """An override names a source by its name, or by its place from 0."""
+    names = [str(source["name"]) for source in sources]
+    places = {str(place): place for place in range(len(names))} | {name: place for place, name in enumerate(names)}
+    dotted = ".".join(path)
+    parent = ".".join(path[:2])
+    if path[2] in places and len(path) > 3:
+        return places[path[2]]
+    if path[2] in places:
+        raise UserError(f"override: {dotted}: set one key of this source, as in {dotted}.path=FILE")
+    if path[2] in TaskSource.model_fields and names:
+        example = ".".join([parent, names[0], *path[2:]])
+        raise UserError(f"override: {dotted}: {parent} is a list, so name one of its sources, as in {example}")
+    raise UserError(f"override: {dotted}: {parent} has no source '{path[2]}'; {suggest(path[2], names)}")
 
 
 def _is_split_key(path: list[str]) -> bool:

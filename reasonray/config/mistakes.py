@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from reasonray.config.keys import ANY_NAME, ANY_PLACE, field_at, keys_inside, section_of, walk
-from reasonray.config.schema import Plugin, Source, Tasks
+from reasonray.config.keys import ANY_NAME, ANY_PLACE, SOURCE_LISTS, field_at, keys_inside, section_of, walk
+from reasonray.config.schema import Plugin, Source, Tasks, TaskSource
 from reasonray.core.errors import suggest
 from reasonray.core.records import GENERATOR
 
@@ -19,9 +19,10 @@ _MAX_SUGGESTED = 3
 # What a section may be, where a plain string stands for its mapping.
 _SHORT_FORMS: dict[Any, str] = {
     Plugin: "a name or `path.py:name`, or a mapping with `name` and options",
-    Source: "one path, or a mapping with `path`",
+    TaskSource: "one path, or a mapping with `path`",
     Tasks: "one path, or a mapping with `train`, `validation` or `eval`",
 }
+_LIST_FORMS = "one path, a mapping with `path`, or a list of those"
 _EVAL_FORMS = "one path, a mapping with `path`, or a mapping of names to sources"
 # The keys here for what TRL, PEFT and Transformers call by other names. Spelling would suggest the wrong ones.
 _KEYS_BY_OTHER_NAMES = {
@@ -67,7 +68,7 @@ def explain(problem: ErrorDetails) -> str:
         return f"unknown key '{dotted}'; {_intended_key(path)}"
     if problem["type"] == "missing":
         return f"{dotted} is missing; {_what_to_give(path)}"
-    if problem["type"] in _NOT_A_MAPPING and path[:-1] == ["tasks", "eval"] and path[-1] in Source.model_fields:
+    if problem["type"] in _NOT_A_MAPPING and path[:-1] == ["tasks", "eval"] and path[-1] in TaskSource.model_fields:
         return f"{dotted}: tasks.eval has no `path`; add one, or for a named set write tasks.eval.NAME.{path[-1]}"
     if problem["type"] in _NOT_A_MAPPING:
         return f"{dotted}: should be {_valid_forms(path)}, {_instead(problem['input'])}"
@@ -137,6 +138,10 @@ def _valid_forms(path: list[str]) -> str:
     """All that may stand at a key whose value was no mapping."""
     if path == ["tasks", "eval"]:
         return _EVAL_FORMS
+    if path == ["tasks"]:
+        return f"{_SHORT_FORMS[Tasks]} (a list of sources to mix goes under `train`)"
+    if ".".join(path) in SOURCE_LISTS:
+        return _LIST_FORMS
     field = field_at(path) or field_at(path[:-1])  # an entry of a mapping or a list has no field of its own
     section = section_of(field.annotation) if field else None
     if section in _SHORT_FORMS:
@@ -165,6 +170,8 @@ def _intended_key(path: list[str]) -> str:
     if path[:-1] == ["tasks"]:  # `tasks: FILE` also takes the keys of a source
         siblings += [key for key in Source.model_fields if key != "part"]
     elsewhere = [_as_example(key) for key, _ in walk() if key.rpartition(".")[2] == name]
+    if path[0] != "tasks" and name not in Source.model_fields:  # the job's own setting is meant, and not one source's
+        elsewhere = [key for key in elsewhere if not key.startswith(("tasks.", "warm_start.tasks."))] or elsewhere
     if not elsewhere:
         return suggest(name, siblings)
     spelt_alike = difflib.get_close_matches(name, siblings, n=1, cutoff=0.8)

@@ -6,7 +6,7 @@ from typing import Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from reasonray.config.keys import is_free, section_of, walk
-from reasonray.config.schema import Plugin, Source
+from reasonray.config.schema import Plugin, Source, TaskSource
 
 INTRO = """\
 # Job file
@@ -30,7 +30,7 @@ SHOWN_SOURCE = "tasks.train"  # every source has the same keys, so they are list
 def reference() -> str:
     """The page: a table of the top-level keys, then one for each section."""
     fields = dict(walk())
-    sources = [key for key, field in fields.items() if section_of(field.annotation) is Source]
+    sources = [key for key, field in fields.items() if section_of(field.annotation) is TaskSource]
     tables: dict[str, list[str]] = {"": ["## Top level", "", HEADER]}
     for key, field in fields.items():
         has_keys = any(other.startswith(f"{key}.") for other in fields)
@@ -40,10 +40,13 @@ def reference() -> str:
         source = next((source for source in sources if key.startswith(f"{source}.")), None)
         if source not in (None, SHOWN_SOURCE):
             continue
-        if has_keys and key not in sources and field.default != []:  # its keys' rows say it all
+        if key.startswith(f"{SHOWN_SOURCE}.examples."):  # they are those of a role's examples
+            continue
+        if has_keys and key not in sources and not key.endswith(".examples"):  # its keys' rows say it all
             continue
         section = key.partition(".")[0] if "." in key else ""
-        tables[section].append(_row(key, field, free=is_free(field) or source is not None))
+        finds_tasks = source is not None and key.split(".")[2] in Source.model_fields
+        tables[section].append(_row(key, field, free=is_free(field) or finds_tasks))
     return "\n".join([INTRO, *("\n".join(lines) + "\n" for lines in tables.values())])
 
 

@@ -4,7 +4,17 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from reasonray.core.records import GENERATOR
 
@@ -74,13 +84,68 @@ class Source(Section):
 Files = list[str | Source] | str | Source | None
 
 
+class WorkedExample(Section):
+    question: str = key(..., "The question, which is shown through the role's template.")
+    response: str = key(..., "The reply to imitate.")
+    row: dict[str, Any] = key({}, "Other columns that the template needs.")
+
+
+class TaskSource(Source):
+    """A source of tasks, with whatever it sets for them in place of the job."""
+
+    env: Plugin | None = key(None, "The environment of these tasks. Default: the job's `env`.")
+    system: str | None = key(None, "The generator's system prompt for them. Default: `roles.generator.system`.")
+    template: str | None = key(None, "Its template for them. Default: `roles.generator.template`.")
+    examples: list[WorkedExample] | None = key(None, "Its worked examples. Default: `roles.generator.examples`.")
+    max_tokens: int | None = key(None, "For them, in place of `sampling.max_tokens` and `evaluation.max_tokens`.", ge=1)
+    stop: list[Annotated[str, Field(min_length=1)]] | None = key(
+        None, "Strings that end their turns. Default: `sampling.stop`, or else their environment's."
+    )
+    name: str | None = key(None, "In a list, what results call the source. Default: its file's name.")
+    weight: float | None = key(
+        None, "In the list `tasks.train`, [its share](mixing.md#weights) of a round. Default: 1, if any has one.", gt=0
+    )
+
+    @field_validator("name")
+    @classmethod
+    def _is_one_word(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"\w[\w-]*", name):
+            raise ValueError(f"the name '{name}' may hold only letters, digits, '_' and '-'")
+        return name
+
+
+def _one_or_several(value: Any) -> Any:
+    """Checks a value as the one form that it has, so that a mistake is not also reported for the other."""
+    if not isinstance(value, list):
+        return None if value is None else TaskSource.model_validate(value)
+    sources = TypeAdapter(list[TaskSource]).validate_python(value)
+    if not sources:
+        raise ValueError("the list names no source")
+    names = [source.name for source in sources]
+    for name in names:
+        if names.count(name) > 1:
+            raise ValueError(f"two sources are named '{name}'; give each a `name` of its own")
+    return sources
+
+
+Sources = Annotated[TaskSource | list[TaskSource] | None, BeforeValidator(_one_or_several)]
+
+
+def _without_weights(given: Any) -> Any:
+    """For the sets whose tasks are all used."""
+    sources = given if isinstance(given, list) else [given]
+    if any(source and source.weight for source in sources):
+        raise ValueError("only the sources of tasks.train have a `weight`; `limit` takes fewer tasks")
+    return given
+
+
 class Tasks(Section):
     # A resumed run compares the tasks' contents instead of these keys, so files may move.
-    train: Source | None = free(None, "The tasks to learn from.")
-    validation: Source | None = free(
+    train: Sources = free(None, "The tasks to learn from: one source, or a list of sources [to mix](mixing.md).")
+    validation: Annotated[Sources, AfterValidator(_without_weights)] = free(
         None, "The tasks that choose the best round and stop a run early. Default: some of `train`, held out."
     )
-    eval: dict[str, Source] = free(
+    eval: dict[str, Annotated[TaskSource, AfterValidator(_without_weights)]] = free(
         {}, "The held-out tasks that measure the result: one source, or a mapping of names to sources."
     )
 
@@ -93,7 +158,7 @@ class Tasks(Section):
 
     @field_validator("eval")
     @classmethod
-    def _names_fit_paths(cls, sets: dict[str, Source]) -> dict[str, Source]:
+    def _names_fit_paths(cls, sets: dict[str, TaskSource]) -> dict[str, TaskSource]:
         for name in sets:
             if not re.fullmatch(r"\w[\w.-]*", name):
                 raise ValueError(f"the name '{name}' may hold only letters, digits, '_', '.' and '-'")
@@ -193,7 +258,9 @@ class Train(Section):
 
 
 class WarmStart(Section):
-    tasks: Source | None = free(None, "Rows with a `response` or a worked solution to imitate. Default: `tasks.train`.")
+    tasks: Annotated[Sources, AfterValidator(_without_weights)] = free(
+        None, "Rows with a `response` or a worked solution to imitate. Default: `tasks.train`."
+    )
     learning_rate: float | None = key(None, "The peak learning rate. Default: as for `train`.", gt=0)
     epochs: int | None = key(None, "Passes over the examples. Default: as for `train`.", ge=1)
 
@@ -209,12 +276,6 @@ class Ppo(Section):
     gamma: float = key(1.0, "The discount for each segment.", gt=0, le=1)
     gae_lambda: float = key(1.0, "The lambda of the advantage estimate; lower trusts the critic more.", ge=0, le=1)
     kl: float = key(0.0, "The weight of a KL penalty for leaving the policy that PPO began from.", ge=0)
-
-
-class WorkedExample(Section):
-    question: str = key(..., "The question, which is shown through the role's template.")
-    response: str = key(..., "The reply to imitate.")
-    row: dict[str, Any] = key({}, "Other columns that the template needs.")
 
 
 class Replicas(Section):

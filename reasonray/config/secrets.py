@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
-from reasonray.config.schema import Job, Plugin
+from reasonray.config.schema import Job, Plugin, TaskSource
+from reasonray.config.task_sources import named_plugins, with_sources
 from reasonray.core.errors import UserError
 
 MASK = "[secret not stored]"
@@ -67,7 +68,12 @@ def without_secrets(job: Job) -> Job:
     pip = [_PIP_LOGIN.sub(rf"\g<scheme>{PIP_MASK}", line) for line in job.pip]
     vllm_args = {name: value for name, value in job.engine.vllm_args.items() if name != "hf_token"}
     engine = job.engine.model_copy(update={"vllm_args": vllm_args})
+    job = with_sources(job, _with_env_masked)
     return job.model_copy(update={"pip": pip, "engine": engine, "env": masked(job.env), "method": masked(job.method)})
+
+
+def _with_env_masked(key: str, source: TaskSource) -> TaskSource:
+    return source.model_copy(update={"env": masked(source.env)}) if source.env else source
 
 
 def masked(plugin: Plugin) -> Plugin:
@@ -84,7 +90,7 @@ def require_secrets(kind: str, plugin: Plugin) -> None:
 def secrets_of(job: Job) -> list[str]:
     """The credentials in a job's options."""
     found = list(_texts(job.engine.vllm_args.get("hf_token")))
-    for plugin in (job.env, job.method):
+    for plugin in named_plugins(job).values():
         _masked("", plugin.options, found)
     return [secret for secret in found if len(secret) >= SHORTEST and secret != MASK]
 

@@ -4,11 +4,12 @@ This works in place on the job as it was read, before it is checked. So a value 
 wrong one is left for the schema to refuse.
 """
 
+import re
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from reasonray.config.locations import locate, locate_plugin, locate_tasks
+from reasonray.config.locations import GENERATED, locate, locate_plugin, locate_tasks
 from reasonray.config.schema import SCRATCH_MODEL
 from reasonray.config.sources import PARTS, SPLIT_KEYS, env_sources
 from reasonray.core.errors import UserError
@@ -21,13 +22,13 @@ def expand(raw: Raw, folder: Path, label: str) -> None:
     _locate_weights(raw, folder)
     _read_templates(raw, folder, label)
     _locate_key(raw, "output", folder)
-    for kind in ("env", "method"):
-        plugin = _long_form(raw, kind, "name")
+    _split_one_source(raw, label)
+    sources = _task_sources(raw)
+    envs = [_long_form(section, "env", "name") for section in (raw, *sources)]
+    for plugin in (*envs, _long_form(raw, "method", "name")):
         if isinstance(plugin.get("name"), str):
             plugin["name"] = locate_plugin(plugin["name"], folder)
-
-    _split_one_source(raw, label)
-    for source in _task_sources(raw) + env_sources(_long_form(raw, "env", "name")):
+    for source in sources + [source for env in envs for source in env_sources(env)]:
         if _is_path(source.get("path")):
             source["path"] = locate_tasks(str(source["path"]), folder)
 
@@ -99,11 +100,42 @@ def _task_sources(raw: Raw) -> list[Raw]:
     eval_sets = _long_form(tasks, "eval", "path")
     if isinstance(tasks, dict) and list(eval_sets) == ["eval"]:  # how a run folder's job.yaml names one set
         tasks["eval"] = eval_sets["eval"]
-    sources = [_long_form(tasks, name, "path") for name in PARTS]
-    sources.append(_long_form(raw.get("warm_start"), "tasks", "path"))
-    if "path" not in eval_sets:
-        sources += [_long_form(eval_sets, name, "path") for name in eval_sets]
+    sources = [*_listed(tasks, "train"), *_listed(tasks, "validation"), *_listed(raw.get("warm_start"), "tasks")]
+    eval_sets = _long_form(tasks, "eval", "path")
+    if "path" in eval_sets:
+        return [*sources, eval_sets]
+    return sources + [_long_form(eval_sets, name, "path") for name in eval_sets]
+
+
+def _listed(section: Any, key: str) -> list[Raw]:
+    """The source at a key, or each in the list that is there, in long form. Those in a list are given names."""
+    if not (isinstance(section, dict) and isinstance(section.get(key), list)):
+        return [_long_form(section, key, "path")]
+    section[key] = [{"path": str(item)} if isinstance(item, str | PathLike) else item for item in section[key]]
+    sources = [item for item in section[key] if isinstance(item, dict)]
+    _name_sources(sources)
     return sources
+
+
+def _name_sources(sources: list[Raw]) -> None:
+    """Each gets the first of its possible names that no other could have. The job keeps it, wherever the file goes."""
+    options = [_possible_names(source) for source in sources]
+    for number, (source, names) in enumerate(zip(sources, options, strict=True), 1):
+        if source.get("name") is None:
+            distinct = [name for name in names if sum(name in others for others in options) == 1]
+            source["name"] = distinct[0] if distinct else f"{next(iter(names), 'source')}-{number}"
+
+
+def _possible_names(source: Raw) -> list[str]:
+    """The name that it was given, or else its file's, its configuration's, its folder's and its environment's."""
+    if source.get("name") is not None:
+        return [str(source["name"])]
+    path = PurePosixPath(str(source["path"]).partition("?")[0] if _is_path(source.get("path")) else "")
+    file = "" if str(path) == GENERATED else path.name.partition(".")[0]
+    env = str(_long_form(source, "env", "name").get("name", "")).rpartition(":")[2]
+    texts = [file, str(source.get("config") or ""), path.parent.name, env]
+    words = [re.sub(r"[^\w-]+", "-", text).strip("-") for text in texts]
+    return [word for word in words if word]
 
 
 def _split_sources(raw: Raw) -> list[Raw]:

@@ -10,7 +10,12 @@ SPLIT_KEYS = ("path", "config", "split", "columns", "limit", "seed")  # the keys
 
 def sources_of(raw: dict[str, Any]) -> list[dict[str, Any]]:
     """Each source of tasks or documents in a dumped job. Changing one changes the job."""
-    return [*_sources_below(raw["tasks"]), *_sources_below(raw.get("warm_start")), *env_sources(raw["env"])]
+    return [*_task_sources(raw), *(source for env in envs_of(raw) for source in env_sources(env))]
+
+
+def envs_of(raw: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each environment in a dumped job: the job's, and the sources' own. Changing one changes the job."""
+    return [raw["env"], *(source["env"] for source in _task_sources(raw) if source.get("env"))]
 
 
 def env_sources(env: dict[str, Any]) -> list[dict[str, Any]]:
@@ -26,7 +31,13 @@ def env_sources(env: dict[str, Any]) -> list[dict[str, Any]]:
     return sources
 
 
+def _task_sources(raw: dict[str, Any]) -> list[dict[str, Any]]:
+    return [*_sources_below(raw["tasks"]), *_sources_below(raw.get("warm_start"))]
+
+
 def _sources_below(value: Any) -> list[dict[str, Any]]:
+    if isinstance(value, list):
+        return [source for item in value for source in _sources_below(item)]
     if not isinstance(value, dict):
         return []
     if isinstance(value.get("path"), str):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -62,7 +62,7 @@ class Message(TypedDict):
 
 @dataclass(frozen=True)
 class Task:
-    """One problem to solve. Ids are unique within a source, so `source` and `id` together name a task in a run."""
+    """One problem to solve. Ids are unique within a set, so `source` and `id` together name a task in a run."""
 
     id: str
     question: str
@@ -73,6 +73,18 @@ class Task:
     # Where it comes from is no part of what it asks. A run fills these in once the task is read.
     source: str | None = field(default=None, compare=False)  # the job's key for its source, such as `tasks.train`
     env: str | None = field(default=None, compare=False)  # the name of the environment that plays it
+    source_name: str | None = field(default=None, compare=False)  # where its set mixes sources; it begins the `id`
+
+    def mixed_in(self, source_name: str) -> "Task":
+        """The task with an id such as `sums/17`, which no task of the set's other sources has."""
+        return replace(self, id=f"{source_name}/{self.id}", source_name=source_name)
+
+    @property
+    def as_read(self) -> "Task":
+        """The task with the id that its source gave it, which is the one that environments and templates see."""
+        if self.source_name is None:
+            return self
+        return replace(self, id=self.id.removeprefix(f"{self.source_name}/"), source_name=None)
 
     @property
     def content(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What a job's chat templates mean for it: what they rule out, and what its user should know."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from reasonray.config.schema import Job
 from reasonray.core.errors import UserError
@@ -10,7 +10,7 @@ from reasonray.models.find import Model
 from reasonray.rollout.pairs import NO_PAIRS_OF_PIECES
 
 
-def chat_notes(job: Job, env: Extended, models: Mapping[str, Model]) -> list[str]:
+def chat_notes(job: Job, training_envs: Iterable[Extended], models: Mapping[str, Model]) -> list[str]:
     """`models` are by role. Refuses a job that could not be trained in the context that it is served in."""
     notes = []
     for key, model in {job.model_key(role): model for role, model in models.items()}.items():
@@ -19,7 +19,8 @@ def chat_notes(job: Job, env: Extended, models: Mapping[str, Model]) -> list[str
                 f"{key} has no chat template, so it gets a plain one: `User:` and `Assistant:`. "
                 f"`{key.removesuffix('model')}chat_template` sets another."
             )
-    if env.several_turns and job.rounds and models[GENERATOR].renderer.rewrites:
+    several_turns = any(env.several_turns for env in training_envs)
+    if several_turns and job.rounds and models[GENERATOR].renderer.rewrites:
         if job.train.objective == "dpo":
             raise UserError(NO_PAIRS_OF_PIECES)
         notes.append(

@@ -63,14 +63,17 @@ class _Scorer:
             scores=key,
             before_warm_start=self._before_warm_start,
         )
-        program = partial(answer_and_measure, prepared.method.eval_program, prepared.votes)
+        envs = list(prepared.envs.playing(tasks).values())
+        votes = all(env.gives_answers for env in envs)
+        program = partial(answer_and_measure, prepared.method.eval_program, votes)
         answered = await explore(run, stage, program, self._inputs(tasks, prepared.method.eval_roles))
         self.stages.append(answered)
 
         result = score(answered.tally)
         result.too_long = sum(task.id in prepared.tasks.too_long.get(key, ()) for task in tasks)
-        if prepared.breakdown:
-            result.breakdown = await asyncio.to_thread(break_down, run.store, answered, tasks, prepared.breakdown)
+        column = envs[0].breakdown
+        if column and all(env.breakdown == column for env in envs):
+            result.breakdown = await asyncio.to_thread(break_down, run.store, answered, tasks, column)
         for way in dict.fromkeys(extra_ways):
             procedure = procedures(prepared.method)[way]
             inputs = self._inputs(tasks, procedure.roles, over=[answered])

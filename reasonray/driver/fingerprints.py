@@ -11,6 +11,7 @@ from reasonray.config import dependencies, plugins
 from reasonray.config.locations import split_plugin
 from reasonray.config.schema import Job, Plugin
 from reasonray.config.secrets import is_secret, require_secrets
+from reasonray.config.task_sources import for_source, named_envs
 from reasonray.core.errors import StorageError, UserError
 from reasonray.core.records import Policy, Task, digest
 from reasonray.envs.base import Extended
@@ -37,19 +38,28 @@ def fingerprints(
 
     `models` are by role, and `task_sets` by their key in the job.
     """
-    prints = _plugin("env", job.env, job.output) | _plugin("method", job.method, job.output)
+    prints: dict[str, str] = {}
+    for key, env in named_envs(job).items():
+        prints |= _plugin("env", key, env, job.output)
+    prints |= _plugin("method", "method", job.method, job.output)
     prints[FIRST_WEIGHTS] = digest(*((_weights(policy.base), _weights(policy.adapter)) for policy in first_weights))
     for role, model in models.items():
         key = job.model_key(role)
         if key not in prints:
             prints[key] = model.weights.fingerprint()
             prints |= _tokenizer(key, model)
-    file_column = _file_column(job.env)
     for key, tasks in task_sets.items():
         prints[key] = digest([digest(task.content) for task in tasks])
-        if file_column:
-            prints[f"the files of {key}"] = digest([_contents(task.row[file_column]) for task in tasks])
+        if files := _task_files(job, tasks):
+            prints[f"the files of {key}"] = digest(files)
     return prints
+
+
+def _task_files(job: Job, tasks: list[Task]) -> list[str]:
+    """Of each file that a task names, where its environment has such a column."""
+    sources = {task.source for task in tasks}
+    columns = {source: _file_column(for_source(job, source).env) for source in sources}
+    return [_contents(task.row[column]) for task in tasks if (column := columns[task.source])]
 
 
 def _file_column(env: Plugin) -> str | None:
@@ -57,35 +67,35 @@ def _file_column(env: Plugin) -> str | None:
     return env_class.file_column if env_class and issubclass(env_class, Extended) else None
 
 
-def _plugin(kind: plugins.Kind, plugin: Plugin, output: str) -> dict[str, str]:
-    """Of a plug-in's code and the files that it reads, by their contents, so that they may move."""
-    require_secrets(kind, plugin)
-    return _code(kind, plugin) | _options(kind, plugin, output)
+def _plugin(kind: plugins.Kind, key: str, plugin: Plugin, output: str) -> dict[str, str]:
+    """Of a plug-in's code and the files that it reads, by their contents, so that they may move. `key` names it."""
+    require_secrets(key, plugin)
+    return _code(kind, key, plugin) | _options(kind, key, plugin, output)
 
 
-def _code(kind: plugins.Kind, plugin: Plugin) -> dict[str, str]:
+def _code(kind: plugins.Kind, key: str, plugin: Plugin) -> dict[str, str]:
     """Of a plug-in's own file, the modules that it imports, and the data files that those name."""
     file, name = split_plugin(plugin.name)
-    prints: dict[str, str] = {kind: name}
+    prints: dict[str, str] = {key: name}
     modules = {}
     if file:
-        prints[kind] = f"{name}:{digest(Path(file).read_bytes().hex())}"
+        prints[key] = f"{name}:{digest(Path(file).read_bytes().hex())}"
         modules = dependencies.modules_of(Path(file), dependencies.anywhere(Path(file)))
     elif installed := plugins.entry_point(kind, name):
         modules = _package(installed)
     helpers = {name: _contents(str(path)) for name, path in modules.items() if str(path) != file}
     if helpers:
-        prints[f"the modules of {kind}"] = digest(helpers)
+        prints[f"the modules of {key}"] = digest(helpers)
 
     python_files = {name: path for name, path in modules.items() if path.suffix == ".py"}
     for name, path in dependencies.data_of(python_files).items():
         is_written = _WRITTEN.search(name.replace(".", "_"))
         if name not in modules and not is_written and path.stat().st_size > 0:
-            prints[f"{NAMED_FILE}{name} of {kind}"] = _contents(str(path))
+            prints[f"{NAMED_FILE}{name} of {key}"] = _contents(str(path))
     return prints
 
 
-def _options(kind: plugins.Kind, plugin: Plugin, output: str) -> dict[str, str]:
+def _options(kind: plugins.Kind, key: str, plugin: Plugin, output: str) -> dict[str, str]:
     """Of each option that names a file or a folder."""
     prints = {}
     for option, value in plugin.options.items():
@@ -94,9 +104,9 @@ def _options(kind: plugins.Kind, plugin: Plugin, output: str) -> dict[str, str]:
             continue
         if option in plugins.file_options(kind, plugin.name):
             # Under the option's own key, the digest is compared in place of the paths, so the files may also move.
-            prints[f"{kind}.{option}"] = digest(by_contents)
+            prints[f"{key}.{option}"] = digest(by_contents)
         else:
-            prints[f"{NAMED_FILE}in {kind}.{option}"] = digest(by_contents)
+            prints[f"{NAMED_FILE}in {key}.{option}"] = digest(by_contents)
     return prints
 
 

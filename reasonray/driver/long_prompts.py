@@ -3,8 +3,39 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from reasonray.config.schema import Job
+from reasonray.config.task_sources import TRAIN_KEY, WARM_START_KEY, for_source
 from reasonray.core.errors import UserError
-from reasonray.core.records import Task
+from reasonray.core.records import GENERATOR, VALIDATION_KEY, Task
+from reasonray.driver.task_sets import TaskSets
+from reasonray.tasks.mixing import tasks_by_source
+
+
+def check_lengths(job: Job, tasks: TaskSets, context: int, prompt_tokens: Callable[[Task], int], strict: bool) -> None:
+    """Refuse limits that leave no room to answer, and note in `tasks` the prompts that are too long."""
+    sets = tasks.by_key()
+    shortest = {}  # the tokens of each source's shortest prompt
+    for source, own in tasks_by_source(task for task_set in sets.values() for task in task_set).items():
+        shortest[source] = prompt_tokens(min(own, key=lambda task: len(task.question)))
+    limits = {"engine.context": context}
+    if job.train.max_length and job.role(GENERATOR).examples_in_training:
+        limits["train.max_length"] = job.train.max_length
+    fewest = min(shortest.values())
+    for key, limit in limits.items():
+        if fewest >= limit:
+            raise UserError(f"{key}: {limit} tokens leave no room to answer; the shortest prompt has {fewest}")
+
+    for key, task_set in sets.items():
+        if key == VALIDATION_KEY and tasks.validation_is_trained_on:
+            tasks.too_long[key] = tasks.too_long[TRAIN_KEY if tasks.train else WARM_START_KEY]
+            continue
+        tasks.too_long[key] = set()
+        for source, own in tasks_by_source(task_set).items():
+            lengths = PromptLengths(context, prompt_tokens, shortest[source])
+            name = f"{key}, {own[0].source_name}" if own[0].source_name else key
+            tasks.too_long[key] |= lengths.too_long(name, own, tasks.notes, strict)
+            if key not in (TRAIN_KEY, WARM_START_KEY):
+                lengths.note_cramped(name, own, tasks.notes, for_source(job, source).eval_sampling.max_tokens)
 
 
 @dataclass(frozen=True)

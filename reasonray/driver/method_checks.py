@@ -5,28 +5,45 @@ from collections.abc import Sequence
 
 from reasonray.config.defaults import as_keys, with_defaults
 from reasonray.config.load import validate_job
-from reasonray.config.schema import Job
+from reasonray.config.schema import Job, TaskSource
+from reasonray.config.task_sources import training_envs, with_sources
 from reasonray.core.errors import UserError, describe, suggest
-from reasonray.core.records import GENERATOR, VERIFIER, Task
-from reasonray.envs.base import Environment, Extended
+from reasonray.core.records import GENERATOR, VERIFIER, Task, eval_key
+from reasonray.envs.runtime.environments import Environments
 from reasonray.methods.base import Method
 from reasonray.methods.load import build_method
 from reasonray.methods.verify import procedures
 
 
-def configured(job: Job, method: Method, env: Extended, training_tasks: list[Task]) -> tuple[Job, Method]:
+def configured(job: Job, method: Method, envs: Environments, training_tasks: list[Task]) -> tuple[Job, Method]:
     """The job with the environment's and the method's defaults, and the method as that job describes it."""
+    job = _with_source_stops(job, envs)
     if _has_defaults(method):  # or the environment need not be asked about every task
-        proposed = _proposal(_with_implied(job, method, env), method, has_guidance(env, training_tasks))
+        proposed = _proposal(_with_implied(job, method, envs), method, has_guidance(envs, training_tasks))
         given_options = job.method
         job = with_defaults(job, proposed)
         if job.method != given_options:  # it has chosen some of its own options
             method = build_method(job.method)
-    return _with_implied(job, method, env), method
+    return _with_implied(job, method, envs), method
 
 
-def _with_implied(job: Job, method: Method, env: Extended) -> Job:
+def _with_source_stops(job: Job, envs: Environments) -> Job:
+    """A source with its own environment takes that one's stop strings, and not those of the job's environment."""
+    if job.sampling.stop:
+        return job
+
+    def with_stop(key: str, source: TaskSource) -> TaskSource:
+        stop = envs.of(key).stop
+        if source.stop is not None or stop == envs.of(None).stop:
+            return source
+        return source.model_copy(update={"stop": list(stop)})
+
+    return with_sources(job, with_stop)
+
+
+def _with_implied(job: Job, method: Method, envs: Environments) -> Job:
     """With the environment's stop strings and the method's patience, where the job has none."""
+    env = envs.of(None)
     if not job.sampling.stop and env.stop:
         job = job.model_copy(update={"sampling": job.sampling.model_copy(update={"stop": list(env.stop)})})
     if job.tasks.validation and not job.patience:
@@ -51,22 +68,22 @@ def _has_defaults(method: Method) -> bool:
     return getattr(method.configure, "__func__", None) is not Method.configure
 
 
-def has_guidance(env: Environment, tasks: list[Task]) -> bool:
-    return any(env.guide(task, ["", ""], 1, random.Random(0)) for task in tasks)
+def has_guidance(envs: Environments, tasks: list[Task]) -> bool:
+    return any(envs.of(task.source).guide(task.as_read, ["", ""], 1, random.Random(0)) for task in tasks)
 
 
-def checked_roles(job: Job, method: Method, env: Extended, training_tasks: list[Task]) -> list[str]:
+def checked_roles(job: Job, method: Method, envs: Environments, training_tasks: list[Task]) -> list[str]:
     """The roles that take part. The job may also hold settings for the verifier, which any job can use."""
     for name in job.evaluation.procedures:
-        _check_procedure(job, method, env, name)
+        _check_procedure(job, method, envs, name)
     roles = [GENERATOR, *method.roles]
     if job.select.verified:
         roles.append(VERIFIER)
     roles += [role for name in job.evaluation.procedures for role in procedures(method)[name].roles]
-    for role in env.judges:
+    for role in envs.judges:
         if role in (*roles, VERIFIER):
             raise UserError(f"env: its judge '{role}' must stay frozen, so the method cannot have a role of that name")
-    roles += env.judges
+    roles += envs.judges
     known = list(dict.fromkeys([*roles, VERIFIER]))
     for role in job.roles:
         if role not in known:
@@ -80,15 +97,16 @@ def checked_roles(job: Job, method: Method, env: Extended, training_tasks: list[
             if role not in known:
                 raise UserError(f"method: its `{hook}` has '{role}', and its `roles` do not; {suggest(role, known)}")
     _check_bases(job, method.eval_roles, "method")
-    if method.needs_guidance and job.rounds and not has_guidance(env, training_tasks):
+    if method.needs_guidance and job.rounds and not has_guidance(envs, training_tasks):
+        names = " or ".join(dict.fromkeys(env.name for env in training_envs(job)))
         raise UserError(
-            f"method: {job.method.name} needs guidance, and {job.env.name} has none for these tasks; "
+            f"method: {job.method.name} needs guidance, and {names} has none for these tasks; "
             "docs/guided.md says which environments have it, and what their tasks need"
         )
     return list(dict.fromkeys(roles))
 
 
-def _check_procedure(job: Job, method: Method, env: Environment, name: str) -> None:
+def _check_procedure(job: Job, method: Method, envs: Environments, name: str) -> None:
     offered = procedures(method)
     if name not in offered:
         raise UserError(
@@ -96,8 +114,10 @@ def _check_procedure(job: Job, method: Method, env: Environment, name: str) -> N
             f"(docs/methods.md lists each method's); {suggest(name, offered)}"
         )
     procedure = offered[name]
-    if procedure.votes and not env.gives_answers:
-        raise UserError(f"evaluation.procedures: '{name}' votes, and {job.env.name} has no answers to vote on")
+    for source in [eval_key(eval_set) for eval_set in job.tasks.eval] or [None]:  # `solve` has no eval set
+        if procedure.votes and not envs.of(source).gives_answers:
+            env = envs.plugin(source)
+            raise UserError(f"evaluation.procedures: '{name}' votes, and {env.name} has no answers to vote on")
     answers_vary = job.evaluation.temperature > 0 and job.evaluation.samples > 1
     if (procedure.votes or procedure.picks) and not answers_vary:
         example = "evaluation.samples=3 evaluation.temperature=0.7"

@@ -1,7 +1,8 @@
 """From a job to all that a run needs of it: its method, tasks and models, checked before any weights are loaded."""
 
+import functools
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,18 +10,17 @@ from jinja2 import TemplateError
 
 from reasonray.config.schema import Job, Lora, Role
 from reasonray.config.shipping import pack_plugin
+from reasonray.config.task_sources import TRAIN_KEY, by_key, named_plugins, task_sources
 from reasonray.core.errors import UserError, describe, first_line
-from reasonray.core.records import GENERATOR, VALIDATION_KEY, Policy, Task, derive_seed
+from reasonray.core.records import GENERATOR, Policy, Task, derive_seed
 from reasonray.driver.chat_checks import chat_notes
 from reasonray.driver.fingerprints import fingerprints
 from reasonray.driver.first_adapters import FirstAdapter, find_adapter, stored_rank
-from reasonray.driver.long_prompts import PromptLengths
+from reasonray.driver.long_prompts import check_lengths
 from reasonray.driver.method_checks import checked_roles, configured
 from reasonray.driver.quantization_checks import check_quantization
-from reasonray.driver.task_sets import TRAIN_KEY, WARM_START_KEY, TaskSets, read_sets
-from reasonray.envs import Environment
-from reasonray.envs.base import Extended
-from reasonray.envs.runtime.load import build_env
+from reasonray.driver.task_sets import TaskSets, read_sets
+from reasonray.envs.runtime.environments import Environments
 from reasonray.methods import Method
 from reasonray.methods.load import build_method
 from reasonray.methods.warm_start import demonstration
@@ -32,11 +32,14 @@ from reasonray.store import format_1
 from reasonray.store.files import Store
 from reasonray.store.identity import begun_in
 from reasonray.store.manifests import FORMAT
+from reasonray.tasks.mixing import mixed_window, tasks_by_source
 from reasonray.tasks.prompt import Prompt, with_worked_examples
 
 NEW_MODEL = "models/initial"  # where a run keeps the model of its `architecture`, for every node to read
-TOKENIZER_TASKS = 10_000  # the warm-start tasks that a new model's tokenizer is trained on
+TOKENIZER_TASKS = 10_000  # of each source, the warm-start tasks that a new model's tokenizer is trained on
 UNSPLIT = "the tasks that are split"  # their fingerprint, by which runs of different seeds are known as one job
+
+Prompts = Callable[[str | None, str], Prompt]  # for a source's key and a role
 
 
 @dataclass(frozen=True)
@@ -45,25 +48,23 @@ class Prepared:
 
     job: Job  # with the environment's and the method's defaults
     method: Method
+    envs: Environments
     models: dict[str, Model]  # by role
     policies: dict[str, Policy]  # by role, before any training
     first_adapters: dict[str, FirstAdapter]  # by role, those that the job names
-    sources: dict[str, bytes]  # of plug-in files, by kind
+    sources: dict[str, bytes]  # of plug-in files, by their keys in the job
     tasks: TaskSets
     prompt: str  # the first task's, as the generator will see it
-    breakdown: str | None = None  # the environment's
-    votes: bool = False  # the environment gives answers to vote on
-    judges: tuple[str, ...] = ()  # the roles that the environment asks in the scoring step
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.job, self.models, self.sources, self.judges)
+        return Setup(self.job, self.models, self.sources, self.envs.judges)
 
     def judge_policies(self, tasks: Sequence[Task]) -> dict[str, Policy]:
         """The frozen roles that a stage needs to score these tasks. Nothing judges the question of `solve`."""
         if all(task.unlabelled for task in tasks):
             return {}
-        return {role: self.policies[role] for role in self.judges}
+        return {role: self.policies[role] for env in self.envs.playing(tasks).values() for role in env.judges}
 
     @property
     def start(self) -> Policy:
@@ -98,12 +99,28 @@ class Prepared:
         return self.window(number, self.job.tasks_per_round, "tasks")
 
     def window(self, number: int, size: int | None, use: str) -> list[Task]:
-        """Successive windows on one shuffle of the training tasks, so that every task gets its turn."""
+        """Successive windows on one shuffle of the training tasks, so that every task gets its turn.
+
+        Several sources each have a shuffle, and a share of every window: by their weights, or else by their sizes.
+        """
         tasks = self.tasks.train
+        sources = by_key(TRAIN_KEY, self.job.tasks.train)
+        if len(sources) > 1:
+            is_weighted = any(source.weight for source in sources.values())
+            shuffles = []
+            weights = []
+            for key, own in tasks_by_source(tasks).items():
+                shuffles.append(random.Random(derive_seed(self.job.seed, use, key)).sample(own, len(own)))
+                weights.append((sources[key].weight or 1) if is_weighted else len(own))
+            return mixed_window(shuffles, weights, number, size)
         if not size or size >= len(tasks):
             return tasks
         shuffled = random.Random(derive_seed(self.job.seed, use)).sample(tasks, len(tasks))
         return [shuffled[i % len(tasks)] for i in range((number - 1) * size, number * size)]
+
+    def prompt_of(self, task: Task) -> str:
+        """As the generator will see it."""
+        return _render(self.envs, self.models[GENERATOR], Prompt.of(self.job, task.source, GENERATOR), task)
 
     def fingerprints(self) -> dict[str, str]:
         """What the job's names refer to, which a resumed run must find unchanged."""
@@ -121,15 +138,15 @@ def prepare(job: Job, weights: Mapping[str, Policy] | None = None, *, remote: bo
     An `output` that is a URI is looked into only with `remote`: a machine that submits may not reach it.
     """
     run_format = begun_in(Store(job.output)) if remote or "://" not in job.output else FORMAT
-    env = build_env(job.env)
+    envs = Environments(job)
     method = build_method(job.method)
-    tasks = read_sets(job, env, run_format)
-    return prepare_for(job, env, method, tasks, weights or {}, run_format, remote=remote)
+    tasks = read_sets(job, envs, run_format)
+    return prepare_for(job, envs, method, tasks, weights or {}, run_format, remote=remote)
 
 
 def prepare_for(
     job: Job,
-    env: Extended,
+    envs: Environments,
     method: Method,
     tasks: TaskSets,
     weights: Mapping[str, Policy],
@@ -141,19 +158,25 @@ def prepare_for(
     _check_demonstrations(job, tasks.warm_start)
     if run_format == 1:
         job = format_1.with_its_rules(job)
-    job, method = configured(job, method, env, tasks.train)
-    prompts = {role: Prompt(role, job.role(role)) for role in checked_roles(job, method, env, tasks.train)}
+    job, method = configured(job, method, envs, tasks.train)
+    roles = checked_roles(job, method, envs, tasks.train)
+    prompts = functools.cache(functools.partial(Prompt.of, job))
     every_task = [task for group in tasks.by_key().values() for task in group]
     if not every_task:
         raise UserError("tasks: names no tasks to train on or to evaluate")
-    _check_templates(prompts, every_task)
+    _check_templates(prompts, roles, every_task)
 
     name = job.model
     if job.architecture is not None:
-        name = str(build_model(job.architecture, _warm_texts(env, prompts[GENERATOR], tasks.warm_start), job.seed))
-    models = _find_models(job, name, list(prompts))
-    tasks.notes.extend(chat_notes(job, env, models))
-    _check_lengths(job, env, models[GENERATOR], prompts[GENERATOR], tasks, strict=run_format > 1)
+        name = str(build_model(job.architecture, _warm_texts(envs, prompts, tasks.warm_start), job.seed))
+    models = _find_models(job, name, roles)
+    tasks.notes.extend(chat_notes(job, envs.playing(tasks.train).values(), models))
+    generator = models[GENERATOR]
+
+    def prompt_tokens(task: Task) -> int:
+        return len(generator.renderer.encode(_render(envs, generator, prompts(task.source, GENERATOR), task)))
+
+    check_lengths(job, tasks, generator.context, prompt_tokens, strict=run_format > 1)
     if job.evaluation.samples > 1 and not job.evaluation.temperature:
         tasks.notes.append("evaluation.temperature is 0, so a task's answers will all be the same.")
 
@@ -161,15 +184,13 @@ def prepare_for(
     prepared = Prepared(
         job=job,
         method=method,
+        envs=envs,
         models=models,
         policies=_first_policies(job, list(models), weights, first_adapters),
         first_adapters=first_adapters,
-        sources={"env": pack_plugin(job.env), "method": pack_plugin(job.method)},
+        sources={key: pack_plugin(plugin) for key, plugin in named_plugins(job).items()},
         tasks=tasks,
-        prompt=_render(env, models[GENERATOR], prompts[GENERATOR], every_task[0]),
-        breakdown=env.breakdown,
-        votes=env.gives_answers,
-        judges=tuple(env.judges),
+        prompt=_render(envs, generator, prompts(every_task[0].source, GENERATOR), every_task[0]),
     )
     for role in prepared.trained:
         if job.role(role).endpoint:
@@ -204,10 +225,11 @@ def _first_policies(
     return policies
 
 
-def _warm_texts(env: Environment, prompt: Prompt, tasks: list[Task]) -> Iterator[str]:
-    for task in tasks[:TOKENIZER_TASKS]:
-        yield from (message["content"] for message in prompt.ask(task, env.open(task).messages))
-        yield from demonstration(task)
+def _warm_texts(envs: Environments, prompts: Prompts, tasks: list[Task]) -> Iterator[str]:
+    for source, own in tasks_by_source(tasks).items():
+        for task in own[:TOKENIZER_TASKS]:
+            yield from (message["content"] for message in prompts(source, GENERATOR).ask(task, envs.opening(task)))
+            yield from demonstration(task)
 
 
 def _find_models(job: Job, name: str, roles: list[str]) -> dict[str, Model]:
@@ -224,53 +246,30 @@ def _find_models(job: Job, name: str, roles: list[str]) -> dict[str, Model]:
     return {role: by_key[job.model_key(role)] for role in roles}
 
 
-def _render(env: Environment, model: Model, prompt: Prompt, task: Task) -> str:
+def _render(envs: Environments, model: Model, prompt: Prompt, task: Task) -> str:
     try:
-        opening = prompt.ask(task, env.open(task).messages)
+        opening = prompt.ask(task, envs.opening(task))
         return model.renderer.render(with_worked_examples(opening, prompt.worked_examples))
     except TemplateError as error:
         raise UserError(f"model: its chat template refuses the prompt: {first_line(error)}") from None
     except UserError:
         raise
     except Exception as error:
-        raise UserError(f"env: opening task '{task.id}' raised {describe(error)}") from error
+        raise UserError(f"{envs.key(task.source)}: opening task '{task.id}' raised {describe(error)}") from error
 
 
-def _check_templates(prompts: Mapping[str, Prompt], tasks: list[Task]) -> None:
+def _check_templates(prompts: Prompts, roles: list[str], tasks: list[Task]) -> None:
     """Fill each template that the job sets with every task, since one may lack a column."""
-    for prompt in prompts.values():
-        if prompt.role.template != Role().template:
-            for task in tasks:
-                prompt.question(task, task.question)
+    for source, own in tasks_by_source(tasks).items():
+        for role in roles:
+            prompt = prompts(source, role)
+            if prompt.role.template != Role().template:
+                for task in own:
+                    prompt.question(task, task.question)
 
 
 def _check_demonstrations(job: Job, tasks: list[Task]) -> None:
     for task in tasks:
         if not demonstration(task):
-            path = (job.warm_start.tasks or job.tasks.train).path  # type: ignore[union-attr]
-            raise UserError(f"warm_start: task '{task.id}' of {path} has no `response` or `solution` to imitate")
-
-
-def _check_lengths(job: Job, env: Environment, model: Model, prompt: Prompt, tasks: TaskSets, strict: bool) -> None:
-    """Refuse limits that leave no room to answer, and note in `tasks` the prompts that are too long."""
-
-    def prompt_tokens(task: Task) -> int:
-        return len(model.renderer.encode(_render(env, model, prompt, task)))
-
-    sets = tasks.by_key()
-    shortest = prompt_tokens(min((task for each in sets.values() for task in each), key=lambda t: len(t.question)))
-    limits = {"engine.context": model.context}
-    if job.train.max_length and prompt.role.examples_in_training:
-        limits["train.max_length"] = job.train.max_length
-    for key, limit in limits.items():
-        if shortest >= limit:
-            raise UserError(f"{key}: {limit} tokens leave no room to answer; the shortest prompt has {shortest}")
-
-    lengths = PromptLengths(model.context, prompt_tokens, shortest)
-    for key, task_set in sets.items():
-        if key == VALIDATION_KEY and tasks.validation_is_trained_on:
-            tasks.too_long[key] = tasks.too_long[TRAIN_KEY if tasks.train else WARM_START_KEY]
-            continue
-        tasks.too_long[key] = lengths.too_long(key, task_set, tasks.notes, strict)
-        if key not in (TRAIN_KEY, WARM_START_KEY):
-            lengths.note_cramped(key, task_set, tasks.notes, job.eval_sampling.max_tokens)
+            where = f"task '{task.as_read.id}' of {task_sources(job)[str(task.source)].path}"
+            raise UserError(f"warm_start: {where} has no `response` or `solution` to imitate")

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from reasonray.config.schema import Job, Role
 from reasonray.core.errors import UserError, describe
-from reasonray.core.records import GENERATOR, Message, Task, digest
+from reasonray.core.records import Message, Task, digest
 from reasonray.envs.base import Extended
 from reasonray.tasks.messages import context
 from reasonray.tasks.prompt import Prompt
@@ -26,9 +25,10 @@ class Keyed(NamedTuple):
 class TaskKeys:
     """Gives the tasks of a source their keys. A run of format 1 keeps the rule that it began with."""
 
-    def __init__(self, job: Job, env: Extended, is_format_1: bool) -> None:
+    def __init__(self, prompt: Prompt, env: Extended, is_format_1: bool) -> None:
+        """`prompt` is the generator's, and `env` the environment, of that source."""
         self._is_format_1 = is_format_1
-        self._key = _format_1_key(job) if is_format_1 else _key(job, env)
+        self._key = _format_1_key(prompt) if is_format_1 else _key(prompt, env)
 
     def of(self, tasks: list[Task]) -> list[Keyed]:
         pool = []
@@ -69,10 +69,9 @@ def part_by_repetition(pool: list[Keyed], env: Extended) -> tuple[list[Task], li
     return distinct, repeats
 
 
-def part_by_examples(tasks: list[Task], env: Extended, role: str, settings: Role) -> tuple[list[Task], list[Task]]:
+def part_by_examples(tasks: list[Task], env: Extended, prompt: Prompt) -> tuple[list[Task], list[Task]]:
     """The tasks that are not among a role's worked examples, and those that are."""
-    prompt = Prompt(role, settings)
-    examples = [Task("", example.question, row=example.row) for example in settings.examples]
+    examples = [Task("", example.question, row=example.row) for example in prompt.role.examples]
     example_wordings = {_through_template(prompt, example, example.question) for example in examples}
     unseen: list[Task] = []
     shown: list[Task] = []
@@ -86,12 +85,11 @@ def part_by_examples(tasks: list[Task], env: Extended, role: str, settings: Role
     return unseen, shown
 
 
-def _key(job: Job, env: Extended) -> Callable[[Task], bytes]:
+def _key(prompt: Prompt, env: Extended) -> Callable[[Task], bytes]:
     """Tasks are the same if the environment says so, and their earlier turns and the columns that are shown agree.
 
     A template's own words play no part, so that rewording it moves no task to the other side of a split.
     """
-    prompt = Prompt(GENERATOR, Role(template=job.role(GENERATOR).template))
     columns = sorted(prompt.columns - {"id", "question"})
     shows_question = "question" in prompt.columns or not columns
 
@@ -108,9 +106,8 @@ def _key(job: Job, env: Extended) -> Callable[[Task], bytes]:
     return key
 
 
-def _format_1_key(job: Job) -> Callable[[Task], bytes]:
+def _format_1_key(prompt: Prompt) -> Callable[[Task], bytes]:
     """Tasks are the same if the generator's template words them alike, but for case and spacing."""
-    prompt = Prompt(GENERATOR, job.role(GENERATOR))
 
     def key(task: Task) -> bytes:
         words = prompt.question(task, task.question).casefold().split()

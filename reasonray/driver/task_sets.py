@@ -3,18 +3,18 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from reasonray.config.schema import Job, Source
+from reasonray.config.schema import Job, Plugin, Source, Sources, TaskSource
+from reasonray.config.task_sources import TRAIN_KEY, WARM_START_KEY, by_key, prompt_key
 from reasonray.core.errors import UserError
-from reasonray.core.records import VALIDATION_KEY, Task, digest, eval_key
+from reasonray.core.records import GENERATOR, VALIDATION_KEY, Task, digest, eval_key
+from reasonray.driver.cross_leaks import CrossLeaks
 from reasonray.driver.task_keys import Keyed, TaskKeys, part_by_examples, part_by_overlap, part_by_repetition
-from reasonray.envs.base import Extended
+from reasonray.envs.runtime.environments import Environments
 from reasonray.envs.runtime.read import read_for
+from reasonray.tasks.prompt import Prompt
 from reasonray.tasks.sameness import key_of
-from reasonray.tasks.split import draw, eval_size, validation_size
+from reasonray.tasks.split import draw, eval_size, validation_sizes
 
-TRAIN_KEY = "tasks.train"
-WARM_START_KEY = "warm_start.tasks"
-SPLIT_KEY = "tasks"  # of one source that is split three ways
 MAX_TRAINED_ON_VALIDATION = 200  # training tasks that each round is scored on, where none can be held out
 
 
@@ -37,46 +37,43 @@ class TaskSets:
         return {key: tasks for key, tasks in sets.items() if tasks}
 
 
-def read_sets(job: Job, env: Extended, begun_in: int) -> TaskSets:
+def read_sets(job: Job, envs: Environments, begun_in: int) -> TaskSets:
     """`begun_in` is the run's format. A run of format 1 keeps the tasks that it began with."""
     is_format_1 = begun_in == 1
-    reader = _Reader(job, env, is_format_1)
+    reader = _Reader(job, envs, is_format_1)
     notes = reader.notes
 
     # Each set loses the tasks of the held-out sets that were read before it.
     evals = {name: reader.read(eval_key(name), source, "test") for name, source in job.tasks.eval.items()}
     held_out = {f"the eval set '{name}'": pool for name, pool in evals.items()}
-    validation = reader.read(VALIDATION_KEY, job.tasks.validation, "validation")
-    validation = reader.without(VALIDATION_KEY, validation, held_out)
+    validation = reader.without(reader.read(VALIDATION_KEY, job.tasks.validation, "validation"), held_out)
     held_out["validation"] = validation
-    train = reader.read(TRAIN_KEY, job.tasks.train, "train")
-    train = reader.without(TRAIN_KEY, train, held_out)
+    train = reader.without(reader.read(TRAIN_KEY, job.tasks.train, "train"), held_out)
     all_warm = reader.read(WARM_START_KEY, job.warm_start.tasks if job.warm_start else None, "train")
-    warm = reader.without(WARM_START_KEY, all_warm, held_out)
+    warm = reader.without(all_warm, held_out)
     if reader.unsplit:  # what the seed leaves of the warm start's tasks differs too
-        reader.unsplit += _tasks(all_warm)
+        reader.unsplit += reader.tasks(all_warm)
 
     if not is_format_1 and not job.tasks.validation and (train or warm):
-        reader.unsplit += _tasks(train + warm)
+        reader.unsplit += reader.tasks(train + warm)
         validation = _draw_validation(train, warm, job.seed)
         if validation:
             notes.append(f"Held out {len(validation):,} of the training tasks as validation, to choose the best round.")
-            drawn = {keyed.key for keyed in validation}
-            train = [keyed for keyed in train if keyed.key not in drawn]
-            warm = [keyed for keyed in warm if keyed.key not in drawn]
+            train = reader.without_drawn(train, validation)
+            warm = reader.without_drawn(warm, validation)
 
-    sets = TaskSets(train=_tasks(train), notes=notes, unsplit=reader.unsplit)
+    sets = TaskSets(train=reader.tasks(train), notes=notes, unsplit=reader.unsplit)
     if job.warm_start:
-        sets.warm_start = _tasks(warm) or sets.train
+        sets.warm_start = reader.tasks(warm) or sets.train
     if is_format_1:
-        sets.validation = _tasks(validation)
-        sets.eval = {name: _tasks(pool) for name, pool in evals.items()}
+        sets.validation = reader.tasks(validation)
+        sets.eval = {name: reader.tasks(pool) for name, pool in evals.items()}
     else:
         sets.eval = {name: reader.scorable(eval_key(name), pool) for name, pool in evals.items()}
         if validation:
             sets.validation = reader.scorable(VALIDATION_KEY, validation)
         elif train or warm:
-            sets.validation = _trained_on_validation(train or warm, job.seed)
+            sets.validation = _trained_on_validation(sets.train or sets.warm_start, job.seed)
             sets.validation_is_trained_on = True
             notes.append(
                 "There are too few tasks to hold any out for validation, so the training tasks choose the best round."
@@ -86,78 +83,120 @@ def read_sets(job: Job, env: Extended, begun_in: int) -> TaskSets:
     return sets
 
 
-def env_name(job: Job) -> str:
+def env_name(env: Plugin) -> str:
     """As tasks and episodes record it: without the folder of a user's file, which differs from machine to machine."""
-    return Path(job.env.name).name
+    return Path(env.name).name
 
 
 class _Reader:
     """Reads sources and takes tasks out of them, with a note for the user each time.
 
-    The `name` that its methods take is the set's key in the job.
+    In a pool, a task has the id that its source gave it. `tasks` and `scorable` then keep a set's sources apart.
     """
 
-    def __init__(self, job: Job, env: Extended, is_format_1: bool) -> None:
+    def __init__(self, job: Job, envs: Environments, is_format_1: bool) -> None:
         self.notes: list[str] = []
         self.unsplit: list[Task] = []
         self._job = job
-        self._env = env
-        self._keys = TaskKeys(job, env, is_format_1)
+        self._envs = envs
+        self._is_format_1 = is_format_1
+        self._cross_leaks = CrossLeaks()
+        self._names: dict[str | None, str] = {}  # by their keys, of the sources that share a set
         self._splits: dict[str, dict[str, list[Keyed]]] = {}  # so that a source that is split is read once
 
-    def read(self, name: str, source: Source | None, split: str) -> list[Keyed]:
-        if source is None:
-            return []
-        if source.part is None:
-            tasks = read_for(self._env, source, split, note=self.notes.append)
-            env = env_name(self._job)
-            return self._keys.of([replace(task, source=name, env=env) for task in tasks])
-
-        whole = source.model_copy(update={"part": None, "limit": source.part.rows})
-        split_id = digest(whole.model_dump(), source.part.seed)
-        if split_id not in self._splits:
-            self._splits[split_id] = self._split_three_ways(whole, source.part.seed)
-        part = self._splits[split_id][source.part.name]
-        return part[: source.limit]
-
-    def without(self, name: str, pool: list[Keyed], held_out: dict[str, list[Keyed]]) -> list[Keyed]:
-        """The pool without any task of the held-out sets, which are given by what a note calls them."""
-        for where, others in held_out.items():
-            pool, leaked = part_by_overlap(pool, others)
-            if leaked and not pool:
-                raise UserError(f"{name}: every task also stands in {where}")
-            self._note_left_out(name, _tasks(leaked), f"also in {where}")
+    def read(self, set_key: str, given: Sources, split: str) -> list[Keyed]:
+        """A set's sources, one after another."""
+        sources = by_key(set_key, given)
+        pool = []
+        for key, source in sources.items():
+            if len(sources) > 1:
+                self._names[key] = str(source.name)
+            read = self._read_part(key, source) if source.part else self._read_whole(key, source, split)
+            self._cross_leaks.add(key, self._envs.plugin(key), Prompt.of(self._job, key, GENERATOR), read)
+            pool += read
         return pool
 
-    def scorable(self, name: str, pool: list[Keyed]) -> list[Task]:
-        """Each task once, and none whose answer a prompt's worked examples give away."""
-        tasks, repeats = part_by_repetition(pool, self._env)
-        self._note_left_out(name, repeats, "that repeat an earlier task")
+    def tasks(self, pool: list[Keyed]) -> list[Task]:
+        return self._with_unique_ids(_tasks(pool))
 
-        for role, settings in self._job.roles.items():
-            if not settings.examples:
-                continue
-            unseen, shown = part_by_examples(tasks, self._env, role, settings)
+    def without(self, pool: list[Keyed], held_out: dict[str, list[Keyed]]) -> list[Keyed]:
+        """The pool without any task of the held-out sets, which are given by what a note calls them."""
+        left = []
+        for key, kept in _by_source(pool).items():
+            for where, others in held_out.items():
+                kept, same = part_by_overlap(kept, others)
+                kept, asked_alike = self._cross_leaks.part(kept, others)
+                if not kept:
+                    raise UserError(f"{key}: every task also stands in {where}")
+                self._note_left_out(key, _tasks(same + asked_alike), f"also in {where}")
+            left += kept
+        return left
+
+    def without_drawn(self, pool: list[Keyed], drawn: list[Keyed]) -> list[Keyed]:
+        keys = {keyed.key for keyed in drawn}
+        left, _ = self._cross_leaks.part([keyed for keyed in pool if keyed.key not in keys], drawn)
+        return left
+
+    def scorable(self, set_key: str, pool: list[Keyed]) -> list[Task]:
+        """Each task once, and none whose answer a prompt's worked examples give away."""
+        scorable = []
+        for key, own in _by_source(pool).items():
+            tasks, repeats = part_by_repetition(own, self._envs.of(key))
+            label = f"{set_key}, {self._names[key]}" if key in self._names else set_key
+            self._note_left_out(label, repeats, "that repeat an earlier task")
+            scorable += self._unshown(label, key, tasks)
+        return self._with_unique_ids(scorable)
+
+    def _unshown(self, label: str, key: str, tasks: list[Task]) -> list[Task]:
+        """The tasks of one source that none of its worked examples shows."""
+        for where, prompt in self._prompts_with_examples(key).items():
+            unseen, shown = part_by_examples(tasks, self._envs.of(key), prompt)
             if unseen:
-                self._note_left_out(name, shown, f"also in roles.{role}.examples")
+                self._note_left_out(label, shown, f"also in {where}")
                 tasks = unseen
                 continue
-            problem = f"{name}: every task also stands in roles.{role}.examples"
+            problem = f"{label}: every task also stands in {where}"
             if self._job.tasks.train or self._job.warm_start:
                 raise UserError(problem)
             self.notes.append(f"{problem}, so the prompt holds its answer.")  # `solve` may be asked anything
         return tasks
 
-    def _split_three_ways(self, source: Source, seed: int) -> dict[str, list[Keyed]]:
+    def _prompts_with_examples(self, key: str) -> dict[str, Prompt]:
+        """Those of one source, by where the job has their examples."""
+        prompts = {}
+        for role in dict.fromkeys([GENERATOR, *self._job.roles]):
+            prompt = Prompt.of(self._job, key, role)
+            if prompt.role.examples:
+                prompts[prompt_key(self._job, key, role, "examples")] = prompt
+        return prompts
+
+    def _read_whole(self, key: str, source: TaskSource, split: str) -> list[Keyed]:
+        env = self._envs.of(key)
+        name = env_name(self._envs.plugin(key))
+        task_keys = TaskKeys(Prompt.of(self._job, key, GENERATOR), env, self._is_format_1)
+        tasks = read_for(env, source, split, note=self.notes.append)
+        return task_keys.of([replace(task, source=key, env=name) for task in tasks])
+
+    def _read_part(self, key: str, source: TaskSource) -> list[Keyed]:
+        assert source.part
+        whole = source.model_copy(update={"part": None, "limit": source.part.rows})
+        split_id = digest(whole.model_dump(include={*Source.model_fields, "env", "template"}), source.part.seed)
+        if split_id not in self._splits:
+            self._splits[split_id] = self._split_three_ways(key, whole, source.part.seed)
+        part = self._splits[split_id][source.part.name][: source.limit]
+        return [keyed._replace(task=replace(keyed.task, source=key)) for keyed in part]
+
+    def _split_three_ways(self, key: str, source: TaskSource, seed: int) -> dict[str, list[Keyed]]:
         """Keys are drawn, and not rows, so that tasks that are the same fall on one side."""
-        pool = self.read(SPLIT_KEY, source, "train")
+        pool = self._read_whole(key, source, "train")
         self.unsplit += _tasks(pool)
         keys = {keyed.key for keyed in pool}
         if len(keys) < 2:
             raise UserError(f"{source.path}: holds one distinct task, so it cannot be split; set tasks.train instead")
 
         num_eval = eval_size(len(keys))
-        drawn = draw(keys, num_eval + validation_size(len(keys)), seed)
+        (num_validation,) = validation_sizes([len(keys)])
+        drawn = draw(keys, num_eval + num_validation, seed)
         sides = dict.fromkeys(drawn[:num_eval], "eval") | dict.fromkeys(drawn[num_eval:], "validation")
         parts: dict[str, list[Keyed]] = {"train": [], "validation": [], "eval": []}
         for keyed in pool:
@@ -167,25 +206,39 @@ class _Reader:
         self.notes.append(f"{source.path}: split by seed {seed} into {sizes}.")
         return parts
 
+    def _with_unique_ids(self, tasks: list[Task]) -> list[Task]:
+        names = self._names
+        return [task.mixed_in(names[task.source]) if task.source in names else task for task in tasks]
+
     def _note_left_out(self, name: str, tasks: list[Task], why: str) -> None:
         if tasks:
             self.notes.append(f"{name}: left out {len(tasks):,} {why}, such as task '{tasks[0].id}'.")
 
 
 def _draw_validation(train: list[Keyed], warm: list[Keyed], seed: int) -> list[Keyed]:
-    """Training tasks to hold out, or the warm start's if there are none. Those in both are taken last."""
+    """Some tasks of each training source, or of the warm start if there are none. Those in both are taken last."""
     pool = train or warm
-    keys = {keyed.key for keyed in pool}
     demonstrated = {keyed.key for keyed in warm} if train else set()  # the warm start would lose them too
-    drawn = set(draw(keys, validation_size(len(keys)), seed, last=demonstrated))
+    keys_by_source = [{keyed.key for keyed in own} for own in _by_source(pool).values()]
+    sizes = validation_sizes([len(keys) for keys in keys_by_source])
+    drawn: set[bytes] = set()
+    for keys, size in zip(keys_by_source, sizes, strict=True):
+        drawn.update(draw(keys, size, seed, last=demonstrated))
     return [keyed for keyed in pool if keyed.key in drawn]
 
 
-def _trained_on_validation(pool: list[Keyed], seed: int) -> list[Task]:
+def _trained_on_validation(tasks: list[Task], seed: int) -> list[Task]:
     """Training tasks that choose the best round, and are still trained on."""
-    by_id = {key_of([task.id]): task for task in _tasks(pool)}
+    by_id = {key_of([task.id]): task for task in tasks}
     drawn = set(draw(by_id, MAX_TRAINED_ON_VALIDATION, seed))
     return [task for key, task in by_id.items() if key in drawn]
+
+
+def _by_source(pool: list[Keyed]) -> dict[str, list[Keyed]]:
+    by_source: dict[str, list[Keyed]] = {}
+    for keyed in pool:
+        by_source.setdefault(str(keyed.task.source), []).append(keyed)
+    return by_source
 
 
 def _tasks(pool: list[Keyed]) -> list[Task]:

@@ -13,7 +13,7 @@ from reasonray.driver.exploring import explore
 from reasonray.driver.prepare import prepare_for
 from reasonray.driver.run import Run
 from reasonray.driver.task_sets import TaskSets, env_name
-from reasonray.envs.runtime.load import build_env
+from reasonray.envs.runtime.environments import Environments
 from reasonray.envs.runtime.read import GIVE_COLUMNS, read_question
 from reasonray.inference.target import Target
 from reasonray.inference.workspace import Workspace
@@ -53,10 +53,11 @@ def solve_question(
     names = [procedure_name] if procedure_name else []
     job = target.job([workspace.override, "tasks.eval=null", f"evaluation.procedures={json.dumps(names)}", *overrides])
     target.approve(job)
-    env = build_env(job.env)
+    envs = Environments(job)
+    env = envs.of(QUESTION)
     notes: list[str] = []
     task = read_question(env, row, notes.append, is_built_in=job.env.name in BUILT_IN["env"])
-    task = replace(task, source=QUESTION, env=env_name(job))
+    task = replace(task, source=QUESTION, env=env_name(job.env))
     tasks = TaskSets(eval={QUESTION: [task]}, notes=notes)
     try:
         env.open(task)
@@ -65,7 +66,7 @@ def solve_question(
     except Exception as error:
         cause = notes[0] if notes else f"If it needs more of a task, {GIVE_COLUMNS}."
         raise UserError(f"env: opening the question raised {describe(error)}. {cause}") from error
-    prepared = prepare_for(job, env, build_method(job.method), tasks, target.weights)
+    prepared = prepare_for(job, envs, build_method(job.method), tasks, target.weights)
 
     ways = [Procedure(prepared.method.eval_program, prepared.method.eval_roles)]
     if procedure_name:

@@ -10,7 +10,7 @@ from reasonray.config.load import load_job
 from reasonray.config.locations import locate, split_plugin
 from reasonray.config.schema import Job
 from reasonray.config.short_forms import is_jinja
-from reasonray.config.sources import sources_of
+from reasonray.config.sources import envs_of, sources_of
 from reasonray.core.errors import Untrusted, UserError
 from reasonray.core.records import Policy
 from reasonray.driver.display import inert
@@ -49,7 +49,8 @@ class Target:
             uri = self.run.store.uri
             recorded = self.job().model_copy(update={"output": uri})  # whatever the folder says of itself
             kept = {risk.what for risk in trust.risks(job)}
-            foreign = [risk.what for risk in trust.risks(recorded) if risk.what in kept and not trust.is_own(risk)]
+            risks = [risk for risk in trust.risks(recorded) if risk.what in kept and not trust.is_own(risk)]
+            foreign = list(dict.fromkeys(risk.what for risk in risks))  # several sources may name one file
             if foreign:
                 raise Untrusted(f"{uri} would {' and '.join(foreign)}, which no job of yours on this machine has done")
         if self.note:
@@ -86,7 +87,7 @@ def _job_of(run: RunFolder) -> dict[str, Any]:
         raw |= {"architecture": None, "model": str(run.store.fetch(NEW_MODEL))}
     for source in sources_of(raw):
         source["path"] = trust.original(source["path"])
-    for plugin in (raw["env"], raw["method"]):
+    for plugin in (*envs_of(raw), raw["method"]):
         file, name = split_plugin(plugin["name"])
         if file:
             plugin["name"] = f"{trust.original(file)}:{name}"

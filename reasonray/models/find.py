@@ -10,6 +10,7 @@ from typing import Any
 
 from reasonray.config.locations import HUB_NAME
 from reasonray.config.schema import Endpoint, Job
+from reasonray.config.task_sources import task_sources
 from reasonray.core.errors import UserError, first_line
 from reasonray.core.records import digest
 from reasonray.models.proof import prove
@@ -133,7 +134,8 @@ def _renderer(job: Job, key: str, weights: Weights, read_json: Callable[[str], d
 
 def _context(job: Job, config: dict[str, Any]) -> int:
     """The job's `engine.context`, or else room for a prompt and the longest reply, within the model's limit."""
-    longest_reply = max(job.sampling.max_tokens, job.eval_sampling.max_tokens)
+    source_limits = [source.max_tokens for source in task_sources(job).values() if source.max_tokens]
+    longest_reply = max(job.sampling.max_tokens, job.eval_sampling.max_tokens, *source_limits)
     wanted = job.engine.context or longest_reply + PROMPT_ROOM
     limit = config.get("max_position_embeddings") or config.get("n_positions") or wanted
     if job.engine.context and wanted > limit:

@@ -71,12 +71,13 @@ class Bursts:
         sampling = run.job.sampling.model_copy(update={"samples": samples, "max_tokens": tokens, "enough": None})
         stage = Stage(round=0, name=f"{BURST}-{number}", kind="explore", series=BURST)
         inputs = StageInputs(self._tasks[:tasks], {role: policy}, sampling)
-        stage = await explore(run, stage, partial(_play, role, number), inputs)
+        stage = await explore(run, stage, partial(_play, role, number, tokens), inputs)
         episodes = list(tables.read_stage(run.store, stage))
         return Timed(Work.of(episodes), await self._capacity(), stage.tally.seconds)
 
 
-async def _play(role: str, number: int, group: Group) -> list[Episode]:
+async def _play(role: str, number: int, tokens: int, group: Group) -> list[Episode]:
+    group.sampling = group.sampling.model_copy(update={"max_tokens": tokens})  # whatever the task's source sets
     opening = await group.problem()
     if opening:  # a numbered question is in no engine's cache, now or when the small run asks it
         opening = [*opening[:-1], Message(role="user", content=f"{number}. {opening[-1]['content']}")]

@@ -15,7 +15,6 @@ from reasonray.driver.observations import Observations
 from reasonray.driver.prepare import Prepared, prepare
 from reasonray.driver.resources import Resources
 from reasonray.driver.session import open_run
-from reasonray.envs.runtime.load import build_env
 from reasonray.pilot.checks import Check, check_flight, check_storage
 from reasonray.pilot.flight import Flight, sample_of
 from reasonray.pilot.forecast import Forecaster
@@ -80,7 +79,7 @@ def _report(whole: Prepared, measured: Measurements, storage: Check) -> Report:
         checks.insert(0, storage)
     report = Report(checks, outlook, max_hours=whole.job.max_hours)
     if outlook:
-        can_guide = has_guidance(build_env(whole.job.env), whole.tasks.train[:100])
+        can_guide = has_guidance(whole.envs, whole.round_tasks(1)[:100])
         report.advice = outlook.advice(whole, can_guide)
     if measured.plan is None:
         return report

@@ -7,10 +7,10 @@ from statistics import fmean
 from typing import Any
 
 from reasonray.config.keys import meaning
+from reasonray.config.task_sources import TRAIN_KEY, WARM_START_KEY, named_envs, own_settings, task_sources
 from reasonray.core.errors import UserError, suggest
 from reasonray.core.records import VALIDATION_KEY, digest, eval_key
 from reasonray.driver.prepare import UNSPLIT
-from reasonray.driver.task_sets import TRAIN_KEY, WARM_START_KEY
 from reasonray.evaluation.summary import Accuracy, RoundSummary
 from reasonray.results.folder import RunFolder, short
 from reasonray.results.paired import Metric, between, gain
@@ -101,19 +101,20 @@ def _settings(run: RunFolder) -> dict[str, Any]:
     if job.architecture is not None:  # a new model's weights come from the seed, and so may its tokenizer's tasks
         del fingerprints["model"]
         fingerprints.pop("the tokenizer of model", None)
-    sources = {TRAIN_KEY: job.tasks.train, VALIDATION_KEY: job.tasks.validation}
-    sources |= {eval_key(name): source for name, source in job.tasks.eval.items()}
-    parts = {key: source for key, source in sources.items() if source and source.part}
+    parts = {key: source for key, source in task_sources(job).items() if source.part}
     if UNSPLIT in fingerprints:  # the seed chose these, of the tasks that this fingerprint stands for
         by_seed = [TRAIN_KEY, WARM_START_KEY, *parts]
-        if not job.tasks.validation:
+        if not job.tasks.validation or any(key.startswith(VALIDATION_KEY) for key in parts):
             by_seed.append(VALIDATION_KEY)
         fingerprints = {
             key: value for key, value in fingerprints.items() if key.removeprefix("the files of ") not in by_seed
         }
     limits = {f"{key}.limit": source.limit for key, source in parts.items()}
     values = meaning(job.model_dump(mode="json"))
-    return {key: value for key, value in values.items() if not _IGNORED_KEYS.match(key)} | fingerprints | limits
+    values = {key: value for key, value in values.items() if not _IGNORED_KEYS.match(key)}
+    env_names = {f"{key}.name" for key in named_envs(job)}  # these too go by their fingerprints
+    values |= {key: value for key, value in meaning(own_settings(job)).items() if key not in env_names}
+    return values | fingerprints | limits
 
 
 def _differing(settings: dict[str, Any], reference: dict[str, Any]) -> dict[str, Any]:

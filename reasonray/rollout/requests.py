@@ -22,7 +22,7 @@ class Setup:
 
     job: Job
     models: dict[str, Model]  # by role
-    sources: dict[str, bytes]  # of plug-in files, by kind
+    sources: dict[str, bytes]  # of plug-in files, by their keys in the job
     judges: tuple[str, ...] = ()  # the roles that the environment asks in the scoring step
 
 
@@ -44,7 +44,7 @@ class ChunkRequest:
 
 @dataclass(frozen=True)
 class Services:
-    """What the groups of one chunk share."""
+    """What a chunk's groups of one source share. The job, the sampling and the prompts are as that source sets them."""
 
     setup: Setup
     request: ChunkRequest

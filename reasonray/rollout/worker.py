@@ -5,10 +5,12 @@ import functools
 import time
 from bdb import BdbQuit
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from reasonray.config import plugins
 from reasonray.config.shipping import unpack_plugin
+from reasonray.config.task_sources import for_source, sampling_for
 from reasonray.core.errors import MethodFailed, RunError, UserError, describe, is_from_users_file
 from reasonray.core.records import GENERATOR, Episode, Example, SegmentedExample
 from reasonray.core.requests import Completion, Request
@@ -35,7 +37,7 @@ class RolloutWorker:
         job = setup.job
         self._setup = setup
         self._store = Store(job.output, job.limits.wait_seconds)
-        self._prompt = functools.cache(lambda role: Prompt(role, job.role(role)))
+        self._prompt = functools.cache(functools.partial(Prompt.of, job))
         self._trained = functools.cache(trained_by_method)
         self._secrecy = Secrecy(job)
         # Imports a user's file, whose functions the requests name.
@@ -45,7 +47,7 @@ class RolloutWorker:
         """`engines` are by role. A select stage needs neither them nor an environment."""
         earlier = await self._read_earlier(request)
         services = self._services(request, engines, env)
-        groups = [Group(task, earlier[task.id], services) for task in request.tasks]
+        groups = [Group(task, earlier[task.id], services[task.source]) for task in request.tasks]
         try:
             if request.stage.kind == "select":
                 return await self._select(request, groups)
@@ -110,7 +112,11 @@ class RolloutWorker:
                     earlier[episode.task_id].append(episode)
         return earlier
 
-    def _services(self, request: ChunkRequest, engines: Mapping[str, Generate], env: Play | None) -> Services:
+    def _services(
+        self, request: ChunkRequest, engines: Mapping[str, Generate], env: Play | None
+    ) -> dict[str | None, Services]:
+        """By source. All of them batch their requests together."""
+
         async def sample(key: tuple[str, Request], seeds: list[int]) -> list[Completion]:
             role, engine_request = key
             return await engines[role](engine_request, seeds)
@@ -121,7 +127,15 @@ class RolloutWorker:
 
         # An environment worker serves one call at a time anyway, and a call costs more than most moves.
         act = functools.partial(Batcher(play, one_at_a_time=True), None)
-        return Services(self._setup, request, self._prompt, Batcher(sample), act, self._trained)
+        batched_sample = Batcher(sample)
+        job = self._setup.job
+        services = {}
+        for source in {task.source for task in request.tasks}:
+            setup = replace(self._setup, job=for_source(job, source))
+            own_request = replace(request, sampling=sampling_for(job, source, request.sampling))
+            prompt = functools.partial(self._prompt, source)
+            services[source] = Services(setup, own_request, prompt, batched_sample, act, self._trained)
+        return services
 
 
 async def _play_groups(request: ChunkRequest, groups: list[Group]) -> list[list[Episode]]:

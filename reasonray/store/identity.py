@@ -7,6 +7,7 @@ from reasonray.config.keys import meaning
 from reasonray.config.load import dump_job
 from reasonray.config.schema import Job
 from reasonray.config.secrets import MASK, watch, without_secrets
+from reasonray.config.task_sources import named_plugins, own_settings
 from reasonray.core.errors import StorageError, UserError
 from reasonray.core.records import GENERATOR
 from reasonray.store import format_1, progress
@@ -175,9 +176,10 @@ def _changed_keys(store: Store, job: Job, in_ppo: bool, by_content: set[str]) ->
     old = _meaning(old_job, roles)
     new = _meaning(without_secrets(job), roles)
     has_trained = progress.has_trained(store, old_job)
+    plugins = named_plugins(old_job) | named_plugins(job)  # their fingerprints stand for their names
 
     def matters(key: str) -> bool:
-        if key in ("env.name", "method.name") or key in by_content or MASK in (old.get(key), new.get(key)):
+        if key.removesuffix(".name") in plugins or key in by_content or MASK in (old.get(key), new.get(key)):
             return False
         if key.startswith("train.") and key not in ("train.max_length", "train.objective"):  # these two also select
             return has_trained
@@ -189,7 +191,8 @@ def _changed_keys(store: Store, job: Job, in_ppo: bool, by_content: set[str]) ->
 
 def _meaning(job: Job, roles: list[str]) -> dict[str, Any]:
     # A role left out is a role with the defaults.
-    return meaning(job.model_copy(update={"roles": {role: job.role(role) for role in roles}}))
+    job = job.model_copy(update={"roles": {role: job.role(role) for role in roles}})
+    return meaning(job) | meaning(own_settings(job))
 
 
 def _differing_keys(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reasonray.config.locations import split_plugin
-from reasonray.config.schema import Job, Plugin
+from reasonray.config.schema import Job, Plugin, Source
 from reasonray.config.secrets import masked, without_secrets
 from reasonray.config.shipping import plugin_files
+from reasonray.config.task_sources import named_envs, named_plugins
 from reasonray.core.records import digest
 from reasonray.store.files import cache_folder
 
@@ -26,12 +27,13 @@ def risks(job: Job) -> list[Risk]:
     """Every way in which a job could run code of its own choice, or get at a secret."""
     job = without_secrets(job)
     found = []
-    for plugin in (job.env, job.method):
+    for plugin in named_plugins(job).values():
         file, _ = split_plugin(plugin.name)
         if file:
             found.append(_plugin_risk(plugin, job.output))
-    if job.env.options.get("run_without_isolation"):
-        mark = digest("no isolation", job.model, job.tasks.model_dump(mode="json", include={"eval"}))
+    if any(env.options.get("run_without_isolation") for env in named_envs(job).values()):
+        eval_sets = job.tasks.model_dump(mode="json", include={"eval": {"__all__": set(Source.model_fields)}})
+        mark = digest("no isolation", job.model, eval_sets)
         found.append(Risk("run programs without isolation", (mark,)))
     for name, value in job.engine.vllm_args.items():
         if name == "trust_remote_code" or not isinstance(value, int | float):  # many name a class to load

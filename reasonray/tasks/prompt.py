@@ -6,7 +6,8 @@ from typing import Any
 from jinja2 import StrictUndefined, TemplateError, meta
 from jinja2.sandbox import SandboxedEnvironment
 
-from reasonray.config.schema import Role
+from reasonray.config.schema import Job, Role
+from reasonray.config.task_sources import for_source, prompt_key
 from reasonray.core.errors import UserError, suggest
 from reasonray.core.records import Message, Task
 from reasonray.tasks.messages import context, paragraphs
@@ -44,9 +45,10 @@ def with_worked_examples(opening: list[Message], examples: Sequence[Message]) ->
 class Prompt:
     """Words tasks for one role, by its settings in the job. `columns` are those that its template shows."""
 
-    def __init__(self, name: str, role: Role) -> None:
+    def __init__(self, name: str, role: Role, key: str | None = None) -> None:
+        """`key` is where the job sets the template, if not under the role."""
         self.role = role
-        self._key = f"roles.{name}.template"
+        self._key = key or f"roles.{name}.template"
         try:
             self.columns = meta.find_undeclared_variables(_JINJA.parse(role.template))
             self._template = _JINJA.from_string(role.template)
@@ -64,6 +66,11 @@ class Prompt:
                 Message(role="assistant", content=example.response),
             ]
 
+    @classmethod
+    def of(cls, job: Job, source: str | None, role: str) -> "Prompt":
+        """A role's wording of the tasks of one source, which is given by its key."""
+        return cls(role, for_source(job, source).role(role), prompt_key(job, source, role, "template"))
+
     def ask(self, task: Task, opening: list[Message]) -> list[Message]:
         """The environment's opening messages as this role words them, with the task's context."""
         *before, last = opening
@@ -80,7 +87,7 @@ class Prompt:
         above = passages(task.row, task.question)
         if text.startswith(above):
             text = passages(task.row, task.question, shown=self.columns) + text.removeprefix(above)
-        return self._fill(f"task '{task.id}'", task.row | {"id": task.id, "question": text})
+        return self._fill(f"task '{task.id}'", task.row | {"id": task.as_read.id, "question": text})
 
     def _fill(self, subject: str, columns: dict[str, Any]) -> str:
         try:

@@ -2,15 +2,15 @@
 
 import hashlib
 import heapq
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 FEWEST_VALIDATION = 10  # fewer could not tell one round from another
 
 
-def validation_size(distinct: int) -> int:
-    """How many of so many distinct tasks to hold out for validation: none if they are too few to spare."""
-    size = _share(distinct, usual=32, maximum=500)
-    return size if size >= FEWEST_VALIDATION else 0
+def validation_sizes(distinct: Sequence[int]) -> list[int]:
+    """How many of each source's distinct tasks to hold out for validation: none if all together are too few."""
+    sizes = [_share(count, usual=32, maximum=500) for count in distinct]
+    return sizes if sum(sizes) >= FEWEST_VALIDATION else [0] * len(sizes)
 
 
 def eval_size(distinct: int) -> int:

@@ -103,12 +103,12 @@ def mistake(**keys):
         ({"env": ["math"]}, "env: should be a name or `path.py:name`, or a mapping"),
         ({"method": None}, "method: should be a name or `path.py:name`, or a mapping"),
         ({"tasks": ["a.csv", "b.csv"]}, "tasks: should be one path, or a mapping"),
-        ({"tasks": {"train": ["a.csv"]}}, "tasks.train: should be one path, or a mapping"),
-        ({"tasks": {"train": "a.csv", "validation": True}}, "tasks.validation: should be one path, or a mapping"),
+        ({"tasks": {"train": ["a.csv", 3]}}, "tasks.train.1: should be one path, or a mapping"),
+        ({"tasks": {"train": "a.csv", "validation": True}}, "tasks.validation: should be one path, a mapping"),
         ({"tasks": {"train": "a.csv", "eval": ["b.csv"]}}, "tasks.eval: should be one path, a mapping"),
         ({"tasks": {"train": "a.csv", "eval": {"b": ["b.csv"]}}}, "tasks.eval.b: should be one path, or a mapping"),
         ({"tasks": {"train": "a.csv", "eval": {"limit": 3}}}, "tasks.eval has no `path`"),
-        ({"warm_start": {"tasks": ["a.csv"]}}, "warm_start.tasks: should be one path, or a mapping"),
+        ({"warm_start": {"tasks": 3}}, "warm_start.tasks: should be one path, a mapping with `path`, or a list"),
     ],
 )
 def test_a_message_offers_the_short_form_where_there_is_one(keys, message):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from reasonray import UserError
 from reasonray.config.load import dump_job, load_job
 from reasonray.driver.task_sets import read_sets
-from reasonray.envs.runtime.load import build_env
+from reasonray.envs.runtime.environments import Environments
 from reasonray.tasks.sameness import loosely
 from tests.support.scripted_runs import PLUGINS, sum_rows, write_jsonl
 
@@ -31,7 +31,7 @@ def a_job(tasks, *overrides, **keys):
 
 
 def read(job, begun_in=2):
-    return read_sets(job, build_env(job.env), begun_in)
+    return read_sets(job, Environments(job), begun_in)
 
 
 def ids(tasks):

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from reasonray.config.task_sources import named_envs
 from reasonray.envs.runtime.load import build_env
+from reasonray.envs.runtime.routing import EnvRouter
 from reasonray.envs.runtime.sessions import SessionHost
 from reasonray.envs.runtime.worker import EnvWorker
 
@@ -27,4 +29,7 @@ class InlineWorker:
 
 
 def worker_for(job):
-    return InlineWorker(job.env) if job.env.name in HARMLESS else EnvWorker(job.env, job.limits)
+    def make_worker(env):
+        return InlineWorker(env) if env.name in HARMLESS else EnvWorker(env, job.limits)
+
+    return EnvRouter(job, dict.fromkeys(named_envs(job), b""), make_worker)

@@ -15,7 +15,6 @@ from reasonray.backends.local.plan import plan_locally
 from reasonray.backends.local.terminal import driver_breakpoints
 from reasonray.backends.local.training import Training
 from reasonray.backends.variables import ONE_MACHINE, QUIET_HUB, set_variables
-from reasonray.config.shipping import unpack_plugin
 from reasonray.core.errors import RunError, UserError
 from reasonray.core.records import TrainResult
 from reasonray.core.tally import Tally
@@ -93,12 +92,11 @@ class LocalBackend:
         return self._observed
 
     def _new_environments(self, display: Display) -> ChildEnvironments | InProcessEnvironment:
-        job = self._prepared.job
-        env = unpack_plugin(job.env, self._prepared.setup.sources["env"])
+        setup = self._prepared.setup
         if self._debugging:
             display.note("A debugger is attached, so the environment runs in this process, with no time limit.")
-            return InProcessEnvironment(env, job.limits)
-        return ChildEnvironments(env, job.limits, self.plan.environment.max_replicas, display)
+            return InProcessEnvironment(setup)
+        return ChildEnvironments(setup, self.plan.environment.max_replicas, display)
 
     async def _attempt(self, request: ChunkRequest) -> Tally:
         if request.stage.kind != "explore":

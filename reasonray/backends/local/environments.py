@@ -4,15 +4,17 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from reasonray.backends.local.terminal import UserTerminal, WorkerTerminal
-from reasonray.config.schema import Limits, Plugin
+from reasonray.config.schema import Plugin
 from reasonray.core.errors import RunError, plugin_traceback
 from reasonray.driver.display import Display
 from reasonray.envs.runtime.load import build_env
+from reasonray.envs.runtime.routing import EnvRouter
 from reasonray.envs.runtime.sessions import SessionHost
 from reasonray.envs.runtime.worker import DebuggerQuit, EnvWorker, Move, Reply, is_error
-from reasonray.rollout.requests import Play
+from reasonray.rollout.requests import Play, Setup
 
 CLOSE_SECONDS = 5
 
@@ -20,9 +22,8 @@ CLOSE_SECONDS = 5
 class ChildEnvironments:
     """Up to `replicas` workers, each started when all the others have a chunk."""
 
-    def __init__(self, env: Plugin, limits: Limits, replicas: int, display: Display) -> None:
-        self._env = env
-        self._limits = limits
+    def __init__(self, setup: Setup, replicas: int, display: Display) -> None:
+        self._setup = setup
         self._replicas = replicas
         self._terminal = UserTerminal(display)
         self._workers: list[_Worker] = []
@@ -31,7 +32,7 @@ class ChildEnvironments:
     def reserve(self) -> Iterator[Play]:
         """One worker for all of a chunk's moves, so that its episodes stay where their sessions are."""
         if len(self._workers) < self._replicas and all(worker.chunks for worker in self._workers):
-            self._workers.append(_Worker(self._env, self._limits, self._terminal))
+            self._workers.append(_Worker(self._setup, self._terminal))
         worker = min(self._workers, key=lambda worker: worker.chunks)
         worker.chunks += 1
         try:
@@ -45,38 +46,44 @@ class ChildEnvironments:
 
 
 class _Worker:
-    """An `EnvWorker`, and the thread that waits for it."""
+    """An `EnvWorker` for each environment, and the thread that waits for them."""
 
-    def __init__(self, env: Plugin, limits: Limits, user: UserTerminal) -> None:
+    def __init__(self, setup: Setup, user: UserTerminal) -> None:
         self.chunks = 0
         self._user = user
         self._terminal = WorkerTerminal(user)
-        self._worker = EnvWorker(env, limits, self._terminal, lazy=True)
+        make_worker = partial(EnvWorker, limits=setup.job.limits, terminal=self._terminal, lazy=True)
+        self._router = EnvRouter(setup.job, setup.sources, make_worker)
         self._thread = ThreadPoolExecutor(1)
-        self._started = self._thread.submit(self._worker.start)  # while the engine loads
+        self._started = self._thread.submit(self._start)  # while the engine loads
 
     async def play(self, moves: list[Move]) -> list[Reply]:
         return await asyncio.wrap_future(self._thread.submit(self._play, moves))
 
     async def close(self) -> None:
-        self._worker.interrupt()
+        for worker in self._router.workers:
+            worker.interrupt()
         closed = asyncio.wrap_future(self._thread.submit(self._close))
         self._thread.shutdown(wait=False)
         await asyncio.wait([closed], timeout=CLOSE_SECONDS)  # a notebook's prompt cannot be taken back
         closed.cancel()
+
+    def _start(self) -> None:
+        for worker in self._router.workers:
+            worker.start()
 
     def _play(self, moves: list[Move]) -> list[Reply]:
         try:
             self._started.result()
             if self._user.closed.is_set():
                 raise DebuggerQuit
-            return self._worker.play(moves)
+            return self._router.play(moves)
         except DebuggerQuit:
             self._user.closed.set()  # or moves that are already queued would prompt again
             raise
 
     def _close(self) -> None:
-        self._worker.close()
+        self._router.close()
         self._terminal.close()
 
 
@@ -86,10 +93,8 @@ class InProcessEnvironment:
     Nothing can be killed here, so steps have no time limit.
     """
 
-    def __init__(self, env: Plugin, limits: Limits) -> None:
-        self._env = env
-        self._retries = limits.retries
-        self._host: SessionHost | None = None
+    def __init__(self, setup: Setup) -> None:
+        self._router = EnvRouter(setup.job, setup.sources, partial(_InProcessWorker, retries=setup.job.limits.retries))
         self._fatal: RunError | None = None
 
     @contextlib.contextmanager
@@ -109,7 +114,9 @@ class InProcessEnvironment:
                 return
             asyncio._set_running_loop(None)
             try:
-                replies.set_result([self._play_one(move) for move in moves])
+                if self._fatal:
+                    raise self._fatal
+                replies.set_result(self._router.play(moves))
             except RunError as error:
                 self._fatal = error
                 replies.set_exception(error)
@@ -119,9 +126,22 @@ class InProcessEnvironment:
         loop.call_soon(play_outside_the_loop)
         return await replies
 
+
+class _InProcessWorker:
+    """Starts its environment at the first move."""
+
+    def __init__(self, env: Plugin, retries: int) -> None:
+        self._env = env
+        self._retries = retries
+        self._host: SessionHost | None = None
+
+    def play(self, moves: list[Move]) -> list[Reply]:
+        return [self._play_one(move) for move in moves]
+
+    def close(self) -> None:
+        pass
+
     def _play_one(self, move: Move) -> Reply:
-        if self._fatal:
-            raise self._fatal
         host = self._host or self._start()
         reply = host.play(move)
         for _ in range(self._retries):

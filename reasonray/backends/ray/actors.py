@@ -14,13 +14,13 @@ import ray
 from reasonray.backends import gpus, processes
 from reasonray.backends.ray.metrics import Metrics
 from reasonray.backends.replica import EngineReplica
-from reasonray.config.shipping import unpack_plugin
 from reasonray.core.errors import RunError, UserError
 from reasonray.core.requests import Completion, Request
 from reasonray.core.tally import Tally
 from reasonray.driver.observations import WorkerReport
 from reasonray.engines.base import EngineSpec
 from reasonray.engines.start import start_engine
+from reasonray.envs.runtime.routing import EnvRouter
 from reasonray.envs.runtime.worker import EnvWorker, Move, Reply
 from reasonray.models.find import Weights
 from reasonray.rollout.requests import ChunkRequest, Setup
@@ -136,7 +136,7 @@ class Environment(Worker):
     async def start(self, setup: Setup) -> None:
         if assigned_gpu_ids():
             gpus.check_driver()
-        self._worker = EnvWorker(unpack_plugin(setup.job.env, setup.sources["env"]), setup.job.limits)
+        self._worker = EnvRouter(setup.job, setup.sources, partial(EnvWorker, limits=setup.job.limits))
         self._thread = ThreadPoolExecutor(1)  # so that a slow step does not hold up `check`
 
     async def play(self, moves: list[Move]) -> list[Reply]:

@@ -15,10 +15,11 @@ import yaml
 from ray.job_submission import JobStatus, JobSubmissionClient
 
 from reasonray.config.locations import HUB_NAME, locate, split_plugin
-from reasonray.config.schema import Job
+from reasonray.config.schema import Job, Plugin
 from reasonray.config.secrets import PIP_MASK
 from reasonray.config.shipping import plugin_files
-from reasonray.config.sources import sources_of
+from reasonray.config.sources import envs_of, sources_of
+from reasonray.config.task_sources import named_plugins
 from reasonray.core.errors import RunError, UserError, first_line
 from reasonray.core.records import ADAPTER_CONFIG, ADAPTER_WEIGHTS, GENERATOR, PICKLED_ADAPTER_WEIGHTS, PROBE_FILE
 from reasonray.driver.display import inert
@@ -111,7 +112,8 @@ def _used_variables(job: Job) -> list[str]:
     locations = [job.model, *(role.model for role in job.roles.values())]
     locations += [job.adapter, *(role.adapter for role in job.roles.values())]
     locations += [source["path"] for source in sources_of(raw)]
-    locations += [*job.env.options.values(), *job.method.options.values()]  # such as a reward model
+    for plugin in named_plugins(job).values():
+        locations += plugin.options.values()  # such as a reward model
     if any(map(_on_hub, locations)):
         names.append("HF_TOKEN")
     return names
@@ -130,10 +132,11 @@ def _gather_files(job: Job, folder: Path) -> dict[str, Any]:
         path = Path(source["path"])
         if path.is_absolute():  # neither a URI nor a Hub name
             source["path"] = _ship(path, {path.name: path}, folder)
-    for kind, plugin in (("env", job.env), ("method", job.method)):
-        file, name = split_plugin(plugin.name)
+    for plugin in (*envs_of(raw), raw["method"]):
+        file, name = split_plugin(plugin["name"])
         if file:
-            raw[kind]["name"] = f"{_ship(Path(file), plugin_files(plugin), folder)}:{name}"
+            files = plugin_files(Plugin(name=plugin["name"]))
+            plugin["name"] = f"{_ship(Path(file), files, folder)}:{name}"
     if job.adapter:
         raw["adapter"] = _ship_adapter(job.adapter, GENERATOR, folder)
     for role, settings in job.roles.items():

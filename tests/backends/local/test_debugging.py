@@ -13,11 +13,12 @@ from rich.console import Console
 
 import reasonray
 from reasonray.backends.local.environments import ChildEnvironments
-from reasonray.config.schema import Limits, Plugin
+from reasonray.config.load import load_job
 from reasonray.driver.debugger import debugger_attached
 from reasonray.driver.display import Display
 from reasonray.envs.runtime.child import WATCHDOG_SPARE
 from reasonray.envs.runtime.worker import Move
+from reasonray.rollout.requests import Setup
 from tests.support.command import write_job
 from tests.support.scripted_runs import PLUGINS, read_rows
 
@@ -131,7 +132,8 @@ def test_in_a_notebook_workers_take_turns_at_its_prompt(job, monkeypatch, capsys
         return next(commands)
 
     async def play_on_two_workers():
-        environments = ChildEnvironments(Plugin(name=job["env"]), Limits(), 2, Display(None, Console(stderr=True)))
+        setup = Setup(load_job(job), models={}, sources={"env": b""})
+        environments = ChildEnvironments(setup, 2, Display(None, Console(stderr=True)))
         try:
             with environments.reserve() as first, environments.reserve() as second:
                 moves = [[Move(name, reasonray.Task("t100", "q", row={"id": "t100"}), (name,))] for name in "ab"]

@@ -1,0 +1,121 @@
+"""A job's sources of tasks, each under its key, and what a source sets for its own tasks in place of the job."""
+
+from collections.abc import Callable
+from typing import Any
+
+from reasonray.config.schema import Job, Plugin, Sampling, Sources, TaskSource
+from reasonray.core.records import GENERATOR, VALIDATION_KEY, eval_key
+
+TRAIN_KEY = "tasks.train"
+WARM_START_KEY = "warm_start.tasks"
+ENV_KEY = "env"  # of the job's own environment
+
+_PROMPT_KEYS = ("system", "template", "examples")  # that a source shares with a role
+_LIMIT_KEYS = ("max_tokens", "stop")  # that a source shares with `sampling` and `evaluation`
+
+
+def by_key(set_key: str, given: Sources) -> dict[str, TaskSource]:
+    """The sources of one set. Where it has several, a source's key ends with its name, as `tasks.train.sums` does."""
+    if given is None:
+        return {}
+    sources = given if isinstance(given, list) else [given]
+    if len(sources) == 1:
+        return {set_key: sources[0]}
+    return {f"{set_key}.{source.name}": source for source in sources}
+
+
+def task_sources(job: Job) -> dict[str, TaskSource]:
+    """Every source, by the key that its tasks have as their `source`."""
+    sources = by_key(TRAIN_KEY, job.tasks.train) | by_key(VALIDATION_KEY, job.tasks.validation)
+    sources |= {eval_key(name): source for name, source in job.tasks.eval.items()}
+    if job.warm_start:
+        sources |= by_key(WARM_START_KEY, job.warm_start.tasks)
+    return sources
+
+
+def with_sources(job: Job, change: Callable[[str, TaskSource], TaskSource]) -> Job:
+    """The job with `change(key, source)` in place of each source."""
+
+    def changed(set_key: str, given: Sources) -> Sources:
+        sources = [change(key, source) for key, source in by_key(set_key, given).items()]
+        return sources if isinstance(given, list) else next(iter(sources), None)
+
+    sets = {
+        "train": changed(TRAIN_KEY, job.tasks.train),
+        "validation": changed(VALIDATION_KEY, job.tasks.validation),
+        "eval": {name: change(eval_key(name), source) for name, source in job.tasks.eval.items()},
+    }
+    updates: dict[str, Any] = {"tasks": job.tasks.model_copy(update=sets)}
+    if job.warm_start and job.warm_start.tasks:
+        warm_tasks = changed(WARM_START_KEY, job.warm_start.tasks)
+        updates["warm_start"] = job.warm_start.model_copy(update={"tasks": warm_tasks})
+    return job.model_copy(update=updates)
+
+
+def named_envs(job: Job) -> dict[str, Plugin]:
+    """The job's environment and each source's own, by their keys, such as `tasks.train.sums.env`."""
+    own = {f"{key}.env": source.env for key, source in task_sources(job).items() if source.env}
+    return {ENV_KEY: job.env} | own
+
+
+def named_plugins(job: Job) -> dict[str, Plugin]:
+    """The environments and the method, by their keys."""
+    return named_envs(job) | {"method": job.method}
+
+
+def env_keys(job: Job) -> dict[str, str]:
+    """By each source's key, the key of its environment."""
+    return {key: f"{key}.env" if source.env else ENV_KEY for key, source in task_sources(job).items()}
+
+
+def envs_in_use(job: Job) -> dict[str, Plugin]:
+    """The environments that play some source, by their keys. With no source, as under `solve`, that is the job's."""
+    named = named_envs(job)
+    return {key: named[key] for key in env_keys(job).values()} or {ENV_KEY: job.env}
+
+
+def training_envs(job: Job) -> list[Plugin]:
+    """The environment of each training source, or the job's if it has none."""
+    return [source.env or job.env for source in by_key(TRAIN_KEY, job.tasks.train).values()] or [job.env]
+
+
+def for_source(job: Job, key: str | None) -> Job:
+    """The job as it applies to the tasks of one source: with that source's environment, prompt and limits."""
+    source = task_sources(job).get(key or "")
+    if source is None:  # the task was not read from a source, as the question that `solve` is asked
+        return job
+    updates: dict[str, Any] = {}
+    if source.env:
+        updates["env"] = source.env
+    if prompt := _given(source, _PROMPT_KEYS):
+        updates["roles"] = job.roles | {GENERATOR: job.role(GENERATOR).model_copy(update=prompt)}
+    if limits := _given(source, _LIMIT_KEYS):
+        updates["sampling"] = job.sampling.model_copy(update=limits)
+        updates["evaluation"] = job.evaluation.model_copy(update=limits)
+    return job.model_copy(update=updates)
+
+
+def sampling_for(job: Job, key: str | None, sampling: Sampling) -> Sampling:
+    """A stage's settings, with the limits of one source."""
+    source = task_sources(job).get(key or "")
+    return sampling.model_copy(update=_given(source, _LIMIT_KEYS)) if source else sampling
+
+
+def prompt_key(job: Job, key: str | None, role: str, setting: str) -> str:
+    """Where the job sets a part of a role's prompt for one source, such as `roles.generator.template`."""
+    source = task_sources(job).get(key or "")
+    is_own = role == GENERATOR and source is not None and getattr(source, setting) is not None
+    return f"{key}.{setting}" if is_own else f"roles.{role}.{setting}"
+
+
+def own_settings(job: Job) -> dict[str, Any]:
+    """What the sources set for their own tasks, by dotted key. Unlike a source's path, these are part of a run."""
+    settings = {}
+    for key, source in task_sources(job).items():
+        given = _given(source, ("env", "weight", *_PROMPT_KEYS, *_LIMIT_KEYS))
+        settings |= {f"{key}.{name}": value for name, value in given.items()}
+    return settings
+
+
+def _given(source: TaskSource, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names if getattr(source, name) is not None}
