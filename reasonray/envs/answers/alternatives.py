@@ -58,13 +58,19 @@ class Alternatives:
             return False
         if self._are_alternatives(first, second):
             return True
-        gap = cues.LIST_GAP.fullmatch(self.reply.between(first, second))
+        gap = cues.LIST_GAP.fullmatch(self._gap(first, second))
         if not gap or first.boxed != second.boxed:
             return False
         return first.boxed or self._are_listed(first, gap, second)
 
     def _are_alternatives(self, first: Mention, second: Mention) -> bool:
-        return cues.OR_GAP.fullmatch(self.reply.between(first, second)) is not None
+        return cues.OR_GAP.fullmatch(self._gap(first, second)) is not None
+
+    def _gap(self, first: Mention, second: Mention) -> str:
+        """The prose between two mentions, without the first one's label: "41 (apples) or 42" is "41 or 42"."""
+        gap = self.reply.between(first, second)
+        label = cues.LABEL.match(gap)
+        return gap[label.end() :] if label else gap
 
     def _are_listed(self, first: Mention, gap: re.Match[str], second: Mention) -> bool:
         """Whether two neighbours in prose, with a LIST_GAP between them, really are items of one list."""

@@ -12,8 +12,10 @@ def _pattern(*parts: str) -> re.Pattern[str]:
 
 
 SENTENCE_END = re.compile(r"[.!?](?=\s|$)|\n|\Z")
-# What follows a mention that ends its clause: one noun at most, then punctuation, "and" or "or".
-CLAUSE_END = re.compile(r"(?:[^\S\n][^\W\d]+)?\s?(?:[.,;:!?)\n]|\Z|\b(?:and|or)\b)")
+# Words in brackets that say what a mention counts or names: "42 (apples)".
+LABEL = re.compile(r"[^\S\n]?[(\[][^()\[\]\d\n]{1,30}[)\]]")
+# What follows a mention that ends its clause: one noun or a label at most, then punctuation, "and" or "or".
+CLAUSE_END = re.compile(rf"(?:[^\S\n][^\W\d]+|{LABEL.pattern})?\s?(?:[.,;:!?)\n]|\Z|\b(?:and|or)\b)")
 VERB = _pattern(r"\b(?:is|are|was|were|has|have)\b")
 _NOUN = r"(?:[^\S\n]+[^\W\d_]+){0,2}?"  # up to two words after a mention: "42 red apples"
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from reasonray.envs.answers.markup import TEXT_GAP
-from reasonray.envs.math.units import CURRENCY, SUFFIX, UNIT_WORD
+from reasonray.envs.math.units import BRACKETED_UNIT, CURRENCY, SUFFIX, UNIT_WORD
 
 # A formula is a run of these tokens. The hard part is to tell a variable from a short word or a unit.
 _TOKEN = "|".join(
@@ -80,7 +80,7 @@ def formula_spans(text: str) -> Iterator[tuple[int, int]]:
         end = run.start() + len(run[0].rstrip(_LOOSE_END))
         if not _SUBSTANCE.search(text, start, end):
             continue
-        if suffix := SUFFIX.match(text, end):
+        if suffix := BRACKETED_UNIT.match(text, end) or SUFFIX.match(text, end):
             end = suffix.end()
         position = max(position, end)
         yield start, end

@@ -114,6 +114,7 @@ SUFFIX = re.compile(
     r"(?:\s?(?P<degrees>°|degrees?\b)\s?(?P<temperature>(?i:c|f|celsius|fahrenheit)\b)"
     rf"|\s?(?P<measure>{_MEASURE}))?"
 )
+BRACKETED_UNIT = re.compile(rf"[^\S\n]\({_MEASURE}\)")  # as in "28 (ft)"
 _TWO_MEASURES = re.compile(
     rf"(?P<count>\d{{1,9}})\s?(?P<large>{UNIT_WORD}|[hm])"  # "2 hours"
     rf"\s(?:and\s)?(?P<rest>\d{{1,9}})\s?(?P<small>{UNIT_WORD}|[gs])"  # " and 30 minutes"
