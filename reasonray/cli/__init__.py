@@ -81,6 +81,8 @@ def grade(
     plugin, rows = read(file, env, config, split, column or [], graded=True, options=option, limit=limit)
     for task, verdict in grade_rows(plugin, rows, workers, timeout):
         row = {"id": task.id, "reward": verdict.reward, "outcome": verdict.outcome, "feedback": verdict.feedback}
+        if verdict.metrics:
+            row["metrics"] = verdict.metrics
         print(json.dumps(row), flush=True)
 
 

@@ -89,6 +89,8 @@ def _describe(stage: Stage, unlabelled: bool, total: Tally) -> str:
     correct = total.count(Outcome.CORRECT)
     if stage.assisted:
         return f"{correct} solved with help"
+    if total.count(Outcome.SCORED):
+        return f"mean reward {total.mean_reward:.3f}"
     if total.episodes and not unlabelled:
         return f"{correct / total.episodes:.0%} correct"
     replies = sum(part.n for part in total.roles.values())

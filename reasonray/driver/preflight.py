@@ -116,7 +116,8 @@ def try_grading(prepared: Prepared) -> str:
         with closing(EnvWorker(prepared.job.env, limits)) as worker:
             (result,) = worker.play([Move("check", task, (reply,))])
             if isinstance(result, Pending) and not result.questions:
-                group = Move("check", task, attempts=(Attempt(task, (reply,), result.answer),))
+                tokens = prepared.models[GENERATOR].renderer.encode(reply)
+                group = Move("check", task, attempts=(Attempt(task, (reply,), result.answer, completion_ids=tokens),))
                 (result,) = group.verdicts(*worker.play([group]))
     except RunError as error:
         raise UserError(f"env: {error}") from None
@@ -128,7 +129,8 @@ def try_grading(prepared: Prepared) -> str:
         return f"{trial} goes to the {result.questions[0].role}, which `pilot` tries"
     if result.outcome == Outcome.ERROR:
         raise UserError(f"env: grading {trial} ended in an error:\n{result.feedback}")
-    return f"{trial} is {result.outcome}, with reward {result.reward:g}"
+    parts = ", ".join(f"{name} {value:g}" for name, value in result.metrics.items())
+    return f"{trial} is {result.outcome}, with reward {result.reward:g}" + (f" ({parts})" if parts else "")
 
 
 def _shapes(prepared: Prepared) -> dict[str, Shape]:

@@ -43,8 +43,11 @@ class Attempt:
     actions: tuple[str, ...]  # what its session's `step` was given
     answer: str | None = None  # of its `Pending`
     rulings: tuple[str, ...] = ()  # the choice that was made for each of its questions
-    cut_off: bool = False  # at the token limit; it ends as `truncated`, with reward 0, whatever its verdict
+    cut_off: bool = False  # at the token limit; it ends as `truncated`, with a reward of at most 0
     completion_ids: list[int] = field(default_factory=list)  # of all its replies; empty under `grade`
+    # How far training has come. A score is always taken as at its end, so that all rounds have the same measure.
+    step: int = 1
+    max_steps: int = 1
 
 
 @dataclass(frozen=True)

@@ -17,5 +17,5 @@ async def attempt(group: Group) -> list[Episode]:
 
 
 def accepted(group: Group) -> list[Example]:
-    """The episodes that the job accepts, as they were played."""
-    return [group.example(episode) for episode in group.select(group.earlier)]
+    """The episodes that the job accepts, or where rewards are graded the best ones, as they were played."""
+    return [group.example(episode) for episode in group.select_best(group.earlier)]

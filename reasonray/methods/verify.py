@@ -17,6 +17,7 @@ from reasonray.methods.retry import first_attempt
 from reasonray.methods.retry.reflection import transcript
 from reasonray.rollout import Group
 from reasonray.rollout.estimates import commonest
+from reasonray.rollout.ranking import FINISHED, beats_another
 
 LABELS = {True: "passed", False: "failed", None: "unparsed"}  # of a verdict's episode
 
@@ -55,13 +56,14 @@ async def verify_all(group: Group, episodes: Sequence[Episode] | None = None) ->
     """A verdict on each distinct finished answer. The wrong ones too, or its agreement would be unknown."""
     distinct: dict[str, Episode] = {}
     for episode in group.earlier if episodes is None else episodes:
-        if episode.played and episode.outcome in (Outcome.CORRECT, Outcome.WRONG, Outcome.UNKNOWN):
+        if episode.played and episode.outcome in (*FINISHED, Outcome.UNKNOWN):
             distinct.setdefault(episode.text, episode)
 
     async def verdict_on(number: int, episode: Episode) -> Episode:
         question = first_attempt(group, episode).turns[0].messages[-1]["content"]
         steps = verifier.numbered(verifier.split_steps(transcript(episode)))
-        truth = None if group.task.unlabelled else episode.outcome == Outcome.CORRECT
+        is_known = episode.outcome in (Outcome.CORRECT, Outcome.WRONG)
+        truth = episode.outcome == Outcome.CORRECT if is_known else None
         _, verdict = await verify(group, str(number), question, steps, truth=truth, parent=episode)
         return verdict
 
@@ -78,10 +80,13 @@ def passed(episodes: Sequence[Episode], verdicts: Sequence[Episode]) -> list[Epi
 def vetted(build: Builder, group: Group) -> list[Example]:
     """What `build` makes, when an answer that the verifier did not pass counts as unusable."""
     kept = passed(group.earlier, group.asides)
-    dropped = [episode for episode in group.earlier if episode not in kept and group.accepts(episode)]
-    group.count("accepted answers that the verifier dropped", len(dropped))
+    failed = [episode for episode in group.earlier if episode not in kept and episode.outcome in FINISHED]
+    group.count("accepted answers that the verifier dropped", sum(map(group.accepts, failed)))
+    # One that only beats another could be the best that is left.
+    dropped = [episode for episode in failed if group.accepts(episode) or beats_another(episode, group.earlier)]
+    lowest = min([0.0, *(episode.reward for episode in group.earlier)])
     group.earlier = [
-        replace(episode, outcome=Outcome.UNPARSED, reward=0.0) if episode in dropped else episode
+        replace(episode, outcome=Outcome.UNPARSED, reward=lowest) if episode in dropped else episode
         for episode in group.earlier
     ]
     return build(group)

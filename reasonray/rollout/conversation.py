@@ -176,6 +176,7 @@ class Conversation:
             answer=verdict.answer,
             source=self.task.source,
             env=self.task.env,
+            metrics=verdict.metrics,
         )
         return replace(episode, **fields)
 

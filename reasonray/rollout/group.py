@@ -27,6 +27,7 @@ from reasonray.rollout.conversation import Conversation
 from reasonray.rollout.examples import make_example
 from reasonray.rollout.player import Player, ScriptedPlayer
 from reasonray.rollout.prompts import TaskPrompts
+from reasonray.rollout.ranking import FINISHED, beats_another, is_best, with_truncated_last
 from reasonray.rollout.requests import Services
 from reasonray.rollout.scoring import GroupScorer
 
@@ -76,7 +77,8 @@ class Group:
 
     async def play_samples(self) -> list[Episode]:
         """The generator's `samples` plain attempts, scored as one group."""
-        return await asyncio.gather(*(self.play(sample=sample) for sample in range(self.samples)))
+        episodes = await asyncio.gather(*(self.play(sample=sample) for sample in range(self.samples)))
+        return with_truncated_last(episodes)
 
     def conversation(self, role: str = GENERATOR, sample: int = 0, name: str = "", **sampling: Any) -> Conversation:
         """A new conversation, for a `Player` of the method's own. `sampling` overrides the stage's settings."""
@@ -119,20 +121,35 @@ class Group:
     # Making examples
 
     def accepts(self, episode: Episode) -> bool:
-        """Whether the job's `select` settings accept an episode."""
+        """Whether the job's `select` settings accept an episode.
+
+        Where the rewards do not say what is right, it is set against the task's `earlier` episodes.
+        """
         rule = self.job.select
-        if episode.outcome not in (Outcome.CORRECT, Outcome.WRONG):
+        if episode.outcome not in FINISHED:
             return False
         if rule.min_reward is not None:
             return episode.reward >= rule.min_reward
+        if any(each.outcome == Outcome.SCORED for each in (episode, *self.earlier)):
+            return beats_another(episode, self.earlier) if rule.top_k else is_best(episode, self.earlier)
         if rule.top_k:
             return episode.reward > 0
         return episode.outcome == Outcome.CORRECT
 
     def select(self, episodes: Iterable[Episode]) -> list[Episode]:
         """The distinct episodes that are accepted, best first, and no more than a task may have."""
+        return self._distinct(filter(self.accepts, episodes))
+
+    def select_best(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """As `select`. If that has none and the job sets no rule, the best of the episodes, when they beat another."""
+        selected = self.select(episodes)
+        if selected or self.job.select.min_reward is not None or self.job.select.top_k:
+            return selected
+        return self._distinct(episode for episode in episodes if is_best(episode, episodes))
+
+    def _distinct(self, episodes: Iterable[Episode]) -> list[Episode]:
         distinct: dict[str, Episode] = {}
-        for episode in sorted(filter(self.accepts, episodes), key=lambda episode: -episode.reward):
+        for episode in sorted(episodes, key=lambda episode: -episode.reward):
             distinct.setdefault(" ".join(episode.text.split()), episode)
         return list(distinct.values())[: self.max_examples]
 

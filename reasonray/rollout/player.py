@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from reasonray.core.records import Episode, Message, Outcome, Turn, Verdict
-from reasonray.envs.runtime.action import action_of
+from reasonray.envs.runtime.action import UNCLOSED, action_of, as_truncated, is_unclosed, unclosed_action
 from reasonray.envs.runtime.worker import Move, Reply
 from reasonray.envs.scoring import Attempt, Pending
 from reasonray.models.reasoning import THINK, final_answer
@@ -43,14 +43,16 @@ class Player:
             attempt = Attempt(conversation.task, tuple(actions), verdict.answer, cut_off=cut_off, completion_ids=ids)
             verdict = await conversation.scorer.score(conversation.id, verdict, attempt)
 
-        right_when_cut = cut_off and verdict.outcome == Outcome.CORRECT
+        right_when_cut = False
         if cut_off:
-            verdict = CUT_OFF
+            unclosed = is_unclosed(actions[-1])
+            right_when_cut = verdict.outcome == Outcome.CORRECT and not unclosed
+            verdict = as_truncated(verdict, UNCLOSED if unclosed else CUT_OFF)
         label = self.way.label if self.way else self.label
         return conversation.episode(verdict, parent, right_when_cut=right_when_cut, label=label, notes=self._notes)
 
     async def _play_turns(self, actions: list[str]) -> tuple[Verdict, bool]:
-        """Adds to `actions`. Returns how the environment ends them, and whether the last was cut off."""
+        """Adds to `actions`. Returns how the environment ends them, and whether the last was unfinished."""
         reply = await self._act(actions)
         while not isinstance(reply, Verdict):
             turn = await self.write(await self._prompt(reply), len(actions))
@@ -60,11 +62,9 @@ class Player:
             if self.way and not actions:
                 text = text.removeprefix(self.way.prefill)
             answer = final_answer(text)
-            if answer is None:
-                return _truncated("The reasoning was never closed."), False
-            actions.append(action_of(text, answer))
+            actions.append(unclosed_action(text) if answer is None else action_of(text, answer))
             reply = await self._act(actions)
-            if turn.finish == "length":
+            if turn.finish == "length" or answer is None:
                 return (reply if isinstance(reply, Verdict) else CUT_OFF), True
         return reply, False
 

@@ -83,11 +83,18 @@ class GroupScorer:
     async def _score_together(self, _: None, waiting: list[tuple[str, Attempt]]) -> list[Verdict]:
         by_id = dict(waiting)
         ids = sorted(by_id, key=lambda episode_id: (len(episode_id), episode_id))  # by sample, whichever ended first
-        attempts = tuple(by_id[episode_id] for episode_id in ids)
+        step, max_steps = self._progress()
+        attempts = tuple(replace(by_id[episode_id], step=step, max_steps=max_steps) for episode_id in ids)
         move = Move(f"score/{ids[0]}", self._group.task, attempts=attempts, earlier=tuple(self._earlier))
         verdicts = dict(zip(ids, move.verdicts(await self._services.act(move)), strict=True))
         self._earlier += verdicts.values()
         return [verdicts[episode_id] for episode_id, _ in waiting]
+
+    def _progress(self) -> tuple[int, int]:
+        """The rounds that are done, and all of them."""
+        stage = self._services.request.stage
+        rounds = max(1, self._group.job.last_round)
+        return rounds if stage.evaluates else max(0, stage.round - 1), rounds
 
     async def _ask(self, episode_id: str, number: int, question: Question) -> str | Verdict:
         """The role's choice, or an error. A model of the job's own is made to choose, and an endpoint cannot be."""

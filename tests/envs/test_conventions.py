@@ -7,6 +7,7 @@ import pytest
 
 from reasonray import UserError
 from reasonray.config.schema import Plugin, Source
+from reasonray.envs import Attempt
 from reasonray.envs.runtime.action import action_of, whole_reply
 from reasonray.envs.runtime.grading import grade_rows
 from reasonray.envs.runtime.load import build_env
@@ -33,15 +34,19 @@ def load(code, rows, columns=None, **options):
 def verdict(code, row=PLAIN, reply="42", columns=None, **options):
     _, env, (task,) = load(code, [row], columns, **options)
     env.start()
-    return env.open(task).step(reply)
+    return graded(env, task, reply)
+
+
+def graded(env, task, reply):
+    return env.score_group([Attempt(task, (reply,))], [])[0]
 
 
 def received(parameters, rows, result="[1]", columns=None, **options):
     """What the function is called with for the first row."""
     code = f"def f({parameters}):\n    f.got = locals()\n    return {result}"
     _, env, tasks = load(code, rows, columns, **options)
-    assert env.open(tasks[0]).step("42").outcome == "correct"
-    got = env._function.got
+    assert graded(env, tasks[0], "42").outcome == "correct"
+    got = env._functions[0]._function.got
     return got | got.pop("kwargs", {})
 
 
@@ -81,7 +86,7 @@ def test_verl_gets_its_four_arguments_and_options():
         "f(completion, answer, **kwargs): return answer in str(completion)",
         "f(answer, completion, state, info): return answer in completion[-1]['content']",
         "f(completions, answer, completion_ids, **_): return [answer[0] in completions[0][0]['content']]",
-        "f(ground_truth, solution_str, data_source): return 1 if ground_truth in solution_str else -1",
+        "f(ground_truth, solution_str, data_source): return 1 if ground_truth in solution_str else 0",
     ],
 )
 def test_every_form_tells_right_from_wrong(prefix, code):
@@ -95,7 +100,7 @@ def test_a_worker_passes_the_reasoning_to_those_who_expect_it():
     assert whole_reply(pickle.loads(pickle.dumps(action_of(reply, "42")))) == reply
     assert verdict("def f(row, response): return response == '42'", reply=action_of(reply, "42")).reward == 1
     plugin, _, tasks = load(f"def f(completions): return [completions == [{reply!r}]]", [PLAIN | {"response": reply}])
-    assert [graded.outcome for _, graded in grade_rows(plugin, tasks)] == ["correct"]
+    assert [each.outcome for _, each in grade_rows(plugin, tasks)] == ["correct"]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +110,6 @@ def test_a_worker_passes_the_reasoning_to_those_who_expect_it():
         ("numpy.float32(1) + numpy.finfo('float32').eps", None, 1, "correct"),
         ("0.3 - 0.1 - 0.2", None, 0, "wrong"),
         ("0.9999", None, 0.9999, "wrong"),
-        ("None", None, 0, "error"),
         ("2", [-2, 2], 1, "correct"),
         ("1", [-2, 2], 0.75, "wrong"),
     ],
@@ -119,10 +123,9 @@ def test_scores_become_rewards_by_one_rule(form, score, score_range, reward, out
 @pytest.mark.parametrize(
     ("code", "message"),
     [
-        ("completions): return [2.0]", r"not between 0 and 1.*env\.score_range"),
-        ("row, response): return -1", "not between 0 and 1"),
-        ("solution_str): return float('nan')", "NaN"),
-        ("completions): return 1.0", "a list of one"),
+        ("row, response): return -1", r"not between 0 and 1.*env\.score_range"),
+        ("solution_str): return float('inf')", "a finite number"),
+        ("completions): return 1.0", "a score for each of its 1 completions"),
         ("solution_str): return {'acc': 1}", "holds a `score`"),
         ("completions, completion_ids): return [len(ids) < 9 for ids in completion_ids]", "reads `completion_ids`"),
         ("solution_str, data_source): return data_source == 'sums'", "reads `data_source`"),
@@ -146,7 +149,8 @@ def test_no_score_is_made_up(code, message):
         ("**kwargs", {}, "has no known form"),
         ("row, completions", {}, "of both"),
         ("completions, solution_str", {}, "of both"),
-        ("completion_ids, **kwargs", {}, "reads only tokens"),
+        ("completions", {"reward_weights": [1, 2]}, "a number for each of f, and has 2"),
+        ("completions", {"concurrency": 0}, r"env\.concurrency: should be"),
         ("completions, /", {}, "by keyword"),
         ("completions, answers", {}, "takes 'answers', which is no column or option; did you mean 'answer'"),
         ("completions, scale=1, **kwargs", {"scael": 2}, "did you mean 'scale'"),
@@ -168,7 +172,7 @@ async def f(completions: "list[Unknown]", **kwargs):
     return [len(loops) == 1]
 """
     _, env, (task,) = load(code, [PLAIN])
-    assert [env.open(task).step("42").reward for _ in range(2)] == [1, 1]
+    assert [graded(env, task, "42").reward for _ in range(2)] == [1, 1]
 
 
 def test_a_run_passes_the_reasoning_and_trains_on_what_a_trl_function_accepts(job):
@@ -185,4 +189,4 @@ class f(OneAnswer):
     def grade(self, task, response): return Verdict(eval(response), Outcome.CORRECT)
 """
     plugin, _, tasks = load(code, [PLAIN | {"response": text} for text in ("sum([0.1] * 10)", "0.1 * 3 / 0.3")])
-    assert [graded.reward for _, graded in grade_rows(plugin, tasks)] == [1, 1]
+    assert [each.reward for _, each in grade_rows(plugin, tasks)] == [1, 1]

@@ -1,101 +1,78 @@
-"""A user's reward function as an environment: its options, its `setup`, and the scale of its scores."""
+"""A user's reward functions as an environment.
 
-import asyncio
+- `conventions` knows how functions written for this project, TRL, verl and verifiers are called.
+- `function` finds each one, and gives it its options.
+- `calls` lets slow calls overlap.
+- `scale` makes one verdict of their scores.
+"""
+
+import bdb
 import inspect
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, SupportsFloat
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
-from pydantic import FiniteFloat, TypeAdapter, ValidationError
+from pydantic import FiniteFloat, PositiveInt, TypeAdapter, ValidationError
 
 from reasonray.config import plugins
 from reasonray.config.schema import Plugin
 from reasonray.core.errors import UserError, suggest
-from reasonray.core.records import Outcome, Task, Verdict
+from reasonray.core.records import Task, Verdict
 from reasonray.envs.base import Extended, OneAnswer
-from reasonray.envs.reward.conventions import ByKeyword, Convention, RowAndResponse, Verl, columns, required
+from reasonray.envs.reward.calls import Calls
+from reasonray.envs.reward.conventions import ByKeyword, Mark, columns
+from reasonray.envs.reward.function import Function
+from reasonray.envs.reward.scale import Scale
+from reasonray.envs.scoring import Attempt, Pending
 
-ROUNDING = 1e-6  # a few steps of a 32-bit float near 1
-SCORE_RANGE = "score_range"  # the one option that is not the function's
-_SCORE_RANGE_PARAMETER = inspect.Parameter(SCORE_RANGE, inspect.Parameter.KEYWORD_ONLY)  # `_scale` checks its value
+CONCURRENCY = 32
+FOREIGN_STEP_SECONDS = 60.0  # other trainers set no limit, and their functions load what they need in the first call
 
-
-def snapped(reward: float) -> float:
-    """A reward that misses 0 or 1 only by rounding is 0 or 1."""
-    for end in (0.0, 1.0):
-        if abs(reward - end) <= ROUNDING:
-            return end
-    return reward
-
-
-@dataclass(frozen=True)
-class Scale:
-    """From a function's scores to rewards, which go from 0 to 1."""
-
-    worst: float = 0.0
-    best: float = 1.0
-    # Below the worst, a reply is wrong whatever the scale. Above the best, nobody knows which scores are right.
-    allows_penalties: bool = False
-
-    def reward(self, score: float) -> float:
-        reward = snapped((score - self.worst) / (self.best - self.worst))
-        if reward < 0 and self.allows_penalties:
-            return 0.0
-        if math.isnan(reward):
-            raise ValueError("the reward function returned NaN")
-        if not 0 <= reward <= 1:
-            raise ValueError(
-                f"the score {score} is not between {self.worst:g} and {self.best:g}; "
-                f"give the function's lowest and highest score as env.{SCORE_RANGE}: [LOWEST, HIGHEST]"
-            )
-        return reward
+# The options that are not the functions', each with its type and what to say of a value that does not fit.
+_OWN_OPTIONS: dict[str, tuple[Any, str]] = {
+    "reward_weights": (list[FiniteFloat], "a list with a number for each function"),
+    "score_range": (tuple[FiniteFloat, FiniteFloat], "the lowest score and the highest, such as [-1, 1]"),
+    "concurrency": (PositiveInt, "a whole number, 1 or more"),
+}
 
 
 class Reward(OneAnswer, Extended):
-    """Grades each reply by calling a function in the way that its convention says."""
+    """Grades each reply by the weighted sum of its functions' scores."""
 
     whole_row = True
 
-    def __init__(self, function: Callable[..., Any], convention: Convention, plugin: Plugin) -> None:
-        self._function = function
-        self._convention = convention
-        self._name = plugin.name
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self.as_written = isinstance(convention, ByKeyword)  # its rows keep their columns' exact names and types
+    def __init__(self, functions: Sequence[Function], plugin: Plugin) -> None:
+        self._functions = functions
+        # Its rows keep their columns' exact names and types, and its scores may be any numbers.
+        self.is_foreign = any(isinstance(function.convention, ByKeyword) for function in functions)
+        self.takes_groups = any(function.convention.takes_groups for function in functions)
+        if self.is_foreign:
+            self.step_seconds = FOREIGN_STEP_SECONDS
 
-        parameters = convention.option_parameters()
-        self._setup = None
-        setup_parameters: dict[str, inspect.Parameter] = {}
-        if isinstance(convention, RowAndResponse) and "state" in parameters:
-            del parameters["state"]
-            self._setup = _setup_beside(function, plugin)
-            setup_parameters |= inspect.signature(self._setup, eval_str=True).parameters
+        declared = {name: parameter for function in functions for name, parameter in function.declared.items()}
+        unchecked = {name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in _OWN_OPTIONS}
+        options = plugins.checked_options("env", plugin, unchecked | declared)
+        # A function's own parameter of such a name comes first.
+        own = {name: _checked(name, options.pop(name, None)) for name in _OWN_OPTIONS if name not in declared}
+        for function in functions:
+            function.take_options(options)
 
-        declared = parameters | setup_parameters
-        options = plugins.checked_options("env", plugin, {SCORE_RANGE: _SCORE_RANGE_PARAMETER} | declared)
-        score_range = None
-        if SCORE_RANGE not in declared:  # a function's own parameter of that name comes first
-            score_range = options.pop(SCORE_RANGE, None)
-        self._scale = _scale(score_range, allows_penalties=self.as_written)
-        if isinstance(convention, RowAndResponse | Verl):  # the others' parameters may be columns
-            for name in required(declared):
-                if name not in options:
-                    raise UserError(f"env.{name} is missing; {plugin.name} needs it")
-
-        # An option goes to `setup`, to the function, or to both if both name it.
-        self._setup_options = {name: value for name, value in options.items() if name in setup_parameters}
-        self._options = {
-            name: value for name, value in options.items() if name in parameters or name not in setup_parameters
-        }
+        self._scale = Scale(
+            weights=_weights(functions, own.get("reward_weights")),
+            score_range=_ordered(own.get("score_range")),
+            is_bounded=not self.is_foreign,
+        )
+        self.concurrency: int = own.get("concurrency") or CONCURRENCY
+        self._calls = Calls(self.concurrency)
 
     def as_table(self, tasks: list[Task]) -> list[Task]:
         """The tasks with None for each column that only other rows have, as in a data set of TRL's."""
-        assert isinstance(self._convention, ByKeyword)
         present = dict.fromkeys(name for task in tasks for name in columns(task))
-        for name in self._convention.needed_columns(self._options):
-            if name not in present:
-                raise ValueError(f"{self._name} takes '{name}', which is no column or option; {suggest(name, present)}")
+        for function in self._functions:
+            for name in function.convention.needed_columns(function.options):
+                if name not in present:
+                    hint = suggest(name, present)
+                    raise ValueError(f"{function.name} takes '{name}', which is no column or option; {hint}")
         filled = []
         for task in tasks:
             lacking = present.keys() - columns(task).keys()
@@ -103,47 +80,68 @@ class Reward(OneAnswer, Extended):
         return filled
 
     def start(self) -> None:
-        if self._setup:
-            self._options["state"] = self._awaited(self._setup(**self._setup_options))
+        for function in self._functions:
+            function.start(self._calls)
 
     def grade(self, task: Task, response: str) -> Verdict:
-        result = self._awaited(self._convention.call(self._function, task, response, self._options))
-        if isinstance(result, Verdict):
-            return result
-        score, feedback = self._convention.score(result)
-        if score is None:
-            return Verdict(0.0, Outcome.ERROR, "The reward function returned None, so this reply has no score.")
-        if not isinstance(score, SupportsFloat):
-            raise TypeError(f"a reward function's score is a number, not {score!r:.100}")
-        reward = self._scale.reward(float(score))
-        return Verdict(reward, Outcome.CORRECT if reward == 1 else Outcome.WRONG, feedback)
+        if self.takes_groups:
+            return Pending()
+        return self.begin([Attempt(task, (response,))])()[0]
 
-    def _awaited(self, result: Any) -> Any:
-        """What a function returned, or for an async one what it comes to."""
-        if not inspect.isawaitable(result):
-            return result
-        if self._loop is None:  # one for all calls, since a client that the function keeps is tied to its loop
-            self._loop = asyncio.new_event_loop()
-        return self._loop.run_until_complete(result)
+    def score_group(self, attempts: Sequence[Attempt], earlier: Sequence[Verdict]) -> Sequence[Verdict]:
+        return self.begin(attempts)()
 
+    def begin(self, attempts: Sequence[Attempt]) -> Callable[[], list[Verdict]]:
+        """Begins to score replies to one task, and returns a function that waits for their verdicts."""
+        begun = {function.name: function.begin(self._calls, attempts) for function in self._functions}
 
-def _setup_beside(function: Callable[..., Any], plugin: Plugin) -> Callable[..., Any]:
-    """The `setup` function in the same file."""
-    module_globals = getattr(inspect.unwrap(function), "__globals__", {})
-    setup = module_globals.get("setup")
-    if not callable(setup):
-        raise UserError(f"env: {plugin.name} takes `state`, and its file has no `setup` function to make it")
-    return setup
+        def verdicts() -> list[Verdict]:
+            by_reply: list[dict[str, Mark]] = [{} for _ in attempts]
+            for name, marks in _wait_for_all(begun).items():
+                for reply_marks, mark in zip(by_reply, marks, strict=True):
+                    reply_marks[name] = mark
+            return [self._scale.verdict(marks) for marks in by_reply]
+
+        return verdicts
 
 
-def _scale(score_range: Any, allows_penalties: bool) -> Scale:
-    if score_range is None:
-        return Scale(allows_penalties=allows_penalties)
-    mistake = UserError(f"env.{SCORE_RANGE}: should be the lowest score and the highest, such as [-1, 1]")
+def _wait_for_all(begun: dict[str, list[Callable[[], list[Mark]]]]) -> dict[str, list[Mark]]:
+    """By function. A failure is raised only at the end, so that no call is left in the queue."""
+    marks: dict[str, list[Mark]] = {name: [] for name in begun}
+    failures = []
+    for name, calls in begun.items():
+        for wait in calls:
+            try:
+                marks[name] += wait()
+            except bdb.BdbQuit:
+                raise
+            except Exception as error:
+                failures.append(error)
+    if failures:
+        raise failures[0]
+    return marks
+
+
+def _checked(name: str, value: Any) -> Any:
+    kind, expected = _OWN_OPTIONS[name]
     try:
-        worst, best = TypeAdapter(tuple[FiniteFloat, FiniteFloat]).validate_python(score_range)
+        return None if value is None else TypeAdapter(kind).validate_python(value)
     except ValidationError:
-        raise mistake from None
-    if worst >= best:
-        raise mistake
-    return Scale(worst, best, allows_penalties)
+        raise UserError(f"env.{name}: should be {expected}") from None
+
+
+def _weights(functions: Sequence[Function], given: list[float] | None) -> dict[str, float]:
+    names = [function.name for function in functions]
+    if given is None:
+        return dict.fromkeys(names, 1.0)
+    if len(given) != len(names):
+        raise UserError(
+            f"env.reward_weights: should have a number for each of {', '.join(names)}, and has {len(given)}"
+        )
+    return dict(zip(names, given, strict=True))
+
+
+def _ordered(score_range: tuple[float, float] | None) -> tuple[float, float] | None:
+    if score_range and score_range[0] >= score_range[1]:
+        raise UserError(f"env.score_range: should be {_OWN_OPTIONS['score_range'][1]}")
+    return score_range

@@ -1,15 +1,19 @@
 """The ways in which reward functions expect to be called. A function's parameter names tell which is meant."""
 
 import inspect
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from inspect import Parameter
-from typing import Any, ClassVar, NoReturn
+from statistics import fmean
+from typing import Any, ClassVar, NoReturn, SupportsFloat
 
 from reasonray.config.schema import Plugin
 from reasonray.core.errors import UserError
-from reasonray.core.records import Message, Task
+from reasonray.core.records import Message, Outcome, Task, Verdict
 from reasonray.envs.runtime.action import whole_reply
+from reasonray.envs.scoring import Attempt
 from reasonray.tasks.answers import GROUND_TRUTH, ground_truth
 from reasonray.tasks.cells import decoded
 
@@ -24,10 +28,51 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
+@dataclass(frozen=True)
+class Mark:
+    """What one function says of one reply."""
+
+    score: float | None  # None if it gives none
+    feedback: str = ""
+    outcome: Outcome | None = None  # if the function says that apart from its score
+    answer: str | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The replies of one call, all to the same task."""
+
+    attempts: Sequence[Attempt]
+    as_messages: bool = False  # even a prompt that the row has as text
+    logged: dict[str, list[float]] = field(default_factory=dict)  # by the function, during the call
+
+    def prompt(self, attempt: Attempt) -> str | list[Message]:
+        prompt = attempt.task.row["prompt"]
+        return [Message(role="user", content=prompt)] if self.as_messages and isinstance(prompt, str) else prompt
+
+    def completion(self, attempt: Attempt) -> str | list[Message]:
+        """A prompt of messages gets a message in reply, and a text gets a text."""
+        reply = whole_reply(attempt.actions[0])
+        return reply if isinstance(self.prompt(attempt), str) else [Message(role="assistant", content=reply)]
+
+    def log_metric(self, name: str, value: SupportsFloat) -> None:
+        self.logged.setdefault(name, []).append(float(value))
+
+
+@dataclass(frozen=True)
+class TrainerState:
+    """The fields of Transformers' `TrainerState` by which a reward can change over a run."""
+
+    global_step: int
+    max_steps: int
+
+
 class Convention(ABC):
-    """How to call one function on one reply, and where its result holds the score."""
+    """How to call one function, and where its result holds the scores."""
 
     name: ClassVar[str]
+    takes_groups: ClassVar[bool] = False  # a call gets all of a task's replies; otherwise a batch has one
 
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
@@ -36,13 +81,17 @@ class Convention(ABC):
     def option_parameters(self) -> dict[str, Parameter]:
         """The function's parameters that the job may set as options."""
 
-    @abstractmethod
-    def call(self, function: Callable[..., Any], task: Task, action: str, options: dict[str, Any]) -> Any:
-        """Calls the function on one reply to a task, and returns its result."""
+    def needed_columns(self, options: Collection[str]) -> list[str]:
+        """The required parameters that only a column can fill."""
+        return []
 
-    def score(self, result: Any) -> tuple[Any, str]:
-        """The score in the function's result, and any feedback."""
-        return result, ""
+    @abstractmethod
+    def call(self, function: Callable[..., Any], batch: Batch, options: dict[str, Any]) -> Any:
+        """Calls the function, and returns its result."""
+
+    def marks(self, result: Any, batch: Batch) -> list[Mark]:
+        """What the function's result says of each reply."""
+        return [Mark(_number(result))]
 
 
 class RowAndResponse(Convention):
@@ -53,24 +102,25 @@ class RowAndResponse(Convention):
     def option_parameters(self) -> dict[str, Parameter]:
         return dict(list(self.parameters.items())[2:])
 
-    def call(self, function: Callable[..., Any], task: Task, action: str, options: dict[str, Any]) -> Any:
-        row = _fields(task) | task.row
+    def call(self, function: Callable[..., Any], batch: Batch, options: dict[str, Any]) -> Any:
+        (attempt,) = batch.attempts
+        row = _fields(attempt.task) | attempt.task.row
         answer = ground_truth(row)
         if "answer" not in row and answer is not None:
             row["answer"] = answer
-        return function(row, str(action), **options)
+        return function(row, str(attempt.actions[0]), **options)
 
-    def score(self, result: Any) -> tuple[Any, str]:
-        if isinstance(result, tuple) and len(result) == 2:
-            score, feedback = result
-            return score, feedback or ""
-        return result, ""
+    def marks(self, result: Any, batch: Batch) -> list[Mark]:
+        if isinstance(result, Verdict):
+            return [Mark(_number(result.reward), result.feedback, result.outcome, result.answer, result.metrics)]
+        score, feedback = result if isinstance(result, tuple) and len(result) == 2 else (result, "")
+        return [Mark(_number(score), str(feedback or ""))]
 
 
 class ByKeyword(Convention):
     """Another trainer's convention. The function gets what it names, and with `**kwargs` everything."""
 
-    reply_parameter: ClassVar[str]  # the parameter that gets the reply, and by which the convention is known
+    reply_parameters: ClassVar[set[str]]  # those that get the reply, and by which the convention is known
     supplied: ClassVar[tuple[str, ...]]  # what that trainer passes besides columns
 
     def __init__(self, parameters: Parameters) -> None:
@@ -79,57 +129,61 @@ class ByKeyword(Convention):
         self._required = required(parameters)
 
     @abstractmethod
-    def arguments(self, task: Task, reply: str) -> dict[str, Any]:
-        """All that the trainer would offer the function for this reply."""
+    def arguments(self, batch: Batch) -> dict[str, Any]:
+        """All that the trainer would offer the function for these replies."""
 
     def option_parameters(self) -> dict[str, Parameter]:
         return {name: parameter for name, parameter in _named(self.parameters).items() if name not in self.supplied}
 
     def needed_columns(self, options: Collection[str]) -> list[str]:
-        """The required parameters that only a column can fill."""
         return [name for name in self._required if name not in self.supplied and name not in options]
 
-    def call(self, function: Callable[..., Any], task: Task, action: str, options: dict[str, Any]) -> Any:
-        offered = self.arguments(task, whole_reply(action))
+    def call(self, function: Callable[..., Any], batch: Batch, options: dict[str, Any]) -> Any:
+        offered = self.arguments(batch)
         given = {name: value for name, value in offered.items() if self._takes_all or name in self.parameters}
         # Many functions name an argument that they never read.
-        absent = {name: _Absent(name) for name in self._required}
-        try:
-            return function(**(absent | given | options))
-        except TypeError as error:
-            if "string indices" in str(error) and isinstance(task.row["prompt"], str):
-                error.add_note("The row's prompt is text, so the reply is text too. For messages, give messages.")
-            raise
+        absent = {name: _Absent(f"`{name}`, which is not in this row") for name in self._required}
+        return function(**(absent | given | options))
 
 
 class Trl(ByKeyword):
-    """A batch of one reply: each column is a list, and so is the result."""
+    """A batch: each column is a list, and so is the result."""
 
     name = "TRL's"
-    reply_parameter = "completions"
+    takes_groups = True
+    reply_parameters: ClassVar = {"completions", "completion_ids"}
     supplied = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric", "environments")
 
-    def arguments(self, task: Task, reply: str) -> dict[str, Any]:
-        batch = {name: [value] for name, value in columns(task).items() if name != "prompt"}
-        return batch | {
-            "prompts": [task.row["prompt"]],
-            "completions": [_completion(task, reply)],
+    def arguments(self, batch: Batch) -> dict[str, Any]:
+        attempts = batch.attempts
+        rows = [columns(attempt.task) for attempt in attempts]
+        by_column = {name: [row.get(name) for row in rows] for name in rows[0] if name != "prompt"}
+        ids = [attempt.completion_ids for attempt in attempts]
+        return by_column | {
+            "prompts": [batch.prompt(attempt) for attempt in attempts],
+            "completions": [batch.completion(attempt) for attempt in attempts],
+            "completion_ids": ids if any(ids) else _Absent("`completion_ids`, and replies from a file have no tokens"),
+            "trainer_state": TrainerState(attempts[0].step, attempts[0].max_steps),
             "log_extra": _ignore,
-            "log_metric": _ignore,
+            "log_metric": batch.log_metric,
         }
 
-    def score(self, result: Any) -> tuple[Any, str]:
+    def marks(self, result: Any, batch: Batch) -> list[Mark]:
         scores = result.tolist() if hasattr(result, "tolist") else result  # of an array or a tensor
-        if not isinstance(scores, list | tuple) or len(scores) != 1:
-            raise TypeError(f"given one completion, a TRL reward function returns a list of one, not {result!r:.100}")
-        return scores[0], ""
+        if not isinstance(scores, list | tuple) or len(scores) != len(batch.attempts):
+            raise TypeError(
+                f"a TRL reward function returns a list with a score for each of its {len(batch.attempts)} completions, "
+                f"not {result!r:.100}"
+            )
+        metrics = _figures({name: fmean(values) for name, values in batch.logged.items()})
+        return [Mark(_number(score), metrics=metrics) for score in scores]
 
 
 class Verl(ByKeyword):
     """A `compute_score` function, which returns a score or a dictionary that holds one."""
 
     name = "verl's"
-    reply_parameter = "solution_str"
+    reply_parameters: ClassVar = {"solution_str"}
     supplied = ("data_source", "solution_str", "ground_truth", "extra_info")
 
     def option_parameters(self) -> dict[str, Parameter]:
@@ -139,31 +193,44 @@ class Verl(ByKeyword):
     def needed_columns(self, options: Collection[str]) -> list[str]:
         return []
 
-    def arguments(self, task: Task, reply: str) -> dict[str, Any]:
-        arguments = {"solution_str": reply, "extra_info": decoded(task.row.get("extra_info")) or {}}
-        if task.row.get("data_source") is not None:
-            arguments["data_source"] = task.row["data_source"]
-        if task.row[GROUND_TRUTH] is not None:
-            arguments["ground_truth"] = task.row[GROUND_TRUTH]
+    def arguments(self, batch: Batch) -> dict[str, Any]:
+        (attempt,) = batch.attempts
+        row = attempt.task.row
+        arguments = {
+            "solution_str": whole_reply(attempt.actions[0]),
+            "extra_info": decoded(row.get("extra_info")) or {},
+        }
+        if row.get("data_source") is not None:
+            arguments["data_source"] = row["data_source"]
+        if row[GROUND_TRUTH] is not None:
+            arguments["ground_truth"] = row[GROUND_TRUTH]
         return arguments
 
-    def score(self, result: Any) -> tuple[Any, str]:
+    def marks(self, result: Any, batch: Batch) -> list[Mark]:
         if not isinstance(result, dict):
-            return result, ""
+            return [Mark(_number(result))]
         if "score" not in result:
             raise TypeError(f"a verl reward function's dictionary holds a `score`, and this is {result!r:.100}")
-        return result["score"], ""  # its other keys may hold the answer, which feedback must not
+        # Its texts make no feedback, since they may hold the answer.
+        metrics = _figures({name: value for name, value in result.items() if name not in ("score", "pred")})
+        outcome = {1.0: Outcome.CORRECT, 0.0: Outcome.WRONG}.get(metrics.get("acc", math.nan))
+        return [Mark(_number(result["score"]), outcome=outcome, metrics=metrics)]
 
 
 class Verifiers(ByKeyword):
     """A function of a rubric in the `verifiers` library."""
 
     name = "verifiers'"
-    reply_parameter = "completion"
+    reply_parameters: ClassVar = {"completion"}
     supplied = ("prompt", "completion", "info", "state", "task", "parser")
 
-    def arguments(self, task: Task, reply: str) -> dict[str, Any]:
-        return columns(task) | {"completion": _completion(task, reply), "info": decoded(task.row.get("info")) or {}}
+    def arguments(self, batch: Batch) -> dict[str, Any]:
+        (attempt,) = batch.attempts
+        return columns(attempt.task) | {
+            "prompt": batch.prompt(attempt),
+            "completion": batch.completion(attempt),
+            "info": decoded(attempt.task.row.get("info")) or {},
+        }
 
 
 def recognise(found: Any, plugin: Plugin) -> Convention | None:
@@ -172,9 +239,9 @@ def recognise(found: Any, plugin: Plugin) -> Convention | None:
         return None
     parameters = _signature(found, plugin).parameters
     shown = f"{plugin.name}({', '.join(parameters)})"
-    names = [name for name in _named(parameters) if name not in plugin.options]
+    names = _named(parameters).keys() - plugin.options.keys()
 
-    matches: list[type[Convention]] = [form for form in (Trl, Verl, Verifiers) if form.reply_parameter in names]
+    matches: list[type[Convention]] = [form for form in (Trl, Verl, Verifiers) if form.reply_parameters & names]
     if _begins_with_a_row(parameters, plugin.options):
         # `(row, completion)` is this project's form, although `verifiers` has a `completion` too.
         matches = [RowAndResponse, *(form for form in matches if form is not Verifiers)]
@@ -187,8 +254,6 @@ def recognise(found: Any, plugin: Plugin) -> Convention | None:
             raise UserError(f"env: {shown} is called by keyword, so remove the / from its parameters")
         return convention
 
-    if "completion_ids" in names:
-        raise UserError(f"env: {shown} reads only tokens, and a reward function gets text; let it take `completions`")
     unset = [name for name in required(parameters) if name not in plugin.options]
     if "response" in unset:  # it is meant to grade, so no option would help
         raise UserError(f"env: {shown} {UNKNOWN_FORM}")
@@ -216,9 +281,23 @@ def _fields(task: Task) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _completion(task: Task, reply: str) -> str | list[Message]:
-    """A prompt of messages gets a message in reply, and a text gets a text."""
-    return reply if isinstance(task.row["prompt"], str) else [Message(role="assistant", content=reply)]
+def _number(score: Any) -> float | None:
+    """To TRL, NaN is the same as None."""
+    if score is None:
+        return None
+    if not isinstance(score, SupportsFloat) or math.isinf(score):
+        raise TypeError(f"a reward function's score is a finite number, not {score!r:.100}")
+    return None if math.isnan(score) else float(score)
+
+
+def _figures(values: Mapping[Any, Any]) -> dict[str, float]:
+    """Those that are single, finite numbers."""
+    figures = {}
+    for name, value in values.items():
+        is_number = isinstance(value, SupportsFloat) and not getattr(value, "ndim", 0) and not isinstance(value, str)
+        if is_number and math.isfinite(value):
+            figures[str(name)] = float(value)
+    return figures
 
 
 def _signature(function: Callable[..., Any], plugin: Plugin) -> inspect.Signature:
@@ -246,17 +325,17 @@ def _named(parameters: Parameters) -> dict[str, Parameter]:
 
 
 def _ignore(*args: Any, **kwargs: Any) -> None:
-    """Stands in for a trainer's logging functions."""
+    """Stands in for TRL's `log_extra`, whose table of completions is the episodes here."""
 
 
 class _Absent:
     """An argument that cannot be given. Unlike None, it lets no score be computed from it."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, what: str) -> None:
+        self._what = what
 
     def _refuse(self, *args: Any) -> NoReturn:
-        raise TypeError(f"the reward function reads `{self._name}`, which is not in this row; see docs/rewards.md")
+        raise TypeError(f"the reward function reads {self._what}; see docs/rewards.md")
 
     __getattr__ = __getitem__ = __iter__ = __len__ = __bool__ = __contains__ = _refuse
     __eq__ = __ne__ = __hash__ = __str__ = __float__ = __int__ = _refuse

@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 from reasonray.config.schema import Plugin
 from reasonray.core.errors import plugin_traceback
 from reasonray.envs.base import Environment
+from reasonray.envs.reward.calls import require_main_thread
 from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.sessions import SessionHost
 from reasonray.envs.runtime.worker import Deadline, DebuggerPrompt, DebuggerQuit, Move, is_error
@@ -72,6 +73,7 @@ class _Child:
             self._answer(host, moves)
 
     def _answer(self, host: SessionHost, moves: list[Move]) -> None:
+        host.expect(moves)
         for move in moves:
             self._in_debugger = False
             self._watchdog.set(self._step_seconds)
@@ -132,6 +134,7 @@ class _DebuggerInput(io.TextIOWrapper):
     def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
         for frame, _ in traceback.walk_stack(sys._getframe()):
             if frame.f_globals.get("__name__") == "pdb":
+                require_main_thread()  # only that one may speak to the parent
                 return self._read_command()
         return ""
 

@@ -8,14 +8,15 @@ from reasonray.config.schema import Plugin
 from reasonray.core.errors import RunError, UserError, describe
 from reasonray.envs.base import Extended, extended
 from reasonray.envs.reward import Reward
-from reasonray.envs.reward.conventions import UNKNOWN_FORM, recognise
+from reasonray.envs.reward.conventions import UNKNOWN_FORM
+from reasonray.envs.reward.function import find_functions
 
 
 def build_env(plugin: Plugin) -> Extended:
-    """The environment that a class or a function makes, or that a reward function stands for."""
+    """The environment that a class or a function makes, or that reward functions stand for."""
+    if functions := find_functions(plugin):
+        return Reward(functions, plugin)
     found = plugins.find("env", plugin.name)
-    if convention := recognise(found, plugin):
-        return Reward(found, convention, plugin)
     try:
         env = extended(_build_checked(plugin))
     except Exception as error:

@@ -35,7 +35,7 @@ def read_for(
         return env.prepare(task)
 
     # A reward function that was written for another trainer expects the rows as that trainer would give them.
-    foreign_reward = env if isinstance(env, Reward) and env.as_written else None
+    foreign_reward = env if isinstance(env, Reward) and env.is_foreign else None
     tasks = read_tasks(
         source,
         prepare,

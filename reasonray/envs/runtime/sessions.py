@@ -1,16 +1,19 @@
 """Plays moves on a started environment in this process, and keeps the sessions of unfinished episodes."""
 
 import bdb
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
 from reasonray.core.errors import plugin_traceback
 from reasonray.core.records import Outcome, Verdict
 from reasonray.envs.base import Environment, Session, extended
-from reasonray.envs.reward import snapped
+from reasonray.envs.reward import Reward
+from reasonray.envs.reward.scale import snapped
+from reasonray.envs.runtime.action import UNCLOSED, is_unclosed
 from reasonray.envs.runtime.worker import DebuggerQuit, Move, Reply
-from reasonray.envs.scoring import Pending, Scores
+from reasonray.envs.scoring import Attempt, Pending, Scores
 
 MAX_SESSIONS = 4096  # older ones are dropped, and replayed if they turn out to be alive
 
@@ -35,27 +38,59 @@ class SessionHost:
         self._before_program = before_program
         self._before_group = before_group
         self._sessions: dict[str, tuple[Session, tuple[str, ...]]] = {}  # by episode, with the actions that it took
+        self._reward = env if isinstance(env, Reward) else None
+        self._begun: dict[tuple[str, tuple[str, ...]], Callable[[], list[Verdict]]] = {}  # by episode and actions
+
+    def expect(self, moves: list[Move]) -> None:
+        """These moves are about to be played, so reward functions may begin on them all, and wait side by side."""
+        if self._reward is None:
+            return
+        for move in moves:
+            attempts = self._attempts_to_score(self._reward, move)
+            if attempts and _key(move) not in self._begun:  # after an error, the moves behind it come again
+                self._begun[_key(move)] = self._reward.begin(attempts)
 
     def play(self, move: Move) -> Reply:
         """An exception in the environment becomes a verdict of `error`."""
         try:
             if move.attempts:
                 return self._score(move)
-            return self._guide(move) if move.depth else self._advance(move)
+            if move.depth:
+                return self._guide(move)
+            if self._is_ungradable(move):
+                return UNCLOSED
+            if wait := self._begun.pop(_key(move), None):
+                return self._checked(wait()[0])
+            return self._advance(move)
         except Exception as error:
             if self._debugging and isinstance(error, bdb.BdbQuit):
                 raise DebuggerQuit from None
             return Verdict(0.0, Outcome.ERROR, plugin_traceback(error))
 
+    def _attempts_to_score(self, reward: Reward, move: Move) -> Sequence[Attempt]:
+        """Empty if the move calls no reward function, or needs more than that."""
+        if move.attempts:
+            return move.attempts
+        is_plain_reply = len(move.actions) == 1 and not (move.executed or move.depth or move.task.unlabelled)
+        if is_plain_reply and not reward.takes_groups and not self._is_ungradable(move):
+            return [Attempt(move.task, move.actions)]
+        return []
+
+    def _is_ungradable(self, move: Move) -> bool:
+        """Unclosed reasoning holds no answer. But where scores can be negative, 0 would be a prize for it."""
+        has_penalties = self._reward is not None and self._reward.is_foreign and not move.executed
+        return any(map(is_unclosed, move.actions[-1:])) and not has_penalties
+
     def _score(self, move: Move) -> Scores:
         self._before_group(len(move.attempts))
-        verdicts = list(extended(self._env).score_group(move.attempts, move.earlier))
+        wait = self._begun.pop(_key(move), None)
+        verdicts = wait() if wait else list(extended(self._env).score_group(move.attempts, move.earlier))
         are_final = all(isinstance(verdict, Verdict) and not isinstance(verdict, Pending) for verdict in verdicts)
         if len(verdicts) != len(move.attempts) or not are_final:
             raise TypeError(
                 f"`score_group` returns a Verdict for each of its {len(move.attempts)} attempts, not {verdicts!r:.200}"
             )
-        return Scores(tuple(map(_checked_verdict, verdicts)))
+        return Scores(tuple(map(self._checked_verdict, verdicts)))
 
     def _guide(self, move: Move) -> Reply:
         guidance = self._env.guide(move.task, list(move.actions), move.depth, Random(move.episode_id))
@@ -79,7 +114,10 @@ class SessionHost:
                 action = self._run_program(move.actions[0])
             if isinstance(action, Verdict):
                 return action
-            reply = _step_unlabelled(session, action) if move.task.unlabelled else _checked(session.step(action))
+            if move.task.unlabelled:
+                reply = self._step_unlabelled(session, action)
+            else:
+                reply = self._checked(session.step(action))
             if isinstance(reply, Verdict):
                 return reply
         self._sessions[move.episode_id] = (session, move.actions)
@@ -98,36 +136,38 @@ class SessionHost:
             self._before_step()
         return printed
 
-
-def _step_unlabelled(session: Session, action: str) -> str | Verdict:
-    """The environment may still observe, and read the reply's answer. It cannot tell whether that is right."""
-    try:
-        reply = _checked(session.step(action))
-    except bdb.BdbQuit:
-        raise
-    except Exception as error:  # as a grader that needs the answer raises
-        return Verdict(0.0, Outcome.UNKNOWN, plugin_traceback(error))
-    if isinstance(reply, Verdict) and reply.outcome in (Outcome.CORRECT, Outcome.WRONG):
-        return Verdict(0.0, Outcome.UNKNOWN, answer=reply.answer)
-    return reply
-
-
-def _checked(reply: Any) -> str | Verdict:
-    if isinstance(reply, str):
+    def _step_unlabelled(self, session: Session, action: str) -> str | Verdict:
+        """The environment may still observe, and read the reply's answer. It cannot tell whether that is right."""
+        try:
+            reply = self._checked(session.step(action))
+        except bdb.BdbQuit:
+            raise
+        except Exception as error:  # as a grader that needs the answer raises
+            return Verdict(0.0, Outcome.UNKNOWN, plugin_traceback(error))
+        if isinstance(reply, Pending) and self._reward:
+            return Verdict(0.0, Outcome.UNKNOWN)
+        if isinstance(reply, Verdict) and reply.outcome in (Outcome.CORRECT, Outcome.WRONG, Outcome.SCORED):
+            return Verdict(0.0, Outcome.UNKNOWN, answer=reply.answer)
         return reply
-    if not isinstance(reply, Verdict):
-        raise TypeError(f"a step returns an observation (str) or a Verdict, not {reply!r}")
-    if isinstance(reply, Pending):
-        return reply
-    return _checked_verdict(reply)
+
+    def _checked(self, reply: Any) -> str | Verdict:
+        if isinstance(reply, str | Pending):
+            return reply
+        if not isinstance(reply, Verdict):
+            raise TypeError(f"a step returns an observation (str) or a Verdict, not {reply!r}")
+        return self._checked_verdict(reply)
+
+    def _checked_verdict(self, reply: Verdict) -> Verdict:
+        reward = snapped(reply.reward)
+        if not 0 <= reward <= 1 and not self._reward:  # reward functions have their own scale
+            raise ValueError(f"a reward lies between 0 and 1, and this is {reply.reward}")
+        answer = None if reply.answer is None else str(reply.answer)
+        metrics = {str(name): float(value) for name, value in reply.metrics.items() if math.isfinite(value)}
+        return Verdict(float(reward), _outcome(reply.outcome), str(reply.feedback), answer, metrics)
 
 
-def _checked_verdict(reply: Verdict) -> Verdict:
-    reward = snapped(reply.reward)
-    if not 0 <= reward <= 1:
-        raise ValueError(f"a reward lies between 0 and 1, and this is {reply.reward}")
-    answer = None if reply.answer is None else str(reply.answer)
-    return Verdict(float(reward), _outcome(reply.outcome), str(reply.feedback), answer)
+def _key(move: Move) -> tuple[str, tuple[str, ...]]:
+    return move.episode_id, move.actions
 
 
 def _outcome(given: Any) -> Outcome:
