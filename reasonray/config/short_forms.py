@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from reasonray.config.documents import read_documents
 from reasonray.config.locations import GENERATED, locate, locate_plugin, locate_tasks
 from reasonray.config.schema import SCRATCH_MODEL
 from reasonray.config.sources import PARTS, SPLIT_KEYS, env_sources
@@ -28,6 +29,8 @@ def expand(raw: Raw, folder: Path, label: str) -> None:
     for plugin in (*envs, _long_form(raw, "method", "name")):
         if isinstance(plugin.get("name"), str):
             plugin["name"] = locate_plugin(plugin["name"], folder)
+    for env in envs:
+        read_documents(env, folder)
     for source in sources + [source for env in envs for source in env_sources(env)]:
         if _is_path(source.get("path")):
             source["path"] = locate_tasks(str(source["path"]), folder)

@@ -9,6 +9,7 @@ from reasonray.driver.chunks import StageInputs
 from reasonray.driver.exploring import explore
 from reasonray.driver.run import Run
 from reasonray.evaluation.breakdown import break_down
+from reasonray.evaluation.fields import accuracy_by_field
 from reasonray.evaluation.measuring import answer_and_measure
 from reasonray.evaluation.summary import VALIDATION, RoundSummary, Score, measures, score, scoring_stage, summarise
 from reasonray.methods.verify import procedures
@@ -74,6 +75,7 @@ class _Scorer:
         column = envs[0].breakdown
         if column and all(env.breakdown == column for env in envs):
             result.breakdown = await asyncio.to_thread(break_down, run.store, answered, tasks, column)
+        result.fields = await asyncio.to_thread(accuracy_by_field, run.store, answered, tasks, prepared.envs)
         for way in dict.fromkeys(extra_ways):
             procedure = procedures(prepared.method)[way]
             inputs = self._inputs(tasks, procedure.roles, over=[answered])

@@ -10,6 +10,7 @@ from reasonray.driver.rounds import write_summary
 from reasonray.driver.run import Run
 from reasonray.evaluation.summary import RoundSummary, Score, Summary
 from reasonray.inference.target import Target
+from reasonray.inference.untrained import as_its_run_would_be
 from reasonray.inference.workspace import Workspace
 from reasonray.results.folder import RunFolder
 from reasonray.store.identity import begun_in
@@ -26,7 +27,7 @@ def score_target(target: Target, overrides: Sequence[str], address: str | None, 
             f"'{job.model}' is not a run or a job with eval tasks; for a model, name them with --tasks FILE"
         )
     target.approve(job)
-    prepared = prepare(job, target.weights)
+    prepared = prepare(as_its_run_would_be(target, job, overrides), target.weights)
     if target.run:
         _check_held_out(target.run, prepared)
     with workspace.open(prepared, address, tables=tables) as session:

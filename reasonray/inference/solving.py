@@ -16,6 +16,7 @@ from reasonray.driver.task_sets import TaskSets, env_name
 from reasonray.envs.runtime.environments import Environments
 from reasonray.envs.runtime.read import GIVE_COLUMNS, read_question
 from reasonray.inference.target import Target
+from reasonray.inference.untrained import as_its_run_would_be
 from reasonray.inference.workspace import Workspace
 from reasonray.methods.base import Procedure
 from reasonray.methods.load import build_method
@@ -53,6 +54,7 @@ def solve_question(
     names = [procedure_name] if procedure_name else []
     job = target.job([workspace.override, "tasks.eval=null", f"evaluation.procedures={json.dumps(names)}", *overrides])
     target.approve(job)
+    job = as_its_run_would_be(target, job, overrides)
     envs = Environments(job)
     env = envs.of(QUESTION)
     notes: list[str] = []
