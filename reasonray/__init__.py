@@ -1,6 +1,6 @@
 """Improve a language model on your tasks with its own verified work."""
 
-from reasonray.api import diagnose, evaluate, run, solve
+from reasonray.api import compare, diagnose, evaluate, export, load, run, solve
 from reasonray.core.errors import RunError, UserError
 from reasonray.core.records import Episode, Guidance, Message, Outcome, Task, Verdict
 
@@ -13,8 +13,11 @@ __all__ = [
     "Task",
     "UserError",
     "Verdict",
+    "compare",
     "diagnose",
     "evaluate",
+    "export",
+    "load",
     "run",
     "solve",
 ]

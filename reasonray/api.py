@@ -6,18 +6,29 @@ it needs when it is called, so that importing the package stays instant.
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from reasonray.core.errors import UserError
+from reasonray.core.errors import UserError, suggest
+from reasonray.core.records import GENERATOR
 
 if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+    from reasonray.envs import Environment
     from reasonray.evaluation.summary import Score
     from reasonray.inference.diagnosing import VerifierScores
     from reasonray.inference.solving import Solution
+    from reasonray.inference.target import Target
+    from reasonray.results.comparison import Comparison
 
 Location = str | PathLike[str]
+Rows = Iterable[Mapping[str, Any]]  # a list of dictionaries, or a `datasets` object
+ExportKind = Literal["adapter", "merged", "chat", "preference"]
+Dtype = Literal["float32", "bfloat16", "float16"]
 
 
 def run(
@@ -25,18 +36,21 @@ def run(
 ) -> dict[str, Any]:
     """Run or resume a job, and return what `summary.json` holds.
 
-    `job` is a job file or its contents, and each override is `key=value`. `address` names a Ray cluster; without one,
-    and outside a Ray job, a cluster runs on this machine for the call. With `local`, the run takes place in this
-    process instead, without Ray and on one GPU at most.
+    `job` is a job file or its contents, and each override is `key=value`. The contents may hold rows in place of a
+    task file, and a function or a class as `env` or `method`.
+
+    `address` names a Ray cluster; without one, and outside a Ray job, a cluster runs on this machine for the call. With
+    `local`, the run takes place in this process instead, without Ray and on one GPU at most.
     """
     from reasonray.backends.choose import choose_backend
     from reasonray.config.load import load_job
+    from reasonray.driver.in_memory import as_files
     from reasonray.driver.prepare import prepare
     from reasonray.driver.rounds import run_rounds
     from reasonray.driver.session import open_run
 
     make_backend = choose_backend(address, local)
-    prepared = prepare(load_job(job, overrides), remote=True)
+    prepared = prepare(load_job(as_files(job), overrides), remote=True)
     with open_run(prepared, make_backend) as session:
         store = session.run.store
         display = session.run.display
@@ -49,33 +63,46 @@ def run(
     return summary.model_dump(mode="json")
 
 
+def load(
+    run: Location, *, round: int | None = None, role: str = GENERATOR, device: str | None = None
+) -> "tuple[PreTrainedModel, PreTrainedTokenizerBase]":
+    """Return a run's model, with its adapter loaded, and its tokenizer, with the chat template that the run used.
+
+    `round` is by default the best, which is the untrained model if training did not help. `device` is by default a GPU
+    if there is one.
+    """
+    from reasonray.results.loading import load_role
+
+    return load_role(os.fspath(run), round, role, device)
+
+
 def evaluate(
-    target: Location,
+    target: Location | Mapping[str, Any],
     *overrides: str,
-    tasks: Location | None = None,
-    env: str | None = None,
+    tasks: Location | Rows | Mapping[str, Any] | None = None,
+    env: "str | Callable[..., Any] | Environment | Mapping[str, Any] | None" = None,
     round: int | None = None,
     procedures: Sequence[str] = (),
     address: str | None = None,
     trust: bool = False,
     tables: bool = True,
 ) -> "dict[str, Score]":
-    """Score a run folder, a job file's model or a model by name, and return the score of each eval set.
+    """Score a run folder, a job's model or a model by name, and return the score of each eval set.
 
     `tasks` and `env` take the place of the job's, and a single set is named `eval`. `round` is a run's round, and by
     default its best. `procedures` are more ways to answer. `trust` lets a run folder that someone else made name code
     to run. `tables` prints the scores too. With the override `output=DIR`, the episodes are kept there.
     """
+    from reasonray.driver.in_memory import as_files
     from reasonray.inference.scoring import score_target
-    from reasonray.inference.target import find_target
 
-    given = {"tasks.eval": tasks and os.fspath(tasks), "env": env, "evaluation.procedures": list(procedures)}
-    keys = [_override(key, value) for key, value in given.items() if value]
-    return score_target(find_target(os.fspath(target), round, trust), [*keys, *overrides], address, tables)
+    given = {"tasks.eval": tasks, "env": env, "evaluation.procedures": list(procedures) or None}
+    keys = [_override(key, as_files(value, key)) for key, value in given.items() if value is not None]
+    return score_target(_target(target, round, trust), [*keys, *overrides], address, tables)
 
 
 def solve(
-    target: Location,
+    target: Location | Mapping[str, Any],
     question: str,
     *overrides: str,
     columns: Mapping[str, Any] | None = None,
@@ -89,10 +116,9 @@ def solve(
     `columns` are whatever else the environment needs of a task. The other arguments are as for `evaluate`.
     """
     from reasonray.inference.solving import solve_question
-    from reasonray.inference.target import find_target
 
     row = {"question": question, **(columns or {})}
-    return solve_question(find_target(os.fspath(target), round, trust), row, procedure, overrides, address)
+    return solve_question(_target(target, round, trust), row, procedure, overrides, address)
 
 
 def diagnose(
@@ -123,5 +149,52 @@ def diagnose(
     return diagnose_model(find_target(name, round, trust), markers, [*keys, *overrides], address)
 
 
+def export(
+    run: Location,
+    folder: Location,
+    *,
+    kind: ExportKind | None = None,
+    round: int | None = None,
+    role: str = GENERATOR,
+    dtype: Dtype = "float32",
+) -> Path:
+    """Write a run's model with its card, or its accepted data as TRL reads it, into a new folder, and return that.
+
+    `kind` is by default an adapter if there is one, and else a merged model, whose weights are of `dtype`. `round` is
+    by default the best, and for data the last.
+    """
+    from reasonray.results.export import export as export_run
+
+    if kind is not None and kind not in get_args(ExportKind):
+        raise UserError(f"kind: there is no '{kind}'; {suggest(str(kind), get_args(ExportKind))}")
+    if dtype not in get_args(Dtype):
+        raise UserError(f"dtype: should be the name of one; {suggest(str(dtype), get_args(Dtype))}")
+    print(export_run(os.fspath(run), os.fspath(folder), kind, round, role, dtype), file=sys.stderr)
+    return Path(folder).expanduser()
+
+
+def compare(*runs: Location, round: int | None = None, eval_set: str | None = None) -> "Comparison":
+    """Set runs side by side on the same eval tasks, with the seeds of one job pooled, and say whether they differ.
+
+    `round` is the one to judge, and by default each run's best. `eval_set` names the only set to use.
+    """
+    from reasonray.results.compare import compare as compare_runs
+
+    if not runs or not all(isinstance(run, str | PathLike) for run in runs):
+        raise UserError('compare takes each run folder as an argument, as in compare("runs/first", "runs/second")')
+    return compare_runs([os.fspath(run) for run in runs], round, eval_set)
+
+
+def _target(target: Location | Mapping[str, Any], number: int | None, trust: bool) -> "Target":
+    from reasonray.driver.in_memory import as_files
+    from reasonray.inference.target import Target, find_target
+
+    if not isinstance(target, Mapping):
+        return find_target(os.fspath(target), number, trust)
+    if number is not None:
+        raise UserError("round: a job has no rounds to choose from; give its run folder")
+    return Target(as_files(target))
+
+
 def _override(key: str, value: Any) -> str:
-    return f"{key}={json.dumps(value, ensure_ascii=False)}"
+    return f"{key}={json.dumps(value, ensure_ascii=False, default=os.fspath)}"

@@ -4,10 +4,11 @@ import json
 import sys
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
+from reasonray import api
 from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR, Outcome
 
@@ -32,9 +33,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Set runs side by side on the same eval tasks, and say whether they differ."""
-    from reasonray.results.compare import compare
-
-    found = compare(runs, number, only)
+    found = api.compare(*runs, round=number, eval_set=only).model_dump()
     _show([found], as_json, "compare.jinja", **found)
 
 
@@ -79,19 +78,17 @@ def export(
     run: Run,
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A new or empty folder on this machine.")],
     kind: Annotated[
-        Literal["adapter", "merged", "chat", "preference"] | None,
+        api.ExportKind | None,
         typer.Option("--as", help="Weights, or the accepted data. Default: an adapter if there is one, else merged."),
     ] = None,
     number: Annotated[
         int | None, typer.Option("--round", help="Default: the best, if training helped; for data, the last.")
     ] = None,
     role: Annotated[str, typer.Option(metavar="NAME", help="Whose weights or data.")] = GENERATOR,
-    dtype: Annotated[Literal["float32", "bfloat16", "float16"], typer.Option(help="Of a merged model.")] = "float32",
+    dtype: Annotated[api.Dtype, typer.Option(help="Of a merged model.")] = "float32",
 ) -> None:
     """Write a run's model with its model card, or its accepted data as TRL reads it."""
-    from reasonray.results.export import export
-
-    print(export(run, folder, kind, number, role, dtype), file=sys.stderr)
+    api.export(run, folder, kind=kind, round=number, role=role, dtype=dtype)
 
 
 def _show(objects: Any, as_json: bool, template: str, /, **values: Any) -> None:

@@ -59,12 +59,14 @@ class Bar:
         left = seconds * (self._total - done) / gained if self._total and gained > 0 else None
         self._display.position = Position(stage=self._label, progress=self.status, seconds=seconds, seconds_left=left)
         self._progress.update(self._id, completed=done, total=self._total, status=inert(self.status))
-        if self._progress.disable and time.monotonic() - self._logged_at > LOG_EVERY:
+        if self._progress.disable and time.monotonic() - self._logged_at > self._display.tell_every:
             self._logged_at = time.monotonic()
-            self._display.note(f"{self._label}: {self.status}")
+            self._display.tell_progress(f"{self._label}: {self.status}")
 
 
 class Display:
+    tell_every: float = LOG_EVERY
+
     def __init__(self, results: Console | None, progress: Console) -> None:
         self._results = results  # None where the run prints no results
         self._console = progress
@@ -105,6 +107,10 @@ class Display:
         if time.monotonic() - self._waiting_noted_at > LOG_EVERY:
             self._waiting_noted_at = time.monotonic()
             self.note(text)
+
+    def tell_progress(self, text: str) -> None:
+        """Where no bar is drawn."""
+        self.note(text)
 
     def note(self, text: str) -> None:
         if self._held_notes is not None:

@@ -21,6 +21,8 @@ from reasonray.store.identity import FIRST_WEIGHTS, NAMED_FILE
 from reasonray.store.weights import is_outside
 
 TOKENIZER_FILES = ("merges.txt", "vocab.txt", "*.tiktoken", "*.py", "additional_chat_templates/*")
+# Begins the file of a function from Python. That holds a pickle, whose bytes differ where the function does not.
+STATED_DIGEST = "# The digest of the pickled code: "
 
 # Text that may name a file or a folder: a URI of a store, or one line with a slash or a suffix.
 _LOCATION = re.compile(r"(?:s3|gs|gcs|abfss?|hdfs|file)://\S+|[^\n\0:]{0,250}(?:/[^\n\0:]{0,250}|\.\w{1,8})")
@@ -79,7 +81,7 @@ def _code(kind: plugins.Kind, key: str, plugin: Plugin) -> dict[str, str]:
     prints: dict[str, str] = {key: name}
     modules = {}
     if file:
-        prints[key] = f"{name}:{digest(Path(file).read_bytes().hex())}"
+        prints[key] = f"{name}:{_file_digest(Path(file))}"
         modules = dependencies.modules_of(Path(file), dependencies.anywhere(Path(file)))
     elif installed := plugins.entry_point(kind, name):
         modules = _package(installed)
@@ -93,6 +95,13 @@ def _code(kind: plugins.Kind, key: str, plugin: Plugin) -> dict[str, str]:
         if name not in modules and not is_written and path.stat().st_size > 0:
             prints[f"{NAMED_FILE}{name} of {key}"] = _contents(str(path))
     return prints
+
+
+def _file_digest(file: Path) -> str:
+    contents = file.read_bytes()
+    if contents.startswith(STATED_DIGEST.encode()):
+        return contents.partition(b"\n")[0].decode().removeprefix(STATED_DIGEST)
+    return digest(contents.hex())
 
 
 def _options(kind: plugins.Kind, key: str, plugin: Plugin, output: str) -> dict[str, str]:

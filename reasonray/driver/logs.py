@@ -8,13 +8,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, cast
 
 from rich.console import Console
 
 from reasonray.config.secrets import hide, watched
 from reasonray.core.errors import StorageError
 from reasonray.driver.debugger import debugger_attached
+from reasonray.driver.notebook import Diverted, in_notebook
 from reasonray.store.files import Store
 from reasonray.store.identity import LOG_FILE
 
@@ -29,13 +30,19 @@ def noise_to_log(store: Store) -> Iterator[tuple[Console, Console]]:
 
     File descriptors are redirected too, since much of the noise comes from C++ and from child processes.
     Under a debugger nothing is redirected and no bar is drawn, since the debugger needs the terminal.
+    In a notebook the descriptors are the kernel's, so only Python's own streams are redirected.
     """
     with ExitStack() as stack:
         log = stack.enter_context(_open_log(store))
         stack.enter_context(_logging_to(log))
         if debugger_attached():
-            out = Console(file=sys.stdout, force_terminal=False, width=DEFAULT_WIDTH)
-            err = Console(file=sys.stderr, force_terminal=False, width=DEFAULT_WIDTH)
+            out = _plain_console(sys.stdout)
+            err = _plain_console(sys.stderr)
+        elif in_notebook():
+            out = _plain_console(sys.stdout)
+            err = _plain_console(sys.stderr)
+            stack.enter_context(redirect_stdout(cast(TextIO, Diverted(sys.stdout, log))))
+            stack.enter_context(redirect_stderr(cast(TextIO, Diverted(sys.stderr, log))))
         else:
             out = stack.enter_context(_redirected(1, sys.stdout, log))
             err = stack.enter_context(_redirected(2, sys.stderr, log))
@@ -43,6 +50,10 @@ def noise_to_log(store: Store) -> Iterator[tuple[Console, Console]]:
             stack.enter_context(redirect_stdout(sys.__stdout__))
             stack.enter_context(redirect_stderr(sys.__stderr__))
         yield out, err
+
+
+def _plain_console(stream: TextIO) -> Console:
+    return Console(file=stream, force_terminal=False, force_jupyter=False, width=DEFAULT_WIDTH)
 
 
 @contextmanager

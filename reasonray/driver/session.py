@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from reasonray.driver import preflight
 from reasonray.driver.backend import BackendFactory
 from reasonray.driver.display import Display
 from reasonray.driver.logs import noise_to_log
+from reasonray.driver.notebook import NotebookDisplay, in_notebook
 from reasonray.driver.prepare import NEW_MODEL, Prepared
 from reasonray.driver.resources import check_requirements
 from reasonray.driver.run import Run
@@ -92,7 +93,8 @@ def open_run(
             if adapter.copy:
                 store.put_folder(adapter.copy, adapter.name)
         out, err = stack.enter_context(noise_to_log(impatient_store))
-        display = Display(out if tables else None, err)
+        display_class = NotebookDisplay if in_notebook() else Display
+        display = display_class(out if tables else None, err)
         for note in prepared.tasks.notes:
             display.note(note)
         if announce:
@@ -168,9 +170,20 @@ def _run_coroutine(work: Coroutine[Any, Any, T]) -> T:
     """`asyncio.run`, also where the caller's own loop is running, as in a notebook."""
     if asyncio._get_running_loop() is None:
         return asyncio.run(work)
-    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
-        task = loop.create_task(work)
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+
+    async def finish() -> T:
+        return await task
+
+    def run_in_thread() -> T:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:  # which also ends whatever tasks are left
+            return runner.run(finish())
+
+    with ThreadPoolExecutor(1) as thread:
         try:
-            return thread.submit(loop.run_until_complete, task).result()
-        finally:
-            loop.call_soon_threadsafe(task.cancel)
+            return thread.submit(run_in_thread).result()
+        except KeyboardInterrupt:  # only this thread gets it; leaving the executor waits for the work to stop
+            with suppress(RuntimeError):  # the loop has just closed
+                loop.call_soon_threadsafe(task.cancel)
+            raise

@@ -12,6 +12,7 @@ from reasonray.core.errors import UserError, suggest
 from reasonray.core.records import VALIDATION_KEY, digest, eval_key
 from reasonray.driver.prepare import UNSPLIT
 from reasonray.evaluation.summary import Accuracy, RoundSummary
+from reasonray.results.comparison import Comparison
 from reasonray.results.folder import RunFolder, short
 from reasonray.results.paired import Metric, between, gain
 from reasonray.results.query import Row
@@ -35,8 +36,8 @@ _IGNORED_KEYS = re.compile(
 )
 
 
-def compare(locations: list[str], number: int | None = None, only: str | None = None) -> Row:
-    """What `compare --json` prints. `number` is the round to judge each run by, and `only` the one eval set to use."""
+def compare(locations: list[str], number: int | None = None, only: str | None = None) -> Comparison:
+    """`number` is the round to judge each run by, and `only` the one eval set to use."""
     runs = [RunFolder(location) for location in locations]
     sets = _shared_sets(runs, only)
     groups = _group_by_job(runs)
@@ -59,7 +60,7 @@ def compare(locations: list[str], number: int | None = None, only: str | None = 
         for baseline, name in combinations(groups, 2):
             difference = between(groups[name], groups[baseline], number, set_name, metric)
             differences.append({"set": set_name, "name": name, "against": baseline} | asdict(difference))
-    return {"sets": sets, "metric": metric, "groups": described, "differences": differences}
+    return Comparison.model_validate({"sets": sets, "metric": metric, "groups": described, "differences": differences})
 
 
 def _group_results(group: Runs, number: int | None, sets: list[str], metric: Metric) -> Row:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import duckdb
@@ -38,7 +39,9 @@ def query(run: RunFolder, sql: str, files: list[str] | None = None, **values: An
         episode_files = {file: _stage_values(run, file) for file in files}
         db.register("stored_episodes", _dataset(run, EPISODES, FILE_COLUMNS | STAGE_COLUMNS, episode_files))
         db.register("examples", _dataset(run, EXAMPLES, FILE_COLUMNS, {file: {} for file in examples}))
-        db.execute(f"SET memory_limit = '{MEMORY}'; SET threads = 2; SET enable_progress_bar = false")
+        db.execute(f"SET memory_limit = '{MEMORY}'; SET threads = 2")
+        with suppress(duckdb.InvalidInputException):  # in a notebook without ipywidgets, where it is off for good
+            db.execute("SET enable_progress_bar = false")
         db.execute(render("views.sql"))
         try:
             yield from _execute(db, sql, values)

@@ -188,7 +188,7 @@ def test_errors_that_end_are_no_gain(job):
     run = ScriptedRun(job, script=script).go()
     assert run.summary.rounds[1].eval["eval"].accuracy == 1 and run.summary.helped is False
     assert ": +0.0 points" in run.shown
-    assert compare([job["output"]], number=1)["groups"][0]["gain"]["eval"]["difference"] == 0
+    assert compare([job["output"]], number=1).groups[0].gain["eval"].difference == 0
 
 
 def test_one_bad_row_among_few_held_out_tasks_does_not_stop_the_run(job, tmp_path):
