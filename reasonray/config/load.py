@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from reasonray.config.keys import SOURCE_LISTS, field_at
 from reasonray.config.mistakes import best_clue, explain, key_path
+from reasonray.config.namesakes import copy_settings, training_sources
 from reasonray.config.schema import Job, Location, TaskSource
 from reasonray.config.short_forms import expand, split_parts
 from reasonray.config.sources import PARTS
@@ -40,9 +41,12 @@ def load_job(job: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[s
     for key in ("env", "method"):  # so that an override can add an option to the default one
         raw.setdefault(key, Job.model_fields[key].default.name)
     expand(raw, folder, label)
+    training = training_sources(raw)
     for override in overrides:
         _apply(raw, override)
         expand(raw, Path.cwd(), "override")  # the file's own paths are absolute by this point
+        training |= training_sources(raw)  # a set still takes the settings of one that an override drops
+    copy_settings(raw, training)
 
     # The resolved job names the seed of its split, so that `eval RUN seed=1` still scores tasks that were held out.
     seed = validate_job(raw, label, overrides).seed

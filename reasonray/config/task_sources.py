@@ -12,6 +12,7 @@ ENV_KEY = "env"  # of the job's own environment
 
 _PROMPT_KEYS = ("system", "template", "examples")  # that a source shares with a role
 _LIMIT_KEYS = ("max_tokens", "stop")  # that a source shares with `sampling` and `evaluation`
+TASK_SETTINGS = ("env", *_PROMPT_KEYS, *_LIMIT_KEYS)  # how a source's tasks are posed and graded
 
 
 def by_key(set_key: str, given: Sources) -> dict[str, TaskSource]:
@@ -74,6 +75,19 @@ def envs_in_use(job: Job) -> dict[str, Plugin]:
     return {key: named[key] for key in env_keys(job).values()} or {ENV_KEY: job.env}
 
 
+def env_names(job: Job) -> list[str]:
+    """Of the environments that the job trains in, or if it trains on nothing, of those that it is scored in."""
+    sources = by_key(TRAIN_KEY, job.tasks.train) or task_sources(job)
+    envs = [source.env or job.env for source in sources.values()] or [job.env]
+    return list(dict.fromkeys(env.name for env in envs))
+
+
+def longest_reply(job: Job) -> int:
+    """The highest token limit of the training tasks."""
+    limits = [source.max_tokens or job.sampling.max_tokens for source in by_key(TRAIN_KEY, job.tasks.train).values()]
+    return max(limits, default=job.sampling.max_tokens)
+
+
 def training_envs(job: Job) -> list[Plugin]:
     """The environment of each training source, or the job's if it has none."""
     return [source.env or job.env for source in by_key(TRAIN_KEY, job.tasks.train).values()] or [job.env]
@@ -112,7 +126,7 @@ def own_settings(job: Job) -> dict[str, Any]:
     """What the sources set for their own tasks, by dotted key. Unlike a source's path, these are part of a run."""
     settings = {}
     for key, source in task_sources(job).items():
-        given = _given(source, ("env", "weight", *_PROMPT_KEYS, *_LIMIT_KEYS))
+        given = _given(source, ("weight", *TASK_SETTINGS))
         settings |= {f"{key}.{name}": value for name, value in given.items()}
     return settings
 

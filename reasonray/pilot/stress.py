@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
+from reasonray.config.task_sources import longest_reply
 from reasonray.core.records import Episode, Example, Policy, PreferencePair
 from reasonray.core.tally import Tally
 from reasonray.driver.prepare import Prepared
@@ -37,8 +38,7 @@ def longest_example(prepared: Prepared, role: str, episodes: Sequence[Episode]) 
     longest_prompt = longest_played_prompt + longest_question - longest_played_question
 
     longest_demonstration = tokens_of_longest("".join(demonstration(task)) for task in prepared.tasks.warm_start)
-    longest_reply = max(job.sampling.max_tokens, longest_demonstration)
-    return min(limit, longest_prompt + longest_reply)
+    return min(limit, longest_prompt + max(longest_reply(job), longest_demonstration))
 
 
 async def stress(

@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 from pyarrow import fs
 
 from reasonray.config.locations import locate
+from reasonray.config.schema import TaskSource
+from reasonray.config.task_sources import TRAIN_KEY, by_key, env_names
 from reasonray.core.errors import UserError
 from reasonray.core.records import Policy
 from reasonray.evaluation.summary import RoundSummary, Summary
@@ -27,6 +29,15 @@ class RunFolder:
     @cached_property
     def summary(self) -> Summary:
         return read_record(self.store, SUMMARY_FILE, Summary) if self.store.exists(SUMMARY_FILE) else Summary()
+
+    @property
+    def training_sources(self) -> list[TaskSource]:
+        return list(by_key(TRAIN_KEY, self.job.tasks.train).values())
+
+    @property
+    def env_names(self) -> list[str]:
+        """Of the environments that the run trained in, without their folders."""
+        return [short(name) for name in env_names(self.job)]
 
     def round(self, number: int | None = None) -> RoundSummary:
         """A finished round: by default, the best."""

@@ -13,6 +13,7 @@ from typing import get_args
 from pydantic import PositiveInt
 
 from reasonray.config.schema import Job
+from reasonray.config.task_sources import env_names
 from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR, Episode, Turn
 from reasonray.methods.base import Method, Round
@@ -85,10 +86,11 @@ class Ladder(Method):
             return job
 
         reads_instructions = job.architecture is None  # a model from scratch cannot
+        envs = set(env_names(job))  # a rung is played on every source's tasks
         supported = {
-            "strategy": self._job_lists_strategies or (reads_instructions and job.env.name == "math"),
+            "strategy": self._job_lists_strategies or (reads_instructions and envs == {"math"}),
             "reflection": reads_instructions,
-            "decomposition": reads_instructions and can_serve_decomposer and job.env.name in ("math", "choice"),
+            "decomposition": reads_instructions and can_serve_decomposer and envs <= {"math", "choice"},
             "guidance": guides,
         }
         rungs = [rung for rung in get_args(Rung) if supported[rung]]
