@@ -37,6 +37,9 @@ class EngineReplica:
     async def generate(self, request: Request, seeds: list[int]) -> list[Completion]:
         return await self._server.generate(request, seeds)
 
+    async def drop(self, adapter: str) -> None:
+        await self._server.drop(adapter)
+
     async def sleep(self) -> None:
         await self._server.sleep()
         gpu = await asyncio.to_thread(gpus.wait_until_free, self._gpu_ids)

@@ -42,7 +42,8 @@ def superseded(running: Collection[EngineKey], wanted: Collection[EngineKey]) ->
 def engine_spec(prepared: Prepared, plan: Resources, role: str, pool: PoolPlan) -> EngineSpec:
     job = prepared.job
     model = prepared.models[role]
-    serves_adapters = not job.train.full or job.ppo or prepared.start.adapter  # PPO trains an adapter, on any base
+    serves_adapters = not job.train.full or job.has_series or prepared.start.adapter  # a series trains one, on any base
+    versions_ahead = job.grpo.ahead if job.grpo and plan.overlaps else 0
     return EngineSpec(
         kind=plan.engine,
         weights=model.weights,
@@ -50,7 +51,7 @@ def engine_spec(prepared: Prepared, plan: Resources, role: str, pool: PoolPlan) 
         max_batch=plan.max_batch,
         gpus=pool.gpus,
         lora_rank=prepared.lora_rank if serves_adapters else None,
-        roles=sum(other.name == pool.name for other in plan.pools.values()),
+        roles=sum(other.name == pool.name for other in plan.pools.values()) + versions_ahead,
         sleeps=plan.sleeps and pool.gpus == 1,
         vllm_args=job.engine.vllm_args,
         endpoint=model.endpoint,

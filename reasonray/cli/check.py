@@ -11,6 +11,7 @@ from reasonray.core.records import GENERATOR
 from reasonray.driver import preflight
 from reasonray.driver.prepare import Prepared, prepare
 from reasonray.driver.resources import GIB, Resources, check_requirements, plan_resources, requirements
+from reasonray.driver.series import shape_of
 from reasonray.models.find import Model
 from reasonray.store.files import Store
 from reasonray.store.identity import check_folder
@@ -19,19 +20,24 @@ from reasonray.store.identity import check_folder
 def describe(job: Job) -> str:
     requirements(job)
     prepared = prepare(job)
-    plan, gpus_remark = _plan(prepared)
+    plans, gpus_remark = _plans(prepared)
+    plan = plans[0]
     preflight.try_adapters(prepared)
     models = dict.fromkeys(_model(prepared, role) for role in prepared.models)
     rows = {
         "Model": "; ".join(models),
-        "Method": _method(job),
+        "Method": _method(prepared),
         "Tasks": ", ".join(f"{len(tasks):,} in {key}" for key, tasks in prepared.tasks.by_key().items()),
     }
-    if job.rounds:
+    if job.rounds and not job.is_grpo:
         rows["Sampling"] = _sampling(prepared)
         rows["Training"] = _training(prepared)
+    if prepared.job.grpo and job.has_series:
+        rows["Steps"] = _steps(prepared)
     rows["Resources"] = f"{plan.cpus:g} logical CPUs, {plan.gpus} GPUs{gpus_remark}{_turns(plan)}"
     rows["Workers"] = f"{plan.engine} {', '.join(map(str, plan.all_pools))}"
+    if plans[-1] != plan:
+        rows["Workers"] += f"; for the steps, {', '.join(map(str, [*plans[-1].engines, plans[-1].trainer]))}"
     if batches := _batches(prepared, plan):
         rows["Batches"] = batches
     rows["Memory"] = _memory(prepared, plan)
@@ -43,7 +49,7 @@ def describe(job: Job) -> str:
     return "\n".join([*lines, "", f"The first task's prompt, {tokens} tokens:", "", prepared.prompt])
 
 
-def _plan(prepared: Prepared) -> tuple[Resources, str]:
+def _plans(prepared: Prepared) -> tuple[list[Resources], str]:
     """For this machine, unless the job says that it is for other GPUs. Also returns how their number was chosen."""
     job = prepared.job
     gpu_ids = gpus.visible_ids()
@@ -56,18 +62,29 @@ def _plan(prepared: Prepared) -> tuple[Resources, str]:
         remark = " (assumed; a run takes all of a fixed cluster's)"
     else:
         remark = " (as on this machine; a run takes all of a fixed cluster's)"
-    plan = plan_resources(job, prepared.models, available, gpus.card(gpu_ids))
-    runs_here = "://" not in job.output and plan.gpus <= len(gpu_ids)
+    plans = [plan_resources(job, prepared.models, available, gpus.card(gpu_ids), online=each) for each in job.phases]
+    runs_here = "://" not in job.output and plans[0].gpus <= len(gpu_ids)
     host_bytes = psutil.virtual_memory().total if runs_here else None
-    return preflight.checked_plan(prepared, plan, host_bytes), remark
+    return [preflight.checked_plan(prepared, plan, host_bytes) for plan in plans], remark
 
 
-def _method(job: Job) -> str:
+def _method(prepared: Prepared) -> str:
+    job = prepared.job
     rounds = "1 round" if job.rounds == 1 else f"{job.rounds} rounds"
     text = f"{job.method.name} on {job.env.name}, {rounds}"
     if job.ppo:
         text += f", then {job.ppo.steps} steps of PPO by {job.ppo.segment}"
+    elif job.follow_up:
+        text += ", then one of grpo"
     return text
+
+
+def _steps(prepared: Prepared) -> str:
+    assert prepared.job.grpo
+    shape = shape_of(prepared, "grpo")
+    sources = prepared.job.grpo.help
+    helped = f"all-wrong groups are helped by {', '.join(sources)}" if sources else "no help for all-wrong groups"
+    return f"{shape.steps:,} a round, each of {shape.tasks_per_step} tasks x {shape.sampling.samples} samples; {helped}"
 
 
 def _turns(plan: Resources) -> str:

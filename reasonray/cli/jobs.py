@@ -91,8 +91,9 @@ def submit(
     prepared = prepare(loaded)
     preflight.try_adapters(prepared)
     if loaded.gpus is not None:
-        plan = resources.plan_resources(loaded, prepared.models, loaded.gpus)
-        preflight.checked_plan(prepared, plan, host_bytes=None)
+        for online in loaded.phases:
+            plan = resources.plan_resources(loaded, prepared.models, loaded.gpus, online=online)
+            preflight.checked_plan(prepared, plan, host_bytes=None)
     client = ray_jobs.connect(address)
     name = ray_jobs.submit(client, loaded, env or [], "pilot" if as_pilot else "run")
     next_steps = f"`ray job stop {name} --address {address}` ends it."

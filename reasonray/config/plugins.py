@@ -39,6 +39,7 @@ BUILT_IN: dict[Kind, dict[str, str]] = {
         "smart": "reasonray.methods.smart:Smart",
         "lm2": "reasonray.methods.lm2:Lm2",
         "ladder": "reasonray.methods.ladder:Ladder",
+        "grpo": "reasonray.methods.grpo:Grpo",
         "diagnose": "reasonray.methods.diagnose:Diagnose",
     },
 }

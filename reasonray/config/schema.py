@@ -19,6 +19,12 @@ from pydantic import (
 from reasonray.core.records import GENERATOR
 
 SCRATCH_MODEL = "scratch"  # the `model` of a job with an `architecture`
+GROUP_SIZE = 8  # group RL's answers to a task, by default
+# How a series samples: from the policy's own distribution, which is the one whose log-probabilities engines report.
+ON_POLICY: dict[str, Any] = {"temperature": 1.0, "top_p": 1.0, "top_k": None, "enough": None}
+
+SeriesName = Literal["ppo", "grpo"]  # the objectives that alternate sampling and updating in many small steps
+HelpSource = Literal["guidance", "success", "reflection"]
 
 
 def key(default: Any, doc: str, **bounds: Any) -> Any:
@@ -82,6 +88,26 @@ class Source(Section):
 # The annotation of a built-in environment's option that names one source or several. Such files are treated as task
 # files are: their paths start at the job file, `submit` sends them along, and a resumed run lets them move.
 Files = list[str | Source] | str | Source | None
+
+
+class GroupRl(Section):
+    steps: int | None = free(
+        None, "Updates in a round. Default: enough for one pass over `tasks_per_round`, or over all tasks.", ge=1
+    )
+    tasks_per_step: int | None = key(
+        None, "Groups in an update. Default: 32, or as few as 2 to give a round about 24 steps.", ge=1
+    )
+    samples: int | None = key(
+        None, "Answers in a group. Default: 8, or with `method: grpo` any `sampling.samples` that the job sets.", ge=2
+    )
+    learning_rate: float | None = free(
+        None, "It is constant. Default: 1e-4, or with `method: grpo` any `train.learning_rate` that the job sets.", gt=0
+    )
+    help: list[HelpSource] = key(
+        ["guidance", "success", "reflection"],
+        "Where [help](grpo.md#help-for-all-wrong-groups) looks for a right answer, in order. `[]` turns it off.",
+    )
+    ahead: int = key(1, "With GPUs of their own, engines sample this many steps ahead of the trainer.", ge=0, le=6)
 
 
 class WorkedExample(Section):
@@ -266,7 +292,7 @@ class WarmStart(Section):
 
 
 class Ppo(Section):
-    steps: int = key(100, "How many times to sample and then update.", ge=1)
+    steps: int = free(100, "How many times to sample and then update. Raise it to go on with a finished run.", ge=1)
     tasks_per_step: int = key(256, "Tasks in a step, taken in turn. Each gets one answer, at temperature 1.", ge=1)
     batch_size: int = key(64, "Episodes in an update. A step makes one pass over its episodes.", ge=1)
     segment: Literal["line", "token"] = key("line", "The part of a reply that counts as one action.")
@@ -395,8 +421,8 @@ class Job(Section):
     )
     method: Plugin = key(
         Plugin(name="rest"),
-        "[What a round does](methods.md): `rest`, `rerest`, `smart`, `guided`, `lm2`, `ladder`, or `path.py:Class`. "
-        "With options, a mapping that has it as `name`.",
+        "[What a round does](methods.md): `rest`, `rerest`, `smart`, `guided`, `lm2`, `ladder`, `grpo`, "
+        "or `path.py:Class`. With options, a mapping that has it as `name`.",
     )
     tasks: Tasks = key(
         ...,
@@ -422,7 +448,7 @@ class Job(Section):
         "GiB on each GPU, for `check` to plan with. Default: that of `engine.accelerator`, or of this machine's GPU.",
         gt=0,
     )
-    max_hours: float | None = free(None, "Shrink the last round so that the run ends in about this time.", gt=0)
+    max_hours: float | None = free(None, "Shorten the last round so that the run ends in about this time.", gt=0)
     pip: list[str] = free([], "More Python packages, which `submit` installs and `run` checks for.")
     trackers: list[Literal["tensorboard", "wandb"]] = free([], "Also log to `tensorboard` or `wandb`.")
     roles: dict[str, Role] = key(
@@ -442,6 +468,11 @@ class Job(Section):
     ppo: Ppo | None = key(
         None, "One more round after the others, of [PPO](guided.md#ppo). `{}` turns it on with the defaults."
     )
+    grpo: GroupRl | None = key(
+        None,
+        "The settings of [group RL](grpo.md) for `method: grpo`. After any other method, one more round of it; "
+        "`{}` turns that on with the defaults.",
+    )
     engine: Engine = key(Engine(), "The [pool](scaling.md#pools) of engines, which serve the model for sampling.")
     env_workers: EnvWorkers = key(EnvWorkers(), "The pool of environment workers, which grade the replies.")
     limits: Limits = key(Limits(), "When to retry, and when to stop.")
@@ -449,7 +480,7 @@ class Job(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         warms_on_train = self.warm_start is not None and self.warm_start.tasks is None
-        if self.tasks.train is None and (self.rounds or self.ppo or warms_on_train):
+        if self.tasks.train is None and (self.last_round or warms_on_train):
             raise ValueError("tasks.train is missing; give the tasks to learn from, or set rounds=0 to only evaluate")
         if self.architecture is not None and self.model != SCRATCH_MODEL:
             raise ValueError("architecture builds a new model, so leave `model` out, or set architecture=null")
@@ -459,8 +490,8 @@ class Job(Section):
             raise ValueError("adapter and roles.generator.adapter are the same setting; keep one")
         if self.train.full and any(map(self.first_adapter, (GENERATOR, *self.roles))):
             raise ValueError("train.full cannot begin from an adapter")
-        if self.ppo and (self.train.fsdp or self.max_hours):
-            raise ValueError("ppo works with neither train.fsdp nor max_hours")
+        if self.ppo and self.grpo and not self.is_grpo:
+            raise ValueError("ppo and grpo would both follow the method; keep one")
         return self
 
     @property
@@ -475,9 +506,32 @@ class Job(Section):
         return self.train.objective if role == GENERATOR and number > 0 else "sft"
 
     @property
+    def is_grpo(self) -> bool:
+        """Whether group RL is the job's method, and not what follows that."""
+        return self.method.name == "grpo"
+
+    @property
+    def follow_up(self) -> SeriesName | None:
+        """The series that takes one more round after the method's own."""
+        if self.ppo:
+            return "ppo"
+        return "grpo" if self.grpo and not self.is_grpo else None
+
+    @property
     def last_round(self) -> int:
-        """PPO, if the job has it, is one more round."""
-        return self.rounds + 1 if self.ppo else self.rounds
+        return self.rounds + 1 if self.follow_up else self.rounds
+
+    @property
+    def has_series(self) -> bool:
+        return bool(self.follow_up or (self.is_grpo and self.rounds))
+
+    @property
+    def phases(self) -> list[bool]:
+        """For each part of the job that needs its own plan of the GPUs, in order: whether it is a series."""
+        if not self.has_series:
+            return [False]
+        trains_before = self.warm_start or (self.rounds and not self.is_grpo)
+        return [False, True] if trains_before else [True]
 
     def first_adapter(self, role: str) -> str | None:
         """The adapter that the job names for a role to begin from."""

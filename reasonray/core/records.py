@@ -210,7 +210,7 @@ class Example:
     sampled_mask: list[bool] | None = None  # true for the tokens that the policy drew
     policy: str | None = None  # the name of the weights that drew them, which is their version
     logprobs: list[float] | None = None  # the sampler's, one for each drawn token, if it saw exactly these tokens
-    advantage: float | None = None  # its reward set against its group's, where a method weighs examples
+    advantage: float | None = None  # its reward set against its group's, under group RL
     # The position and `rewound` of each turn that has any. The example is cut into pieces there before it is stored.
     rewinds: Sequence[tuple[int, int]] = ()
 
@@ -254,6 +254,14 @@ class SegmentedExample(Example):
 
 
 @dataclass(frozen=True)
+class Ratios:
+    """How the trainer's probabilities of some tokens stood to those that they were sampled with."""
+
+    mismatch: float  # the mean distance between the two log-probabilities
+    capped: float  # the share of tokens whose ratio was too large to count in full
+
+
+@dataclass(frozen=True)
 class TrainResult:
     """What a training stage made, and how."""
 
@@ -264,6 +272,8 @@ class TrainResult:
     tokens: int  # computed, with each shared prompt counted once
     losses: list[float]  # by step
     micro_batch_tokens: int = 0  # the pass size that training ended with; 0 if it was not recorded
+    ratios: Ratios | None = None  # under group RL
+    saved: bool = False  # it is a step of a series, whose checkpoint holds it
 
 
 def eval_key(name: str) -> str:

@@ -57,6 +57,19 @@ class Confusion(Counts):
         return self.tp + self.tn + self.fp + self.fn
 
 
+class StepCounts(Counts):
+    """What the driver needs to know of a step of PPO or group RL. Other stages leave it empty."""
+
+    tokens: int = 0  # that were sampled. In a select stage, those of all groups, whether or not they gave examples
+    surprisal: float = 0  # their negated log-probabilities
+    squared_rewards: float = 0
+    mastered: list[str] = []  # the tasks whose episodes were all correct
+    solved_in: list[tuple[str, str]] = []  # each task with a correct episode, and the file that has it
+    groups: int = 0  # of first attempts
+    uniform: int = 0  # of those, the ones whose rewards were all equal
+    helped: int = 0  # and the ones for which help found a mixed group
+
+
 class Tally(BaseModel):
     """Counts over one task, a chunk or a whole stage."""
 
@@ -80,6 +93,7 @@ class Tally(BaseModel):
     measures: dict[str, Part] = {}  # tasks, by way of answering
     roles: dict[str, Part] = {}  # episodes and asides, by role
     counts: dict[str, int] = {}  # whatever the method counts
+    step: StepCounts = StepCounts()
     # Of whichever role judged answers whose truth is known. The second name is that of format 1.
     confusion: Confusion = Field(default=Confusion(), validation_alias=AliasChoices("confusion", "verdicts"))
 

@@ -41,6 +41,12 @@ class Backend(Protocol):
         It may be called while chunks or another training are under way, and waits for whichever it must.
         """
 
+    async def go_online(self) -> Resources:
+        """Keep engines and trainer loaded together from now on, as a series needs. Nothing else may be under way."""
+
+    async def drop(self, adapter: str) -> None:
+        """Free whatever holds an adapter that no request will name again, besides the store."""
+
     # What the session uses.
 
     def attach(self, display: Display, marker: str) -> AbstractAsyncContextManager[None]:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from reasonray.config.schema import Sampling
@@ -30,11 +30,14 @@ class StageInputs:
     sampling: Sampling
     over: Sequence[Stage] = ()  # the stages whose episodes it builds on
     beside: Sequence[Stage] = ()  # more stages on the same tasks, whose chunks it shares
+    min_chunks: int = MIN_CHUNKS
+    spare_errors: float = 0  # that it may have beyond `limits.max_error_share`
+    solved_in: Mapping[str, str] = field(default_factory=dict)  # by task id, an episode file with an earlier success
 
 
-def split_into_chunks(tasks: Sequence[Task], sampling: Sampling) -> list[list[str]]:
+def split_into_chunks(tasks: Sequence[Task], sampling: Sampling, min_chunks: int = MIN_CHUNKS) -> list[list[str]]:
     """The task ids of each chunk, in order. A task that alone has more than `CHUNK_TOKENS` is a chunk of its own."""
-    max_tasks = max(1, min(CHUNK_EPISODES // sampling.samples, len(tasks) // MIN_CHUNKS))
+    max_tasks = max(1, min(CHUNK_EPISODES // sampling.samples, len(tasks) // min_chunks))
     chunks: list[list[str]] = []
     tokens = 0
     for task in tasks:
@@ -57,7 +60,7 @@ class ChunkedStage:
         self._stage = stage
         self._work = work
         self._inputs = inputs
-        proposed = split_into_chunks(inputs.tasks, inputs.sampling)
+        proposed = split_into_chunks(inputs.tasks, inputs.sampling, inputs.min_chunks)
         self._chunks = run.ledger.allocate(stage, proposed, like=[*inputs.over, *inputs.beside])
         self.done, damaged = run.ledger.committed(stage, len(self._chunks))  # chunks' counts, by their number
         for file in damaged:
@@ -95,6 +98,7 @@ class ChunkedStage:
                     policies=dict(inputs.policies),
                     sampling=inputs.sampling,
                     started=started,
+                    solved_in=inputs.solved_in,
                 )
                 tally = await run_chunk(request)
                 total += tally

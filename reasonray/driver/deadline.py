@@ -1,11 +1,12 @@
-"""`max_hours`: how many tasks the next round can take, judging by the last one."""
+"""`max_hours`: how many tasks or seconds the next round can take, judging by the last one."""
 
 import json
 
 from reasonray.core.records import Task
 from reasonray.driver.run import Run
-from reasonray.evaluation.summary import Summary
+from reasonray.evaluation.summary import StageSummary, Summary
 from reasonray.store.manifests import round_name
+from reasonray.store.progress import has_begun
 
 MARGIN = 1.15  # estimates are taken this much longer
 
@@ -18,12 +19,12 @@ def tasks_in_time(run: Run, summary: Summary) -> list[Task]:
     if run.store.exists(_size_file(number)):
         size = json.loads(run.store.read(_size_file(number)))["tasks"]
         return tasks[:size]
-    has_begun = run.store.exists(f"allocations/{round_name(number)}")
-    if job.max_hours is None or has_begun:
+    if job.max_hours is None or has_begun(run.store, number):
         return tasks
 
-    seconds_left = 3600 * job.max_hours - sum(result.seconds for result in summary.rounds)
-    affordable = _affordable_tasks(summary, seconds_left, job.sampling.samples, cumulative=job.train.data == "all")
+    affordable = _affordable_tasks(
+        summary, _seconds_left(job.max_hours, summary), job.sampling.samples, cumulative=job.train.data == "all"
+    )
     if affordable >= len(tasks):
         return tasks
     if affordable < 1 or run.store.exists(_size_file(number - 1)):  # a shortened round is the last
@@ -34,6 +35,22 @@ def tasks_in_time(run: Run, summary: Summary) -> list[Task]:
     return tasks[:size]
 
 
+def seconds_for_steps(run: Run, summary: Summary) -> float | None:
+    """How long the steps of the next round's series may take, and still leave time for its evaluation."""
+    if run.job.max_hours is None:
+        return None
+    return _seconds_left(run.job.max_hours, summary) - MARGIN * sum(stage.seconds for stage in _evaluations(summary))
+
+
+def _seconds_left(max_hours: float, summary: Summary) -> float:
+    return 3600 * max_hours - sum(result.seconds for result in summary.rounds)
+
+
+def _evaluations(summary: Summary) -> list[StageSummary]:
+    """The last round's."""
+    return [stage for stage in summary.rounds[-1].stages if stage.evaluates and not stage.before_warm_start]
+
+
 def _size_file(number: int) -> str:
     """Where a shortened round records how many tasks it took."""
     return f"allocations/{round_name(number)}/.size.json"
@@ -42,7 +59,7 @@ def _size_file(number: int) -> str:
 def _affordable_tasks(summary: Summary, seconds: float, samples: int, cumulative: bool) -> float:
     """How many tasks fit in so many seconds. `cumulative` says that a round trains on earlier rounds' examples too."""
     last = summary.rounds[-1]
-    evaluations = [stage for stage in last.stages if stage.evaluates and not stage.before_warm_start]
+    evaluations = _evaluations(summary)
     fixed_seconds = sum(stage.seconds for stage in evaluations)
     if last.round == 0:
         # Nothing is known but evaluation's pace. Training is taken to cost as much as sampling.

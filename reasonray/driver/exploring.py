@@ -23,7 +23,7 @@ async def explore(run: Run, stage: Stage, program: Program, inputs: StageInputs)
         return sealed
 
     chunked = ChunkedStage(run, stage, program, inputs)
-    limit = _ErrorLimit(stage, len(inputs.tasks), run.job.limits.max_error_share)
+    limit = _ErrorLimit(stage, len(inputs.tasks), run.job.limits.max_error_share, inputs.spare_errors)
     # Errors that stopped the run are played again, or it could never get past them. So are those in a score.
     if stage.evaluates or limit.is_passed(sum(chunked.done.values(), Tally())):
         chunked.done = {number: tally for number, tally in chunked.done.items() if not tally.error}
@@ -54,7 +54,7 @@ def _should_replay(run: Run, sealed: Stage, inputs: StageInputs) -> bool:
     """An error in a score counts as a failure, and so passes for a gain in the next round. A resume plays it again."""
     if not (sealed.evaluates and sealed.tally.count(Outcome.ERROR)):
         return False
-    if sealed.scores == VALIDATION_KEY and (run.job.patience or run.job.ppo):
+    if sealed.scores == VALIDATION_KEY and (run.job.patience or run.job.follow_up):
         return False  # the run's later course rests on this score
     has_episodes = all(run.store.exists(source.folder) for source in inputs.over)
     return has_episodes and not run.ledger.missing_weights(inputs.policies.values())
@@ -63,10 +63,11 @@ def _should_replay(run: Run, sealed: Stage, inputs: StageInputs) -> bool:
 class _ErrorLimit:
     """`limits.max_error_share`, for one stage."""
 
-    def __init__(self, stage: Stage, tasks: int, share: float) -> None:
+    def __init__(self, stage: Stage, tasks: int, share: float, spare_errors: float) -> None:
         self._stage = stage
         self._tasks = tasks
         self._share = share
+        self._spare_errors = spare_errors
 
     def is_passed(self, total: Tally) -> bool:
         """Whether the errors so far already pass the limit for the whole stage."""
@@ -74,7 +75,8 @@ class _ErrorLimit:
         if share and self._stage.evaluates and self._tasks >= FEWEST_VALIDATION:
             share = max(share, 1.001 / self._tasks)  # or one bad row would stop every resume
         episodes = max(total.episodes, total.tasks)  # a stage that builds on another plays none for most tasks
-        return total.count(Outcome.ERROR) * total.tasks > share * episodes * self._tasks
+        errors = total.count(Outcome.ERROR) - self._spare_errors
+        return errors * total.tasks > share * episodes * self._tasks
 
     def check(self, total: Tally) -> None:
         if self.is_passed(total):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from reasonray.config.defaults import as_keys, with_defaults
 from reasonray.config.load import validate_job
-from reasonray.config.schema import Job, TaskSource
+from reasonray.config.schema import ON_POLICY, Job, TaskSource
 from reasonray.config.task_sources import training_envs, with_sources
 from reasonray.core.errors import UserError, describe, suggest
 from reasonray.core.records import GENERATOR, VERIFIER, Task, eval_key
@@ -66,6 +66,19 @@ def _proposal(job: Job, method: Method, guides: bool) -> Job:
 
 def _has_defaults(method: Method) -> bool:
     return getattr(method.configure, "__func__", None) is not Method.configure
+
+
+def unused_by_grpo(job: Job) -> list[str]:
+    """Notes on settings that a job may have kept from another method."""
+    if not (job.is_grpo and job.rounds):
+        return []
+    notes = []
+    if ignored := [key for key, value in ON_POLICY.items() if getattr(job.sampling, key) != value]:
+        keys = ", ".join(f"sampling.{key}" for key in ignored)
+        notes.append(f"grpo samples whole groups from the policy's own distribution, so it goes without {keys}.")
+    if job.train.full:
+        notes.append("grpo trains a LoRA adapter, so train.full holds only for a warm start.")
+    return notes
 
 
 def has_guidance(envs: Environments, tasks: list[Task]) -> bool:

@@ -6,17 +6,19 @@ from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from reasonray.config.schema import Train
+from reasonray.config.schema import SeriesName, Train
 from reasonray.core.errors import UserError, suggest
 from reasonray.core.records import GENERATOR, VERIFIER, Outcome, Policy, Task
 from reasonray.core.tally import Tally
 from reasonray.driver.chunks import StageInputs
 from reasonray.driver.exploring import explore
-from reasonray.driver.reinforcing import reinforce
+from reasonray.driver.reinforcing import Recipe, Reinforcing
 from reasonray.driver.roles import RoleState
 from reasonray.driver.run import Run
 from reasonray.driver.selecting import select
+from reasonray.driver.series import Series
 from reasonray.driver.training import train, train_request
+from reasonray.evaluation.steps import StepSummary
 from reasonray.methods.base import Builder, Program
 from reasonray.methods.verify import verify_all, vetted
 from reasonray.store.manifests import Stage
@@ -44,16 +46,26 @@ class MethodRound:
     """Begins from the roles' `states`, and keeps its own copy of them, which its training moves on."""
 
     def __init__(
-        self, run: Run, number: int, tasks: list[Task], states: Mapping[str, RoleState], settings: Train | None = None
+        self,
+        run: Run,
+        number: int,
+        tasks: list[Task],
+        states: Mapping[str, RoleState],
+        settings: Train | None = None,
+        seconds: float | None = None,
     ) -> None:
-        """`settings` take the place of the job's `train`."""
+        """`settings` take the place of the job's `train`. A series takes only the steps that fit in `seconds`."""
         self.number = number
         self.states = dict(states)
         self.stages: list[Stage] = []  # those that are sealed, in order
+        self.steps: list[StepSummary] = []  # of its series, if it has one
+        self.collapse: str | None = None  # what ended that series early
+        self.has_steps_left = False
         self.calls: list[tuple[str, Coroutine[Any, Any, Any]]] = []  # of `Round`'s methods, by name
         self._run = run
         self._tasks = tasks
         self._settings = settings or run.job.train
+        self._seconds = seconds
 
     async def play(self, program: Callable[["MethodRound"], Awaitable[None]]) -> None:
         """Run a method's `round` or `ppo_round` on this round."""
@@ -110,12 +122,32 @@ class MethodRound:
         self.states[role] = state.after(trained)
 
     @_awaited
-    async def reinforce(self, role: str, program: Program, build: Builder, others: Sequence[str] = ()) -> None:
-        policies = self._policies([role, *others])
-        self.states[role], stages = await reinforce(
-            self._run, self.number, role, self.states[role], policies, program, build
-        )
-        self.stages += stages
+    async def reinforce(
+        self,
+        role: str,
+        program: Program,
+        build: Builder,
+        others: Sequence[str] = (),
+        *,
+        series: SeriesName = "ppo",
+        help: Program | None = None,
+    ) -> None:
+        run = self._run
+        wants_help = run.job.grpo and run.job.grpo.help
+        recipe = Recipe(role, self._policies([role, *others]), program, build, help if wants_help else None)
+        state = self.states[role]
+        ongoing = state.series
+        if ongoing is None or ongoing.name != series:
+            ongoing = Series(run.prepared, series, role, self.number, state.policy)
+        follows_method = series == run.job.follow_up
+        last = ongoing.shape.steps + (0 if follows_method else ongoing.steps)
+
+        reinforced = await Reinforcing(run, self.number, ongoing, recipe, state).play(last, self._seconds)
+        self.states[role] = reinforced.state
+        self.stages += reinforced.stages
+        self.steps += reinforced.steps
+        self.collapse = reinforced.collapse
+        self.has_steps_left = follows_method and ongoing.steps < last
 
     async def _select(self, role: str, build: Builder, sources: Sequence[Stage]) -> Stage:
         """The role's examples of this round, and a note to the user if some or all were lost."""

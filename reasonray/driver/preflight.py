@@ -92,7 +92,7 @@ def estimate_memory(prepared: Prepared, plan: Resources) -> MemoryEstimate | Non
 def try_adapters(prepared: Prepared) -> None:
     """Put the job's LoRA adapter on each model that it trains, without their weights."""
     job = prepared.job
-    if job.train.full and not job.ppo:
+    if job.train.full and not job.has_series:
         return
     for weights in {prepared.models[role].weights for role in prepared.trained}:
         from reasonray.training.adapters import try_adapter

@@ -17,7 +17,7 @@ from reasonray.driver.chat_checks import chat_notes
 from reasonray.driver.fingerprints import fingerprints
 from reasonray.driver.first_adapters import FirstAdapter, find_adapter, stored_rank
 from reasonray.driver.long_prompts import check_lengths
-from reasonray.driver.method_checks import checked_roles, configured
+from reasonray.driver.method_checks import checked_roles, configured, unused_by_grpo
 from reasonray.driver.quantization_checks import check_quantization
 from reasonray.driver.task_sets import TaskSets, read_sets
 from reasonray.envs.runtime.environments import Environments
@@ -84,7 +84,7 @@ class Prepared:
         from reasonray.models.shapes import find_shape
 
         loaded = {model.weights for model in self.models.values() if not model.endpoint}
-        adapted = {self.models[role].weights for role in self.trained if self.job.ppo or not self.job.train.full}
+        adapted = {self.models[role].weights for role in self.trained if self.job.has_series or not self.job.train.full}
         targets = self.job.train.lora.targets
         return {weights: find_shape(weights, targets if weights in adapted else None) for weights in loaded}
 
@@ -171,6 +171,7 @@ def prepare_for(
         name = str(build_model(job.architecture, _warm_texts(envs, prompts, tasks.warm_start), job.seed))
     models = _find_models(job, name, roles)
     tasks.notes.extend(chat_notes(job, envs.playing(tasks.train).values(), models))
+    tasks.notes.extend(unused_by_grpo(job))
     generator = models[GENERATOR]
 
     def prompt_tokens(task: Task) -> int:

@@ -20,6 +20,8 @@ WORKER_CPUS = 0.5
 DATA_CPUS = 0.5
 
 ROUNDING = 1e-9  # of sums of GPU fractions
+ENGINES_SHARE = 0.45  # of a GPU that also holds the learner
+FULL_GPU = 0.9  # engines that take more of one leave a learner no room
 
 # By Ray's names. Where cards of several sizes share a name, this is the largest, so that no job is wrongly refused.
 CARD_GIB = {
@@ -112,6 +114,11 @@ class Resources:
         return wanted > self.gpus - _whole_gpus(self.environment) + ROUNDING
 
     @property
+    def overlaps(self) -> bool:
+        """Whether engines and trainer have GPUs of their own, so that working at once slows neither."""
+        return self.trainer.gpus == 1 and not self.take_turns
+
+    @property
     def cpus(self) -> float:
         """All pools at their largest, with some left for Ray Data, which would otherwise wait for ever."""
         models = sum(pool.max_replicas for pool in (*self.engines, self.trainer) if not pool.gpus)
@@ -119,8 +126,13 @@ class Resources:
         return MODEL_CPUS * models + WORKER_CPUS * workers + DATA_CPUS
 
 
-def plan_resources(job: Job, roles: Collection[str], available_gpus: int, card: Card | None = None) -> Resources:
-    """`card` is the kind of GPU that the machine or the cluster has been found to have."""
+def plan_resources(
+    job: Job, roles: Collection[str], available_gpus: int, card: Card | None = None, *, online: bool = False
+) -> Resources:
+    """`card` is the kind of GPU that the machine or the cluster has been found to have.
+
+    The steps of a series are too quick for taking turns, so the plan that is `online` keeps everything loaded.
+    """
     total_gpus = available_gpus if job.gpus is None else job.gpus
     environment = _environment_pool(job.env_workers, total_gpus)
     model_gpus = total_gpus - _whole_gpus(environment)
@@ -129,21 +141,27 @@ def plan_resources(job: Job, roles: Collection[str], available_gpus: int, card: 
 
     planner = _ModelPlanner(job, model_gpus, card)
     dedicated = planner.dedicated_pools(roles)
-    trainer = planner.trainer()
     spare_gpus = model_gpus - sum(pool.total_gpus for pool in dedicated.values())
-    if job.ppo:  # its steps are too quick for taking turns, so trainer and engines each keep their own part
+    trainer = planner.trainer(model_gpus)
+    if online:
+        trainer = planner.trainer(_online_workers(job, spare_gpus, has_shared_pool=len(dedicated) < len(roles)))
         spare_gpus -= trainer.total_gpus
-    shared = planner.engine_pool("engine", job.engine, _replicas_within(spare_gpus, job.engine.gpus))
+    shared = planner.engine_pool("engine", job.engine, _replicas_within(max(0, spare_gpus), job.engine.gpus))
+    pools = {role: dedicated.get(role, shared) for role in roles}
+    if online and model_gpus == 1:
+        pools, trainer = _sharing_one_gpu(pools, trainer, set(pools.values()))
+    elif online and model_gpus and spare_gpus == 0 and shared in pools.values():
+        pools, trainer = _sharing_one_gpu(pools, trainer, {shared})
     plan = Resources(
         gpus=total_gpus,
         engine=planner.engine_kind,
         max_batch=job.engine.max_batch or _default_batch(shared),
-        pools={role: dedicated.get(role, shared) for role in roles},
+        pools=pools,
         trainer=trainer,
         environment=environment,
         rollout=PoolPlan("rollout", max(1, model_gpus // 2), 0),
     )
-    _check_gpus_suffice(job, plan, model_gpus)
+    _check_gpus_suffice(plan, model_gpus, online)
     return replace(plan, sleeps=job.engine.sleep and _can_sleep(job, plan))
 
 
@@ -179,14 +197,11 @@ class _ModelPlanner:
                 pools[role] = self.engine_pool(f"engine-{role}", settings.engine or EnginePool(), 1)
         return pools
 
-    def trainer(self) -> PoolPlan:
+    def trainer(self, default_workers: int) -> PoolPlan:
         job = self.job
-        default_workers = self.gpus // 2 if job.ppo else self.gpus
         workers = job.train.workers or max(1, default_workers)
         pool = PoolPlan("training", workers, min(workers, job.train.min_workers or workers))
-        shares_one_gpu = job.ppo and self.gpus == 1
-        gpus_each = 1 - job.engine.gpus % 1 if shares_one_gpu else 1
-        return self._on_gpus(pool, gpus_each, job.train.accelerator or job.engine.accelerator)
+        return self._on_gpus(pool, 1, job.train.accelerator or job.engine.accelerator)
 
     def _on_gpus(self, pool: PoolPlan, gpus_each: float, accelerator: str | None) -> PoolPlan:
         if not self.gpus:
@@ -200,6 +215,28 @@ class _ModelPlanner:
             return self.card.memory
         named = Card.named(accelerator)
         return named.memory if named else None
+
+
+def _online_workers(job: Job, spare_gpus: float, has_shared_pool: bool) -> int:
+    """The trainer takes what the shared pool of engines leaves, which is half unless the job sizes that pool."""
+    gpus = int(spare_gpus + ROUNDING)
+    if not has_shared_pool:
+        return gpus
+    for_engines = math.ceil((job.engine.replicas or 1) * job.engine.gpus - ROUNDING)
+    return gpus - for_engines if job.engine.replicas else min(gpus // 2, gpus - for_engines)
+
+
+def _sharing_one_gpu(
+    pools: dict[str, PoolPlan], trainer: PoolPlan, sharing: set[PoolPlan]
+) -> tuple[dict[str, PoolPlan], PoolPlan]:
+    """A lone training worker gets what these engines leave of a GPU. Engines that would fill it shrink."""
+    taken = sum(pool.total_gpus for pool in sharing)
+    if trainer.max_replicas > 1 or taken > 1 + ROUNDING:
+        return pools, trainer
+    scale = ENGINES_SHARE if taken > FULL_GPU else 1
+    shrunk = {pool: replace(pool, gpus=math.floor(100 * scale * pool.gpus + ROUNDING) / 100) for pool in sharing}
+    left = 1 - sum(pool.total_gpus for pool in shrunk.values())
+    return {role: shrunk.get(pool, pool) for role, pool in pools.items()}, replace(trainer, gpus=round(left, 2))
 
 
 def _environment_pool(settings: EnvWorkers, job_gpus: int) -> PoolPlan:
@@ -231,13 +268,16 @@ def _default_batch(engine: PoolPlan) -> int:
     return 1024 if (engine.gpu_bytes or 0) >= LARGE_CARD else 256
 
 
-def _check_gpus_suffice(job: Job, plan: Resources, model_gpus: int) -> None:
+def _check_gpus_suffice(plan: Resources, model_gpus: int, online: bool) -> None:
     for pools in (plan.engines, [plan.trainer]):
         if sum(pool.total_gpus for pool in pools) > model_gpus + ROUNDING:
             raise UserError(f"gpus: the job has {model_gpus}, which is too few for {'; '.join(map(str, pools))}")
-    if job.ppo and plan.take_turns:
-        hint = "set engine.gpus=0.4 to share it" if model_gpus == 1 else "lower engine.replicas or train.workers"
-        raise UserError(f"gpus: the job has {model_gpus}, and PPO keeps engines and trainer loaded together; {hint}")
+    if online and plan.take_turns:
+        together = "; ".join(map(str, (*plan.engines, plan.trainer)))
+        raise UserError(
+            f"gpus: the job has {model_gpus}, and reinforcement learning keeps all of these loaded: {together}. "
+            "Add GPUs, or lower train.workers, engine.replicas or engine.gpus"
+        )
 
 
 def _can_sleep(job: Job, plan: Resources) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from reasonray.core.records import Policy
+from reasonray.driver.series import Series
 from reasonray.store.manifests import Stage
 
 
@@ -14,10 +15,12 @@ class RoleState:
     origin: Policy  # what `train.start: fresh` goes back to
     examples: tuple[Stage, ...] = ()  # the select stages of all rounds so far
     steps: int = 0  # of the optimiser, in all its training
+    series: Series | None = None  # the one that made `policy`, and that a later round may go on with
 
     def after(self, trained: Stage) -> Self:
         assert trained.training
-        return replace(self, policy=trained.training.policy, steps=self.steps + len(trained.training.losses))
+        steps = self.steps + len(trained.training.losses)
+        return replace(self, policy=trained.training.policy, steps=steps, series=None)
 
 
 def starting_from(policies: Mapping[str, Policy]) -> dict[str, RoleState]:

@@ -1,17 +1,20 @@
 """The round loop: score the start, and then explore, train and score again until the rounds or the patience run out."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from reasonray.core.records import GENERATOR
-from reasonray.driver.deadline import tasks_in_time
+from reasonray.driver.deadline import seconds_for_steps, tasks_in_time
 from reasonray.driver.evaluating import evaluate
 from reasonray.driver.method_round import MethodRound
 from reasonray.driver.roles import RoleState, policies_of, starting_from
 from reasonray.driver.run import Run
-from reasonray.evaluation.summary import Summary
+from reasonray.evaluation.summary import RoundSummary, Summary
+from reasonray.methods.grpo import group_rl
 from reasonray.methods.warm_start import warm_start
 from reasonray.store.identity import begun_in
-from reasonray.store.progress import SUMMARY_FILE, summarised_rounds
+from reasonray.store.progress import SUMMARY_FILE, has_begun, summarised_rounds
 
 
 async def run_rounds(run: Run) -> Summary:
@@ -29,26 +32,57 @@ async def run_rounds(run: Run) -> Summary:
     await _end_round(run, summary, current, is_last=job.last_round == 0)
 
     for number in range(1, job.rounds + 1):
-        tasks = tasks_in_time(run, summary)
-        if not tasks:
-            run.display.note(f"Stopping after round {number - 1}: another would not end within max_hours.")
-            summary.finished = True
-            write_summary(run, summary)
+        following = _next_round(run, summary, current.states, of_series=job.is_grpo)
+        if following is None:
             return summary
-        current = MethodRound(run, number, tasks, current.states)
+        current = following
         await current.play(method.round)
         await _end_round(run, summary, current, is_last=number == job.last_round)
+        if summary.collapse:
+            return summary
         if _has_stalled(run, summary) and number < job.rounds:
             run.display.note(f"Stopping early: validation has not improved since round {summary.best_round}.")
             break
 
-    if job.ppo:
+    if job.follow_up:
         best = summary.latest_best.policies
-        states = {role: replace(state, policy=best[role]) for role, state in current.states.items()}
-        current = MethodRound(run, len(summary.rounds), run.prepared.tasks.train, states)
-        await current.play(method.ppo_round)
-        await _end_round(run, summary, current, is_last=True)
+        states = {role: replace(state, policy=best[role], series=None) for role, state in current.states.items()}
+        await _follow_up(run, summary, states)
     return summary
+
+
+async def _follow_up(run: Run, summary: Summary, states: Mapping[str, RoleState]) -> None:
+    """One round of PPO or group RL after the method's own, and one more each time that a resume raises its steps."""
+    method = run.prepared.method
+    program = method.ppo_round if run.job.follow_up == "ppo" else partial(group_rl, method)
+    while current := _next_round(run, summary, states, of_series=True):
+        await current.play(program)
+        is_last = not (current.has_steps_left or has_begun(run.store, current.number + 1))
+        await _end_round(run, summary, current, is_last)
+        if is_last or summary.collapse:
+            return
+        states = current.states
+
+
+def _next_round(run: Run, summary: Summary, states: Mapping[str, RoleState], of_series: bool) -> MethodRound | None:
+    """None, and the run has finished, if `max_hours` leaves no time for another."""
+    number = len(summary.rounds)
+    if of_series:
+        seconds = seconds_for_steps(run, summary)
+        if has_begun(run.store, number) or seconds is None or seconds > _step_seconds(summary.rounds[-1]):
+            return MethodRound(run, number, run.prepared.tasks.train, states, seconds=seconds)
+    elif tasks := tasks_in_time(run, summary):
+        return MethodRound(run, number, tasks, states)
+    run.display.note(f"Stopping after round {number - 1}: another would not end within max_hours.")
+    summary.finished = True
+    write_summary(run, summary)
+    return None
+
+
+def _step_seconds(result: RoundSummary) -> float:
+    """The mean of a round's steps, or 0 if it had none."""
+    seconds = sum(stage.seconds for stage in result.stages if not stage.evaluates)
+    return seconds / len(result.steps) if result.steps else 0
 
 
 def write_summary(run: Run, summary: Summary) -> None:
@@ -80,7 +114,9 @@ async def _round_zero(run: Run) -> MethodRound:
 async def _end_round(run: Run, summary: Summary, ended: MethodRound, is_last: bool) -> None:
     """Score the round's policies, and record and show the result."""
     result = await evaluate(run, ended.number, policies_of(ended.states), ended.stages)
+    result.steps = ended.steps
     summary.add(result)
+    summary.collapse = ended.collapse
     for name, score in result.scores.items():
         if score.has_accuracy:
             run.track("accuracy", name, score.accuracy, ended.number)
@@ -88,7 +124,8 @@ async def _end_round(run: Run, summary: Summary, ended: MethodRound, is_last: bo
             run.track("reward", name, score.reward, ended.number)
         for metric, mean in score.metrics.items():
             run.track("reward", f"{name}/{metric}", mean, ended.number)
-    summary.finished = is_last or (_has_stalled(run, summary) and not run.job.ppo)
+    has_stalled = _has_stalled(run, summary) and not run.job.follow_up
+    summary.finished = is_last or has_stalled or bool(summary.collapse)
     write_summary(run, summary)
     run.display.round(result, summary)
 

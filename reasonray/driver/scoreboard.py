@@ -52,6 +52,9 @@ def round_table(result: RoundSummary, summary: Summary, title: str | None = None
 
 def round_notes(result: RoundSummary) -> Iterator[str]:
     """The lines below a round's table."""
+    if result.steps:
+        for step in {step.step: step for step in (result.steps[0], result.steps[-1])}.values():
+            yield f"step {step.step}: {step}"
     for stage in result.stages:
         for note in _stage_notes(stage):
             yield f"{stage.name}, {note}"
@@ -80,6 +83,8 @@ def conclusion(summary: Summary, store: Store) -> Iterator[str]:
         return
     from reasonray.evaluation import gains, verdict  # SciPy is slow to import, and `status` has no use for it
 
+    if summary.collapse:
+        yield f"Stopped, since the policy collapsed: {summary.collapse}."
     yield verdict.choice(summary)
     yield from verdict.weights(summary, store)
     for name in summary.start.eval:

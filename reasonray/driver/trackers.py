@@ -14,17 +14,23 @@ from reasonray.core.errors import UserError
 from reasonray.core.records import digest
 from reasonray.store.files import Store
 
-Metric = Literal["loss", "acceptance", "accuracy", "reward"]
+Metric = Literal["loss", "acceptance", "accuracy", "reward", "rl"]
 
 _MODULES = {"tensorboard": "tensorboardX", "wandb": "wandb"}  # what each tracker imports
-_WANDB_AXES: dict[Metric, str] = {"loss": "step", "acceptance": "round", "accuracy": "round", "reward": "round"}
+_WANDB_AXES: dict[Metric, str] = {
+    "loss": "step",
+    "acceptance": "round",
+    "accuracy": "round",
+    "reward": "round",
+    "rl": "rl_step",
+}
 
 
 class Tracker(Protocol):
     """A service that draws a run's curves."""
 
     def log(self, metric: Metric, label: str, value: float, step: int) -> None:
-        """`label` is a role or a set. `step` is the round, or for loss the role's training step."""
+        """`label` is a role, a set or a figure. `step` is the round, the role's update, or the step of a series."""
 
 
 class TensorBoard:

@@ -14,7 +14,7 @@ from reasonray.store.files import REMEDY
 from reasonray.store.manifests import Stage, round_name
 from reasonray.store.progress import past_training
 from reasonray.store.weights import write_origin
-from reasonray.training.requests import Dpo, PpoStep, Sft, TrainProgress, TrainRequest
+from reasonray.training.requests import Objective, TrainProgress, TrainRequest
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def train_request(
     examples: Sequence[Stage],
     start: Policy,
     settings: Train,
-    objective: Sft | Dpo | PpoStep,
+    objective: Objective,
     suffix: str = "",
 ) -> TrainRequest:
     """`examples` are select stages. A `suffix` tells apart the weights of several steps in one round."""

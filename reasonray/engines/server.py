@@ -17,6 +17,7 @@ from reasonray.core.records import ADAPTER_CONFIG, ADAPTER_WEIGHTS, PROBE_FILE
 from reasonray.core.requests import Completion, Request
 from reasonray.engines.base import MAX_ADAPTERS, Engine, SleepingEngine
 from reasonray.models.probe import Agreement, Probe, allowed_noise, distance
+from reasonray.store.files import forget_fetched
 
 ANY_TOKENS = list(range(100, 112))  # ids that every vocabulary has
 
@@ -37,6 +38,8 @@ class Server:
         self._engine = engine
         self._fetch = fetch
         self._loaded: list[str] = []  # oldest first
+        self._folders: dict[str, Path] = {}  # of the adapters that it has fetched
+        self._proven: set[bytes] = set()  # the configs of adapters that have passed a check
         self._in_use: Counter[str | None] = Counter()  # requests, by adapter
         self._loading = asyncio.Lock()
         self._open_calls = 0  # while there are any, the engine's step count must rise
@@ -56,6 +59,18 @@ class Server:
         finally:
             self._in_use[request.adapter] -= 1
 
+    async def drop(self, adapter: str) -> None:
+        """Forget an adapter that no new request will name. One that a lost chunk still uses is evicted later."""
+        async with self._loading:
+            if self._in_use[adapter]:
+                return
+            del self._in_use[adapter]
+            if adapter in self._loaded:
+                self._loaded.remove(adapter)
+                await self._engine.unload(adapter)
+            if folder := self._folders.pop(adapter, None):
+                await asyncio.to_thread(forget_fetched, folder)
+
     def check(self, stall_seconds: float) -> None:
         """Raise if the engine is dead or spoilt, or has had work for so long without a step."""
         if self._spoilt:
@@ -71,6 +86,7 @@ class Server:
         """Free the GPU. The engine's adapters are dropped, so that each is probed anew afterwards."""
         while self._loaded:
             await self._engine.unload(self._loaded.pop())
+        self._proven.clear()
         self._scores_before_sleep = await self._engine.score(ANY_TOKENS, None)
         await cast(SleepingEngine, self._engine).sleep()
 
@@ -87,13 +103,14 @@ class Server:
             if adapter in self._loaded:  # another request loaded it while this one waited
                 return
             folder = await asyncio.to_thread(self._fetch, adapter)  # a storage outage is no stall
+            self._folders[adapter] = folder
             idle = [name for name in self._loaded if not self._in_use[name]]
             with self._expecting_progress():
                 if len(self._loaded) >= MAX_ADAPTERS and idle:
                     self._loaded.remove(idle[0])
                     await self._engine.unload(idle[0])
                 try:
-                    self.agreement = await load_and_probe(self._engine, adapter, folder)
+                    await self._load_checked(adapter, folder)
                 except NotServed as error:
                     if self._scores_before_sleep is None:
                         raise
@@ -101,6 +118,15 @@ class Server:
                     self._spoilt = f"after a sleep, {error}"
                     raise SpoiltBySleep(self._spoilt) from None
             self._loaded.append(adapter)
+
+    async def _load_checked(self, adapter: str, folder: Path) -> None:
+        """Most versions in a series have no probe. They adapt the same layers as one that was checked before."""
+        config = (folder / ADAPTER_CONFIG).read_bytes()
+        if config in self._proven and not (folder / PROBE_FILE).exists():
+            await self._engine.load(adapter, folder)
+            return
+        self.agreement = await load_and_probe(self._engine, adapter, folder)
+        self._proven.add(config)
 
     @contextmanager
     def _expecting_progress(self) -> Iterator[None]:
@@ -143,7 +169,7 @@ async def load_and_probe(engine: Engine, adapter: str, folder: Path) -> Agreemen
 
 
 async def _load_imported(engine: Engine, adapter: str, folder: Path) -> None:
-    """An adapter that was trained elsewhere has no probe. The engine must at least not ignore it."""
+    """The engine must at least not ignore an adapter that has no probe, such as one that was trained elsewhere."""
     await engine.load(adapter, folder)
     base = await engine.score(ANY_TOKENS, None)
     tuned = await engine.score(ANY_TOKENS, adapter)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, computed_field, model_validator
 from reasonray.core.records import VALIDATION_KEY, Outcome, Policy, eval_key
 from reasonray.core.tally import Part, Tally
 from reasonray.evaluation.agreement import Agreement, agreement
+from reasonray.evaluation.steps import StepSummary
 from reasonray.store import format_1
 from reasonray.store.manifests import FORMAT, Stage
 
@@ -111,6 +112,7 @@ class RoundSummary(BaseModel):
     examples: int  # kept in this round
     policies: dict[str, Policy]
     stages: list[StageSummary]
+    steps: list[StepSummary] = []  # of PPO or group RL
     before_warm_start: bool = False
 
     @property
@@ -132,6 +134,7 @@ class RoundSummary(BaseModel):
 class Summary(BaseModel):
     format: int = FORMAT
     finished: bool = False
+    collapse: str | None = None  # what showed that the policy had collapsed, which ended the run
     best_round: int = 0
     chosen_by: Literal["validation", "training"] = "validation"  # the tasks behind each `validation` score
     base: RoundSummary | None = None  # the model before its warm start; round 0 lists its stages

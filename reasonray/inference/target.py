@@ -26,6 +26,7 @@ WITHOUT_TRAINING = (
     "warm_start=null",
     "patience=null",
     "ppo=null",
+    "grpo=null",
     "tasks.train=null",
     "tasks.validation=null",
     "trackers=[]",

@@ -7,7 +7,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Protocol
 
-from reasonray.config.schema import Job
+from reasonray.config.schema import Job, SeriesName
 from reasonray.core.records import GENERATOR, Episode, Example
 from reasonray.methods.ppo import rewarded
 from reasonray.rollout import Group
@@ -41,10 +41,20 @@ class Round(Protocol):
     async def train(self, role: str, build: Builder, *stages: Stage) -> None:
         """Train a role on the examples that `build` makes of those stages' episodes. Later stages use the result."""
 
-    async def reinforce(self, role: str, program: Program, build: Builder, others: Sequence[str] = ()) -> None:
-        """The job's `ppo` steps: play `program`, and update the role on the `SegmentedExample`s that `build` makes.
+    async def reinforce(
+        self,
+        role: str,
+        program: Program,
+        build: Builder,
+        others: Sequence[str] = (),
+        *,
+        series: SeriesName = "ppo",
+        help: Program | None = None,
+    ) -> None:
+        """The job's `ppo` or `grpo` steps: play `program`, and update the role on the examples that `build` makes.
 
-        The `others` take part, and are not trained.
+        PPO takes `SegmentedExample`s, and group RL those of `group.weighted_example`. The `others` take part, and are
+        not trained. `help` builds on `program`'s episodes, in a step that leaves a task unsolved.
         """
 
 

@@ -77,10 +77,7 @@ class GuidedPlayer(Player):
             *before, last = prompt.messages
             with_hint = Message(role="user", content=f"{last['content']}\n\n{guidance.hint}")
             hinted = conversation.prompt([*before, with_hint])
-        begin = conversation.renderer.as_reply(guidance.begin) if guidance.begin else ""
-        # With its beginning, it must be a reply that the model could have written within the limit.
-        max_tokens = conversation.sampling.max_tokens - len(conversation.renderer.encode_reply(begin))
-        return await conversation.reply(prompt, begin, max_tokens, hinted)
+        return await conversation.continue_reply(prompt, guidance.begin, hinted)
 
 
 def without_hints(group: Group, episodes: Sequence[Episode] | None = None) -> list[Example]:

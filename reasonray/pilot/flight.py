@@ -3,13 +3,15 @@
 import random
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
+from reasonray.config.schema import Section, SeriesName
 from reasonray.core.records import GENERATOR, Episode, Task, derive_seed
 from reasonray.driver import preflight
 from reasonray.driver.prepare import Prepared
 from reasonray.driver.rounds import run_rounds
 from reasonray.driver.run import Run
+from reasonray.driver.series import shape_of
 from reasonray.driver.task_sets import TaskSets
 from reasonray.pilot.bursts import BURST, Bursts
 from reasonray.pilot.measurements import Measurements, PlayedStage
@@ -24,7 +26,7 @@ SAMPLING_SECONDS = 50  # for its round's sampling
 MIN_TASKS = 4
 MAX_TASKS = 2048
 MAX_UNTIMED = 32  # tasks whose cost nothing has shown: episodes of unknown length, and calls to an endpoint
-PPO_STEPS = 2
+SERIES_STEPS = 2
 EVAL_SET = "eval"  # the name of the small run's only eval set
 
 
@@ -102,17 +104,23 @@ class Flight:
         eval_size = await self._tasks_within(EVAL_SECONDS, one_answer.scaled(1, job.evaluation.samples))
         held_out = sets.eval[EVAL_SET][: min(eval_size, MAX_UNTIMED)]
         sets = replace(sets, eval={EVAL_SET: held_out}, warm_start=sets.warm_start[: 2 * eval_size])
-        await self._play(sets, rounds=0, ppo=None)
+        await self._play(sets, rounds=0, ppo=None, grpo=None)
 
         round_size = await self._round_size(len(held_out))
-        ppo = None
-        if job.ppo:
-            steps = min(PPO_STEPS, job.ppo.steps)
-            tasks_per_step = min(round_size, job.ppo.tasks_per_step)
-            ppo = job.ppo.model_copy(update={"steps": steps, "tasks_per_step": tasks_per_step})
+        shortened = {name: self._shortened(name, round_size) for name in get_args(SeriesName)}
         if job.last_round:
-            await self._play(replace(sets, train=sets.train[:round_size]), rounds=min(1, job.rounds), ppo=ppo)
+            await self._play(replace(sets, train=sets.train[:round_size]), rounds=min(1, job.rounds), **shortened)
         self._measured.finished_run = True
+
+    def _shortened(self, name: SeriesName, round_size: int) -> Section | None:
+        """The job's settings of a series, for a few steps that together play about a round's episodes."""
+        settings = getattr(self._job, name)
+        if settings is None:
+            return None
+        shape = shape_of(self._whole, name)
+        affordable = round_size * self._job.sampling.samples // (SERIES_STEPS * shape.sampling.samples)
+        tasks_per_step = max(1, min(affordable, shape.tasks_per_step))
+        return settings.model_copy(update={"steps": min(SERIES_STEPS, shape.steps), "tasks_per_step": tasks_per_step})
 
     async def _round_size(self, evaluated: int) -> int:
         """How many tasks the small run's round can take, judging by round 0's evaluation of so many."""

@@ -4,8 +4,10 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from reasonray.config.schema import SeriesName
 from reasonray.core.records import GENERATOR
 from reasonray.driver.prepare import Prepared
+from reasonray.driver.series import shape_of
 from reasonray.pilot.measurements import Measurements, PlayedStage
 from reasonray.pilot.pace import Capacity, Pace
 from reasonray.store.manifests import Stage
@@ -58,10 +60,12 @@ class Forecaster:
         for number in range(1, job.rounds + 1):
             if job.train.data == "round":
                 kept.clear()
-            self._add_round(self._round(1), len(self._whole.round_tasks(number)), kept)
-        if job.ppo:
-            ppo_round = min(1, job.rounds) + 1  # the small run had at most one round before it
-            self._add_ppo(self._round(ppo_round), job.ppo.steps, job.ppo.tasks_per_step)
+            if job.is_grpo:
+                self._add_series(self._round(1), "grpo")
+            else:
+                self._add_round(self._round(1), len(self._whole.round_tasks(number)), kept)
+        if job.follow_up:
+            self._add_series(self._round(min(1, job.rounds) + 1), job.follow_up)  # the small run has one round at most
         return self._forecast
 
     def _round(self, number: int) -> list[PlayedStage]:
@@ -80,23 +84,33 @@ class Forecaster:
                 self._add_training(stages, played.stage, kept[played.stage.name], epochs or self._job.train.epochs)
         self._add_evaluations(evaluations)
 
-    def _add_ppo(self, stages: list[PlayedStage], steps: int, tasks: int) -> None:
-        tasks = min(tasks, len(self._whole.tasks.train))
+    def _add_series(self, stages: list[PlayedStage], name: SeriesName) -> None:
+        shape = shape_of(self._whole, name)
         evaluations = [played for played in stages if played.stage.evaluates]
-        last_step = {played.stage.kind: played for played in stages if played not in evaluations}
-        for kind in ("explore", "select"):
-            self._forecast.sampling += steps * self._stage_seconds(last_step[kind], tasks, tuned=True)
+        steps = [played for played in stages if played not in evaluations]
+        attempts = [played for played in steps if played.stage.series == name]
+        scale = shape.steps / len(attempts)  # from the pilot's steps to the job's
+        sampling = sum(
+            self._stage_seconds(played, shape.tasks_per_step, tuned=True)
+            for played in steps
+            if played.stage.kind != "train"
+        )
+
         stress = self._measured.stress
-        trained = last_step.get("train")
-        if stress and trained and trained.stage.training:
-            explored = last_step["explore"]
-            computing = trained.stage.training.tokens * stress.seconds_per_token * PPO_COST
-            self._forecast.training += steps * computing * tasks / explored.stage.tally.tasks
-            # What else the pilot's last step took is the same for a step of any size: storing and loading an adapter.
-            sampling = self._stage_seconds(explored, explored.stage.tally.tasks, tuned=True)
-            took = trained.stage.tally.seconds + explored.stage.tally.seconds
-            self._forecast.starting += steps * max(0, took - computing - sampling)
-            self._tuned = True
+        assert stress and self._measured.plan
+        seconds_per_token = stress.seconds_per_token * (PPO_COST if name == "ppo" else 1)
+        trainings = [played.stage for played in steps if played.stage.training]
+        tokens = sum(stage.training.tokens for stage in trainings if stage.training)
+        training = tokens * seconds_per_token * shape.tasks_per_step / attempts[0].stage.tally.tasks
+        if shape.ahead and self._measured.plan.overlaps:
+            sampling = max(0, sampling - training)
+        self._forecast.sampling += scale * sampling
+        self._forecast.training += scale * training
+        if len(trainings) > 1 and trainings[-1].training:  # the first also waited for the learner to start
+            # What else an update took is the same for a step of any size: storing its adapter.
+            computing = trainings[-1].training.tokens * seconds_per_token
+            self._forecast.starting += shape.steps * max(0, trainings[-1].tally.seconds - computing)
+        self._tuned = True
         self._add_evaluations(evaluations)
 
     def _add_evaluations(self, evaluations: list[PlayedStage]) -> None:

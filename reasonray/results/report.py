@@ -37,7 +37,7 @@ MAX_EPISODES = 3000  # in the page's episode browser
 MAX_EPISODES_PER_TASK = 64
 MAX_CHARACTERS = 4000  # of each text
 MAX_CHANGED = 50  # tasks shown of those gained, and of those lost
-LOSS_POINTS = 200  # for each role and round
+CURVE_POINTS = 200
 BATCH = 250  # episodes read at once
 
 Family = list[Row]  # the episodes of one task that the page shows together
@@ -123,6 +123,7 @@ def _chart_data(run: RunFolder, counts: list[Row], changes: list[Change]) -> Row
             {"round": stage.round, "stage": stage.reported_name, "seconds": stage.tally.seconds} for stage in run.stages
         ],
         "losses": _losses(run),
+        "steps": _steps(run),
         "assisted": sorted({stage.reported_name for stage in run.stages if stage.assisted}),
     }
 
@@ -203,6 +204,20 @@ def _sketcher(run: RunFolder, trusted: bool) -> Sketcher:
     return boxes
 
 
+def _steps(run: RunFolder) -> list[Row]:
+    """A curve for each figure of a series. Each of its points is the mean of some steps, and stands at their last."""
+    steps = [step for result in run.summary.rounds for step in result.steps]
+    width = len(steps) // CURVE_POINTS + 1
+    curves: dict[str, Row] = {}
+    for start in range(0, len(steps), width):
+        stretch = steps[start : start + width]
+        for name in dict.fromkeys(name for step in stretch for name in step.figures):
+            curve = curves.setdefault(name, {"name": name, "x": [], "y": []})
+            curve["x"].append(stretch[-1].step)
+            curve["y"].append(fmean(step.figures[name] for step in stretch if name in step.figures))
+    return list(curves.values())
+
+
 def _losses(run: RunFolder) -> list[Row]:
     """A curve for each role or series in each round. Each of its points is the mean of `width` steps."""
     steps: dict[tuple[str, int], list[float]] = {}
@@ -212,7 +227,7 @@ def _losses(run: RunFolder) -> list[Row]:
             steps.setdefault((name, stage.round), []).extend(stage.training.losses)
     curves = []
     for (name, number), losses in steps.items():
-        width = len(losses) // LOSS_POINTS + 1
+        width = len(losses) // CURVE_POINTS + 1
         points = [round(fmean(losses[start : start + width]), 5) for start in range(0, len(losses), width)]
         curves.append({"name": name, "round": number, "steps": len(losses), "width": width, "points": points})
     return curves

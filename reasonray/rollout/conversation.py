@@ -96,6 +96,12 @@ class Conversation:
         turn = _turn(policy, prompt, ids, self.renderer.standardize(text), completion.finish, len(given))
         return self.add(replace(turn, logprobs=completion.logprobs[:sampled], hinted=hinted is not None))
 
+    async def continue_reply(self, prompt: TurnPrompt, beginning: str, hinted: TurnPrompt | None = None) -> Turn | None:
+        """As `reply`. With its supplied beginning, it is one that the model could have written within the limit."""
+        prefill = self.renderer.as_reply(beginning) if beginning else ""
+        max_tokens = self.sampling.max_tokens - len(self.renderer.encode_reply(prefill))
+        return await self.reply(prompt, prefill, max_tokens, hinted)
+
     def context(self, prompt: TurnPrompt) -> list[int]:
         """The tokens that the model reads before its reply to the next prompt."""
         return prompt.after(context_after(self.turns))

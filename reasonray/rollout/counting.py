@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 
 from reasonray.core.records import Episode, Outcome
-from reasonray.core.tally import Mean, Part, Tally
+from reasonray.core.tally import Mean, Part, StepCounts, Tally
 from reasonray.rollout.group import Group
 
 REPLY_SHOWN = 200  # characters of a failed reply that the user is shown
@@ -33,6 +33,22 @@ def count_episodes(groups: list[Group], played: list[list[Episode]]) -> Tally:
         failure=_describe_first(graded, set(Outcome) - {Outcome.CORRECT}),
         error=_describe_first(graded, {Outcome.ERROR}),
     )
+
+
+def count_step(played: list[list[Episode]], file: str) -> StepCounts:
+    """`played` has each task's episodes, which are stored in `file`."""
+    counts = StepCounts()
+    for episodes in played:
+        graded = [episode for episode in episodes if episode.outcome != Outcome.UNGRADED]
+        logprobs = [turn.logprobs for episode in graded for turn in episode.turns]
+        counts.tokens += sum(map(len, logprobs))
+        counts.surprisal -= sum(map(sum, logprobs))
+        counts.squared_rewards += sum(episode.reward**2 for episode in graded)
+        if _any_correct(graded):
+            counts.solved_in.append((graded[0].task_id, file))
+            if all(episode.outcome == Outcome.CORRECT for episode in graded):
+                counts.mastered.append(graded[0].task_id)
+    return counts
 
 
 def reported_by(groups: list[Group]) -> Tally:

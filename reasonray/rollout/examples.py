@@ -11,7 +11,23 @@ from reasonray.rollout.requests import Services
 def make_example(services: Services, prompts: TaskPrompts, episode: Episode, opening: list[Message] | None) -> Example:
     """An episode as an example of the role that the stage selects for, as played or behind another opening."""
     (role,) = services.request.policies
-    turns = _turns_to_train(services, prompts, role, episode, opening)
+    return _example_of(services, role, episode, _turns_to_train(services, prompts, role, episode, opening))
+
+
+def make_weighted_example(services: Services, episode: Episode, advantage: float) -> Example:
+    """An episode exactly as it was sampled, with only the tokens that the policy drew under the loss."""
+    example = _example_of(services, episode.role, episode, episode.turns)
+    drawn = example.sampled_mask or []
+    return replace(
+        example,
+        example_id=episode.episode_id,  # so that equal episodes count as often as they were drawn
+        loss_mask=drawn,
+        prefix_length=drawn.index(True) if any(drawn) else example.prefix_length,  # a supplied beginning is shared too
+        advantage=advantage,
+    )
+
+
+def _example_of(services: Services, role: str, episode: Episode, turns: list[Turn]) -> Example:
     first = turns[0]
     ids: list[int] = []
     loss_mask: list[bool] = []

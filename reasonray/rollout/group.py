@@ -24,7 +24,7 @@ from reasonray.models.renderer import Renderer
 from reasonray.rollout.aside import Aside
 from reasonray.rollout.brief import Brief
 from reasonray.rollout.conversation import Conversation
-from reasonray.rollout.examples import make_example
+from reasonray.rollout.examples import make_example, make_weighted_example
 from reasonray.rollout.player import Player, ScriptedPlayer
 from reasonray.rollout.prompts import TaskPrompts
 from reasonray.rollout.ranking import FINISHED, beats_another, is_best, with_truncated_last
@@ -100,6 +100,10 @@ class Group:
         )
         return Aside(conversation)
 
+    async def earlier_successes(self) -> list[Episode]:
+        """In a series' stage of help, the task's correct episodes from the last step that had any."""
+        return [episode for episode in await self._services.recall(self.task.id) if episode.outcome == Outcome.CORRECT]
+
     # Asking the environment
 
     async def problem(self) -> list[Message]:
@@ -156,6 +160,10 @@ class Group:
     def example(self, episode: Episode, opening: list[Message] | None = None) -> Example:
         """An episode as a training example of the role that is being trained, as played or behind another opening."""
         return make_example(self._services, self._prompts, episode, opening)
+
+    def weighted_example(self, episode: Episode, advantage: float) -> Example:
+        """An episode as an example for group RL, which trains on the tokens that were sampled and on no others."""
+        return make_weighted_example(self._services, episode, advantage)
 
     # Reporting
 

@@ -1,11 +1,11 @@
 """What a rollout worker is given: once for the run, and with each chunk."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from reasonray.config.schema import Job, Sampling
-from reasonray.core.records import Policy, Task
+from reasonray.core.records import Episode, Policy, Task
 from reasonray.core.requests import Completion, Request
 from reasonray.envs.runtime.worker import Move, Reply
 from reasonray.models.find import Model
@@ -38,6 +38,7 @@ class ChunkRequest:
     policies: dict[str, Policy]  # of the roles that take part
     sampling: Sampling
     started: float  # when the stage would have begun, had it never been interrupted
+    solved_in: Mapping[str, str] = field(default_factory=dict)  # by task id, an episode file with an earlier success
     set_aside: frozenset[str] = frozenset()  # tasks that crash their worker, recorded as errors instead of played
     trial: bool = False  # commit nothing
 
@@ -52,3 +53,4 @@ class Services:
     sample: Callable[[tuple[str, Request], int], Awaitable[Completion]]  # for a role, a request and a seed
     act: Callable[[Move], Awaitable[Reply]]  # ask the environment
     trained: Callable[[Policy], bool]  # whether a method trained it, in this run or another
+    recall: Callable[[str], Awaitable[list[Episode]]]  # a task's episodes in the file that `solved_in` names for it

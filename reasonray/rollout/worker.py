@@ -12,13 +12,13 @@ from reasonray.config import plugins
 from reasonray.config.shipping import unpack_plugin
 from reasonray.config.task_sources import for_source, sampling_for
 from reasonray.core.errors import MethodFailed, RunError, UserError, describe, is_from_users_file
-from reasonray.core.records import GENERATOR, Episode, Example, SegmentedExample
+from reasonray.core.records import GENERATOR, Episode, Example
 from reasonray.core.requests import Completion, Request
 from reasonray.core.tally import Tally
 from reasonray.envs.runtime.worker import Move, Reply
 from reasonray.rollout.adaptive import in_waves
 from reasonray.rollout.batcher import Batcher
-from reasonray.rollout.counting import count_episodes, reported_by
+from reasonray.rollout.counting import count_episodes, count_step, reported_by
 from reasonray.rollout.group import Group
 from reasonray.rollout.pairs import with_rejected
 from reasonray.rollout.pieces import pieces
@@ -74,8 +74,10 @@ class RolloutWorker:
             )
         tally = count_episodes(groups, played)
         tally.seconds = time.time() - request.started
+        file = request.stage.file(request.chunk)
+        if request.stage.series:
+            tally.step = count_step(played, file)
         if not request.trial:
-            file = request.stage.file(request.chunk)
             await asyncio.to_thread(tables.write_episodes, self._store, file, episodes, tally)
         return tally
 
@@ -83,18 +85,17 @@ class RolloutWorker:
         (role,) = request.policies
         job = self._setup.job
         max_length = job.train.max_length or self._setup.models[role].context
-        wants_pairs = job.objective(role, request.stage.round) == "dpo"
+        paired = job.objective(role, request.stage.round) == "dpo" and not request.stage.series
+        discount = job.ppo.gamma if job.ppo else 1.0
         kept: list[Example] = []
         overlong = 0
         for group in groups:
             built = _checked(request, request.work(group), Example)
-            paired = wants_pairs and not any(isinstance(example, SegmentedExample) for example in built)
-            discount = job.ppo.gamma if job.ppo else 1.0
             fitting: list[Example] = []
             for example in built:
                 sequences = [example] if paired else pieces(example, discount)
                 if all(len(sequence.input_ids) <= max_length for sequence in sequences):
-                    fitting += sequences
+                    fitting += [sequence for sequence in sequences if any(sequence.loss_mask)]
                 else:  # all of them, or an unfinished conversation would pass for an accepted one
                     overlong += len(sequences)
             kept += with_rejected(group, fitting, max_length) if paired else fitting
@@ -125,6 +126,12 @@ class RolloutWorker:
             assert env
             return [self._secrecy.clean(reply) for reply in await env(moves)]
 
+        async def recall(task_id: str) -> list[Episode]:
+            file = request.solved_in.get(task_id)
+            if file is None or not await asyncio.to_thread(self._store.exists, file):  # users delete old episodes
+                return []
+            return await asyncio.to_thread(tables.read_episodes, self._store, file, task_id)
+
         # An environment worker serves one call at a time anyway, and a call costs more than most moves.
         act = functools.partial(Batcher(play, one_at_a_time=True), None)
         batched_sample = Batcher(sample)
@@ -134,7 +141,7 @@ class RolloutWorker:
             setup = replace(self._setup, job=for_source(job, source))
             own_request = replace(request, sampling=sampling_for(job, source, request.sampling))
             prompt = functools.partial(self._prompt, source)
-            services[source] = Services(setup, own_request, prompt, batched_sample, act, self._trained)
+            services[source] = Services(setup, own_request, prompt, batched_sample, act, self._trained, recall)
         return services
 
 

@@ -61,10 +61,21 @@ def filesystem_of(location: str) -> tuple[Any, str]:
     return fs.FileSystem.from_uri(location) if "://" in location else (fs.LocalFileSystem(), location)
 
 
+def _cache_path() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reasonray")
+
+
 def cache_folder() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reasonray")
+    cache = _cache_path()
     cache.mkdir(parents=True, exist_ok=True)
     return cache
+
+
+def forget_fetched(folder: Path) -> None:
+    """Remove this node's copy of a folder that `Store.fetch` gave. One that needed no copy is left alone."""
+    if folder.parent == _cache_path():
+        shutil.rmtree(folder, ignore_errors=True)  # the node's other workers remove it too
+        folder.with_suffix(".lock").unlink(missing_ok=True)
 
 
 class Store:

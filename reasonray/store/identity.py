@@ -65,20 +65,25 @@ def check_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
         return False
 
     last_round = progress.last_round(store)
-    in_ppo = any(stage.series for stage in progress.begun_stages(store, last_round))  # only PPO has steps
+    begun = {stage.series for stage in progress.begun_stages(store, last_round)}
+    in_follow_up = old_job.follow_up is not None and old_job.follow_up in begun
+    # A series that has not begun may still change, so one can also be added to a finished run.
+    unused = {"ppo", "grpo"} - {old_job.follow_up if in_follow_up else None}
+    if old_job.is_grpo and last_round:
+        unused.discard("grpo")
     recorded, current = _comparable_fingerprints(store, job, fingerprints)
     changes = [
-        *_changed_keys(store, job, in_ppo, by_content=recorded.keys() & current.keys()),
+        *_changed_keys(store, job, unused, by_content=recorded.keys() & current.keys()),
         *_changed_contents(store, recorded, current),
     ]
     if changes:
         raise UserError(
             f"output: {store.uri} holds a different job: {'; '.join(changes)}. Undo that, or set another output"
         )
-    if in_ppo and job.rounds != old_job.rounds:
-        raise UserError(f"rounds: {store.uri} has begun its PPO after {old_job.rounds}, so rounds cannot change")
-    fewest_rounds = last_round - 1 if in_ppo else last_round  # PPO's round is not one of `rounds`
-    if job.rounds < fewest_rounds:
+    if in_follow_up and job.rounds != old_job.rounds:
+        series = str(old_job.follow_up).upper()
+        raise UserError(f"rounds: {store.uri} has begun its {series} after {old_job.rounds}, so rounds cannot change")
+    if not in_follow_up and job.rounds < last_round:
         raise UserError(f"rounds: {store.uri} has already reached round {last_round}, so rounds cannot be {job.rounds}")
     return True
 
@@ -169,8 +174,11 @@ def _changed_contents(store: Store, recorded: dict[str, str], current: dict[str,
     return changes
 
 
-def _changed_keys(store: Store, job: Job, in_ppo: bool, by_content: set[str]) -> list[str]:
-    """Each setting whose change bears on the run's work, in words. A fingerprint stands for the keys `by_content`."""
+def _changed_keys(store: Store, job: Job, unused: set[str], by_content: set[str]) -> list[str]:
+    """Each setting whose change bears on the run's work, in words.
+
+    No work rests on the `unused` sections, and a fingerprint stands for the keys `by_content`.
+    """
     old_job, _ = read_run(store)
     roles = [*old_job.roles, *job.roles]
     old = _meaning(old_job, roles)
@@ -183,7 +191,7 @@ def _changed_keys(store: Store, job: Job, in_ppo: bool, by_content: set[str]) ->
             return False
         if key.startswith("train.") and key not in ("train.max_length", "train.objective"):  # these two also select
             return has_trained
-        return in_ppo or not key.startswith("ppo")  # so PPO can also be added to a finished run
+        return key.partition(".")[0] not in unused
 
     keys = [key for key in _differing_keys(old, new) if matters(key)]
     return [f"{key} was {_show(old.get(key))} and is now {_show(new.get(key))}" for key in keys]

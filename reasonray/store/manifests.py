@@ -30,6 +30,7 @@ class Stage(BaseModel):
     chunks: int = 0
     tally: Tally = Tally()
     training: TrainResult | None = None
+    waited: float | None = None  # seconds that the learner waited for these examples, where sampling runs ahead
 
     @model_validator(mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 """How far a run has come. Users delete parts of a run folder, so every part that is left counts."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -38,6 +39,10 @@ def last_round(store: Store) -> int:
     return max((int(number) for number in numbers if number.isdigit()), default=0)
 
 
+def has_begun(store: Store, number: int) -> bool:
+    return store.exists(f"allocations/{round_name(number)}")
+
+
 def summarised_rounds(store: Store) -> int:
     """How many rounds `summary.json` has, round 0 included."""
     return len(store.read(SUMMARY_FILE, _rounds)) if store.exists(SUMMARY_FILE) else 0
@@ -45,9 +50,18 @@ def summarised_rounds(store: Store) -> int:
 
 def begun_stages(store: Store, number: int) -> Iterator[Stage]:
     """The stages of a round of which anything is left."""
+    return (describe_stage(store, number, name) for name in _stage_names(store, number))
+
+
+def last_step(store: Store, number: int, series: str) -> int:
+    """The last step of a series that has begun in a round, or 0."""
+    steps = (re.fullmatch(rf"(?:\w+-)?{series}-(\d{{4,}})", name) for name in _stage_names(store, number))
+    return max((int(step[1]) for step in steps if step), default=0)
+
+
+def _stage_names(store: Store, number: int) -> list[str]:
     folders = [f"{part}/{round_name(number)}" for part in ("allocations", *RESULTS)]
-    names = {name.removesuffix(".json") for folder in folders for name in store.names(folder)}
-    return (describe_stage(store, number, name) for name in sorted(names))
+    return sorted({name.removesuffix(".json") for folder in folders for name in store.names(folder)})
 
 
 def describe_stage(store: Store, number: int, name: str) -> Stage:

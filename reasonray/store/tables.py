@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from reasonray.core.records import Episode, Example, Message, Outcome, PreferencePair, SegmentedExample, Turn
@@ -93,11 +94,13 @@ _PROVENANCE_COLUMNS = {
     "messages": pa.list_(_MESSAGE),
     "sampled_mask": _MASK,
     "policy": pa.string(),
-    "logprobs": pa.list_(pa.float32()),
-    "advantage": pa.float64(),
 }
+# What only group RL reads. The trainer is sent these from a file whose examples have advantages.
+_WEIGHT_COLUMNS = {"logprobs": pa.list_(pa.float32()), "advantage": pa.float64()}
 _TRAINING_COLUMNS = _EXAMPLE_COLUMNS | _SUBCLASS_COLUMNS[PreferencePair] | _SUBCLASS_COLUMNS[SegmentedExample]
-EXAMPLES = pa.schema(_TRAINING_COLUMNS | _PROVENANCE_COLUMNS, metadata={"reasonray.format": str(FORMAT)})
+EXAMPLES = pa.schema(
+    _TRAINING_COLUMNS | _PROVENANCE_COLUMNS | _WEIGHT_COLUMNS, metadata={"reasonray.format": str(FORMAT)}
+)
 
 _TALLY = b"reasonray.tally"  # the key of a chunk's counts in its footer
 
@@ -116,9 +119,13 @@ def read_table(store: Store, name: str) -> pa.Table:
     return _read(store, name)[0]
 
 
-def read_episodes(store: Store, name: str) -> list[Episode]:
+def read_episodes(store: Store, name: str, task_id: str | None = None) -> list[Episode]:
+    """All of a file's, or those of one task."""
+    table = read_table(store, name)
+    if task_id is not None:
+        table = table.filter(pc.field("task_id") == task_id)
     episodes = []
-    for row in read_table(store, name).to_pylist():
+    for row in table.to_pylist():
         turns = [_turn_from_row(turn) for turn in row["turns"]]
         metrics = dict(row.get("metrics") or ())
         episodes.append(Episode(**row | {"outcome": Outcome(row["outcome"]), "turns": turns, "metrics": metrics}))
@@ -136,13 +143,15 @@ def read_examples(store: Store, names: Sequence[str]) -> pa.Table:
     tables = [pa.schema(_TRAINING_COLUMNS).empty_table()]
     for name in names:
         table = read_table(store, name)
-        tables.append(table.select([column for column in table.column_names if column in _TRAINING_COLUMNS]))
+        is_weighted = "advantage" in table.column_names and table["advantage"].null_count < len(table)
+        wanted = _TRAINING_COLUMNS | _WEIGHT_COLUMNS if is_weighted else _TRAINING_COLUMNS
+        tables.append(table.select([column for column in table.column_names if column in wanted]))
     return pa.concat_tables(tables, promote_options="default")
 
 
 def example_from_row(row: Row) -> Example:
     """A row of `read_examples`, as the class whose columns it fills."""
-    shared = {column: row[column] for column in _EXAMPLE_COLUMNS}
+    shared = {column: row[column] for column in _EXAMPLE_COLUMNS | _WEIGHT_COLUMNS if column in row}
     for subclass, columns in _SUBCLASS_COLUMNS.items():
         extra = {column: row[column] for column in columns}
         if None not in extra.values():

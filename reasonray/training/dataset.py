@@ -16,7 +16,6 @@ class Dataset:
         self._table = table
         self._worker = worker
         self.groups = plan.group_rows(table["task_id"].to_pylist(), table["example_id"].to_pylist())
-        self.num_rows = len(table)
         self.num_examples = sum(len(group) for group in self.groups)  # an example that is repeated counts once
         # The tokens of each row, with those of a pair's rejected side.
         rejected = pc.list_value_length(table["rejected_ids"]).fill_null(0)

@@ -21,7 +21,7 @@ from reasonray.models.devices import autocast
 from reasonray.training import plan
 from reasonray.training.collective import all_sum
 from reasonray.training.logprobs import Scorer
-from reasonray.training.objectives import Likelihood, Objective
+from reasonray.training.objectives import Likelihood, Loss
 from reasonray.training.plan import Pack
 from reasonray.training.requests import PassTooLarge
 
@@ -44,7 +44,7 @@ class Gradients:
         self,
         scorer: Scorer,
         micro_batch_tokens: int | None,
-        objective: Objective | None = None,
+        objective: Loss | None = None,
         pulse: Callable[[], None] = lambda: None,
     ) -> None:
         """`pulse` is called before each forward pass."""
@@ -81,11 +81,14 @@ class Gradients:
                     return
         model.gradient_checkpointing_enable({"use_reentrant": False})
 
-    def compute(self, examples: list[Example]) -> tuple[float, int]:
-        """Set the gradients of a step, given this worker's examples. Returns the whole step's loss and tokens."""
+    def compute(self, examples: list[Example], num_terms: int | None = None) -> tuple[float, int]:
+        """Set the gradients of a step, given this worker's examples. Returns the whole step's loss and tokens.
+
+        The loss is a mean over `num_terms`, which are by default those of all workers' examples.
+        """
         self._pulse()  # also from a worker that has no examples
-        num_terms = self._sum_over_workers(sum(self._objective.num_terms(example) for example in examples))
-        loss, tokens = self._within_memory(examples, lambda packs: self._accumulate(packs, num_terms))
+        terms = num_terms or self._sum_over_workers(sum(self._objective.num_terms(example) for example in examples))
+        loss, tokens = self._within_memory(examples, lambda packs: self._accumulate(packs, terms))
         all_sum(self.flat)
         return all_sum(loss).item(), self._sum_over_workers(tokens)
 

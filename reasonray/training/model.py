@@ -55,7 +55,9 @@ class ModelBuilder:
             self._frozen.clear()  # free the last base first
             scorer = Scorer(load_model(base, device, master_weights=full, on_host=sharded))
 
-        torch.manual_seed(request.seed)  # every worker draws the same new adapter
+        # Every worker draws the same new adapter, and so does a learner that has to repeat a series from its start.
+        first_request = request.step.unsaved[0] if request.step and request.step.unsaved else request
+        torch.manual_seed(first_request.seed)
         peft_model = None if full else self._add_adapter(scorer.model, request, base)
         fuse_lora(scorer.model)
         if sharded:
@@ -88,14 +90,16 @@ def save_model(worker: Worker, request: TrainRequest, model: TrainableModel, pro
 
 
 def _save_adapter(worker: Worker, request: TrainRequest, peft_model: Any, scorer: Scorer, example: Example) -> None:
-    probe = make_probe(peft_model, scorer, example)
+    is_probed = request.step is None or request.step.probed
+    probe = make_probe(peft_model, scorer, example) if is_probed else None
     if not worker.is_main:
         return
     with tempfile.TemporaryDirectory() as folder:
-        peft_model.save_pretrained(folder, save_embedding_layers=False)
+        peft_model.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
         add_text_only_keys(scorer.model, Path(folder))
         Path(folder, "README.md").unlink(missing_ok=True)  # PEFT's blank model card
-        probe.write(Path(folder))
+        if probe:
+            probe.write(Path(folder))
         worker.store.put_folder(Path(folder), request.output)
 
 

@@ -42,10 +42,35 @@ class Dpo:
 
 @dataclass(frozen=True)
 class PpoStep:
-    """One step of PPO on segmented examples. The request's `start` is the policy that the first step began from."""
+    """One pass of PPO over segmented examples. The KL penalty is for leaving the request's `start`."""
 
     settings: Ppo
-    previous_checkpoint: str | None  # the actor, critic and optimiser that the step before left; None for the first
+
+
+@dataclass(frozen=True)
+class GrpoStep:
+    """One update of group RL, on examples that have an `advantage` and the sampler's `logprobs`."""
+
+    learning_rate: float
+    sampled_tokens: int  # the loss is a mean over these, which include those of groups that gave no examples
+
+
+Objective = Sft | Dpo | PpoStep | GrpoStep
+
+
+@dataclass(frozen=True)
+class SeriesStep:
+    """A request's place in a series, through which one learner keeps its weights and its optimiser.
+
+    A learner that has just started finds its way here from the series' checkpoint, so the request can be repeated.
+    """
+
+    series: str  # names the checkpoint
+    number: int  # counted from 1, over all of the series' rounds
+    after: int  # the last step that had examples, or 0
+    unsaved: tuple["TrainRequest", ...] = ()  # the steps since the last checkpoint
+    ends_round: bool = False  # so it takes a checkpoint, whatever the time
+    probed: bool = True  # its adapter gets a probe, which is too slow for every step
 
 
 @dataclass(frozen=True)
@@ -54,16 +79,18 @@ class TrainRequest:
 
     weights: Weights  # of the role, before any full fine-tuning
     files: list[str]  # Parquet files of examples, in the run folder
-    start: Policy
+    start: Policy  # in a series, what its first step began from
     output: str  # the new adapter's or model's folder, in the run folder
     settings: Train  # its `objective` and `beta` are not read: the field below decides the loss
     seed: int
-    objective: Sft | Dpo | PpoStep = Sft()
+    objective: Objective = Sft()
+    step: SeriesStep | None = None
 
     @property
     def checkpoint(self) -> str:
-        """Where this stage keeps its training state, in the run folder."""
-        return f"checkpoints/{self.output.replace('/', '-')}.pt"
+        """Where this stage, or its series, keeps its training state in the run folder."""
+        name = self.step.series if self.step else self.output.replace("/", "-")
+        return f"checkpoints/{name}.pt"
 
     @property
     def trained_policy(self) -> Policy:

@@ -1,4 +1,4 @@
-"""The trainer of one worker: it builds the model, runs the request's objective, and stores the result.
+"""The trainer of one worker: it finds each request a learner, and stores what that has learned.
 
 It knows torch.distributed, and nothing of Ray.
 """
@@ -14,15 +14,14 @@ from reasonray.models.find import Weights
 from reasonray.models.loading import precision
 from reasonray.store.files import Store
 from reasonray.training.dataset import Dataset
+from reasonray.training.learner import Learner
 from reasonray.training.model import ModelBuilder, save_model
-from reasonray.training.ppo.step import train_ppo_step
-from reasonray.training.requests import Phase, PpoStep, TrainProgress, TrainRequest
-from reasonray.training.supervised import train_supervised
+from reasonray.training.requests import Phase, TrainProgress, TrainRequest
 from reasonray.training.worker import Worker
 
 
 class Trainer:
-    """Serves one request after another, and keeps the frozen base model loaded between them."""
+    """Serves one request after another, and keeps the frozen base between them, or in a series the whole learner."""
 
     def __init__(self, store: Store, device: torch.device, pulse: Callable[[Phase], None] = lambda _: None) -> None:
         """Several workers must join their process group first. `pulse` hears what this one is doing."""
@@ -30,6 +29,7 @@ class Trainer:
         world_size = dist.get_world_size() if dist.is_initialized() else 1
         self._worker = Worker(store, device, pulse, rank, world_size)
         self._builder = ModelBuilder(self._worker)
+        self._waiting: Learner | None = None  # for the next step of its series
         self.dtype = ""  # of the last request's base weights
 
     def preload(self, weights: Weights) -> None:
@@ -41,15 +41,28 @@ class Trainer:
         worker = self._worker
         worker.pulse("loading")
         dataset = Dataset(table, worker)
-        model = self._builder.build(request)
-        self.dtype = precision(model.scorer.model)
-
-        if isinstance(request.objective, PpoStep):
-            result = train_ppo_step(worker, request, request.objective, model, dataset, report)
-        else:
-            result = train_supervised(worker, request, model, dataset, report)
+        learner = self._learner_for(request)
+        self.dtype = precision(learner.model.scorer.model)
+        result = learner.learn(request, dataset, report)
 
         worker.pulse("storing")
-        save_model(worker, request, model, dataset.first_example())
-        self._builder.release(model)
+        save_model(worker, request, learner.model, dataset.first_example())
+        if request.step:
+            self._waiting = learner
+        else:
+            self._release(learner)
         return result
+
+    def _learner_for(self, request: TrainRequest) -> Learner:
+        learner = self._waiting
+        self._waiting = None  # so that a request that fails halfway leaves no learner behind
+        if learner and learner.continues_with(request):
+            return learner
+        if learner:
+            self._release(learner)
+            del learner  # its memory is needed for the next one
+        return Learner(self._worker, request, self._builder.build(request))
+
+    def _release(self, learner: Learner) -> None:
+        learner.close()
+        self._builder.release(learner.model)

@@ -4,9 +4,7 @@ import shutil
 import pytest
 
 from reasonray import UserError
-from reasonray.config.load import load_job
 from reasonray.core.records import Policy
-from reasonray.driver.resources import plan_resources
 from tests.support.scripted_runs import ScriptedBackend, ScriptedRun, sums
 
 STEP = "adapters/generator/round-002-ppo-000{}".format
@@ -53,7 +51,7 @@ def test_a_kill_in_any_step_resumes(job, monkeypatch):
     job["ppo"]["segment"], train = "token", ScriptedBackend.train
     ScriptedRun(job, "ppo=null").go()
     whole = ScriptedRun(job).go()  # added to a finished run
-    assert len(whole.backend.orders) == 3 and not list(whole.folder.glob("checkpoints/*"))
+    assert len(whole.backend.orders) == 3
     expected = whole.rows("episodes"), whole.rows("examples")
     assert {n for example in whole.rows("examples", round=2) for n in example["segments"]} == {1}
     for survive in (1, 3):
@@ -72,14 +70,15 @@ def test_a_kill_in_any_step_resumes(job, monkeypatch):
         assert run.backend.orders == whole.backend.orders[survive - 1 :]
 
 
-@pytest.mark.parametrize(
-    ("overrides", "engines", "workers"), [(["gpus=8"], 4, 4), (["gpus=1", "engine.gpus=0.4"], 1, 1)]
-)
-def test_engines_and_trainer_never_take_turns(job, overrides, engines, workers):
-    plan = plan_resources(load_job(job, overrides), ["generator"], 0)
-    assert (plan.engines[0].max_replicas, plan.trainer.max_replicas, plan.take_turns) == (engines, workers, False)
-    with pytest.raises(UserError, match=r"engine\.gpus=0\.4"):
-        plan_resources(load_job(job, ["gpus=1"]), ["generator"], 0)
+def test_raising_its_steps_goes_on_with_a_finished_run_in_another_round(job):
+    ScriptedRun(job).go()
+    run = ScriptedRun(job, "ppo.steps=5").go()
+    assert [(order.step.number, order.step.after) for order in run.backend.orders] == [(4, 3), (5, 4)]
+    assert [[step.step for step in result.steps] for result in run.summary.rounds] == [[], [], [1, 2, 3], [4, 5]]
+    assert run.summary.finished and (run.folder / STEP(3)).exists()
+    for steps in (5, 2):
+        again = ScriptedRun(job, f"ppo.steps={steps}").go()
+        assert again.summary == run.summary and not again.backend.chunks
 
 
 def test_ppo_from_another_runs_adapter(job, tmp_path):

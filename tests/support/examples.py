@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pyarrow as pa
 import pytest
@@ -6,10 +7,11 @@ import torch
 
 from reasonray.config.schema import Ppo, Train
 from reasonray.core.records import Example, Policy, PreferencePair, SegmentedExample
+from reasonray.core.tally import Tally
 from reasonray.models.find import Weights
 from reasonray.store.files import Store
-from reasonray.store.tables import EXAMPLES
-from reasonray.training.requests import PpoStep, Sft, TrainRequest
+from reasonray.store.tables import EXAMPLES, write_examples
+from reasonray.training.requests import GrpoStep, PpoStep, SeriesStep, Sft, TrainRequest
 from reasonray.training.trainer import Trainer
 
 
@@ -72,9 +74,49 @@ def segmented(tasks):
     return examples
 
 
-def ppo_step(trainer, model, number, examples, name="ppo"):
-    settings = Ppo(batch_size=32, learning_rate=1e-2, critic_learning_rate=1e-3)
-    previous = f"checkpoints/{name}-{number - 1}.pt" if number else None
-    objective = PpoStep(settings, previous)
-    order = TrainRequest(Weights(str(model)), [], Policy(), f"{name}-{number}", Train(), number, objective)
-    return trainer.train(order, table(examples), lambda _: None)
+def weighted(tasks, seed=0):
+    """Examples for group RL, whose sampler was far enough from a tiny model that some ratios are capped."""
+    rng = random.Random(seed)
+    return [
+        replace(e, advantage=rng.uniform(-1, 1), logprobs=[rng.uniform(-8, -4) for _ in range(sum(e.loss_mask))])
+        for e in random_examples(tasks, seed)
+    ]
+
+
+PPO = PpoStep(Ppo(batch_size=32, learning_rate=1e-2, critic_learning_rate=1e-3, kl=0.01))
+GRPO = GrpoStep(learning_rate=1e-2, sampled_tokens=200)
+
+
+class Steps:
+    """Sends a series' requests as the driver does. Step n stores its adapter as `NAME-n`."""
+
+    def __init__(self, model, folder, name, objective, **settings):
+        self.store = Store(str(folder))
+        self.first = TrainRequest(Weights(str(model)), [], Policy(), name, Train(**settings), 0, objective)
+        self.number = 0
+        self.unsaved = []
+        self.lose_the_trainer()
+
+    def lose_the_trainer(self):
+        self.trainer = Trainer(self.store, torch.device("cpu"))
+
+    def take(self, examples, ends_round=False):
+        self.number += 1
+        name = f"{self.first.output}-{self.number}"
+        write_examples(self.store, f"{name}.parquet", examples, Tally())
+        step = SeriesStep(self.first.output, self.number, self.number - 1, tuple(self.unsaved), ends_round)
+        self.request = replace(self.first, files=[f"{name}.parquet"], output=name, seed=self.number, step=step)
+        result = self.trainer.train(self.request, table(examples), lambda _: None)
+        self.unsaved = [] if result.saved else [*self.unsaved, self.request]
+        return result
+
+
+def both_series(model, folder, name, after_step=lambda: None, **settings):
+    """In the second step one of two workers has no example, and the third goes on in a new learner."""
+    for kind, objective, make in (("ppo", PPO, segmented), ("grpo", GRPO, weighted)):
+        steps = Steps(model, folder, f"{kind}-{name}", objective, **settings)
+        for tasks in (6, 1, 3):
+            if tasks == 3:
+                steps.lose_the_trainer()
+            steps.take(make(tasks), ends_round=tasks == 6)
+            after_step()

@@ -17,12 +17,12 @@ from reasonray.core.records import Policy, TrainResult
 from reasonray.core.requests import Completion
 from reasonray.driver.display import Display
 from reasonray.driver.prepare import Prepared, prepare
+from reasonray.driver.resources import plan_resources
 from reasonray.driver.rounds import run_rounds
 from reasonray.driver.run import Run
 from reasonray.rollout.worker import RolloutWorker
 from reasonray.store.files import Store
 from reasonray.store.identity import open_folder
-from reasonray.training.requests import PpoStep
 from tests.support.environments import worker_for
 from tests.support.plugins import sums
 
@@ -38,11 +38,19 @@ class ScriptedBackend:
         self._store, self._worker = Store(prepared.job.output), RolloutWorker(prepared.setup)
         self.requests, self.chunks, self.orders = [], [], []
         self.prepared = prepared
+        self.dropped = []
+        self._learner_at = None  # the step of a series
 
     @contextlib.asynccontextmanager
     async def attach(self, display, marker):
         with contextlib.closing(self._env):
             yield
+
+    async def go_online(self):
+        return plan_resources(self.prepared.job, self.prepared.models, 0, online=True)
+
+    async def drop(self, adapter):
+        self.dropped.append(adapter)
 
     async def run_chunk(self, order):
         tally = await self._worker.run(order, dict.fromkeys(order.policies, self._generate), self._play)
@@ -53,12 +61,25 @@ class ScriptedBackend:
         self.orders.append(order)
         rows = sum(pq.read_metadata(self._store.path(file)).num_rows for file in order.files)
         self._store.write(f"{order.output}/adapter_config.json", b'{"r": 16}')
-        if isinstance(order.objective, PpoStep):
-            previous = order.objective.previous_checkpoint
-            assert previous is None if order.output.endswith("ppo-0001") else self._store.exists(previous)
-            self._store.write(order.checkpoint, b"")
         policy = Policy(order.output) if order.settings.full else Policy(order.start.base, order.output)
-        return TrainResult(policy, rows, 4, 1, 0, [1.0])
+        saved = bool(order.step) and self._take_step(order)
+        return TrainResult(policy, rows, 4, 1, 0, [1.0], saved=saved)
+
+    def _take_step(self, order):
+        """As the learner does, it must find its way from the checkpoint, which it takes at every third step."""
+        step = order.step
+        if self._learner_at != step.after:
+            has_checkpoint = self._store.exists(order.checkpoint)
+            self._learner_at = int(self._store.read(order.checkpoint)) if has_checkpoint else 0
+            for earlier in step.unsaved:
+                if earlier.step.after == self._learner_at:
+                    self._learner_at = earlier.step.number
+        assert self._learner_at in (step.after, step.number)
+        self._learner_at = step.number
+        saves = step.ends_round or step.number % 3 == 0
+        if saves:
+            self._store.write(order.checkpoint, str(step.number).encode())
+        return saves
 
     async def _play(self, moves):
         return self._env.play(moves)
@@ -66,6 +87,7 @@ class ScriptedBackend:
     async def _generate(self, request, seeds):
         self.requests.append((request, seeds))
         await asyncio.sleep(0)
+        assert request.adapter not in self.dropped
         return [self._complete(request, seed) for seed in seeds]
 
     def _complete(self, request, seed):

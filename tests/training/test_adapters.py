@@ -69,9 +69,8 @@ def test_the_engine_peft_and_merged_weights_agree(kind, tmp_path):
 
 
 def test_ppo_leaves_routed_experts_alone(tmp_path):
-    trainer = Trainer(Store(str(tmp_path)), torch.device("cpu"))
-    examples.ppo_step(trainer, KINDS["experts"](tmp_path / "model"), 0, examples.segmented(2))
-    tensors = load_file(tmp_path / "ppo-0/adapter_model.safetensors")
+    examples.Steps(KINDS["experts"](tmp_path / "model"), tmp_path, "ppo", examples.PPO).take(examples.segmented(2))
+    tensors = load_file(tmp_path / "ppo-1/adapter_model.safetensors")
     assert all(tensor.any() for tensor in tensors.values()) and not [key for key in tensors if ".experts" in key]
 
 

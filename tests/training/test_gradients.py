@@ -16,15 +16,13 @@ from reasonray.models import devices, kernels
 from reasonray.models.find import Weights
 from reasonray.models.kernels import fuse_norms
 from reasonray.models.loading import load_model
-from reasonray.store.files import Store
 from reasonray.training import head, logprobs, plan
 from reasonray.training.adapters import lora_config
 from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients
 from reasonray.training.requests import Dpo
-from reasonray.training.trainer import Trainer
 from tests.support import models
-from tests.support.examples import ppo_step, random_examples, random_pairs, segmented, train
+from tests.support.examples import both_series, random_examples, random_pairs, train
 
 
 def plain_step(model, examples):
@@ -204,10 +202,12 @@ def test_two_workers_equal_one_even_when_a_worker_has_nothing(tiny, tmp_path, py
         assert their_loss == pytest.approx(loss, rel=1e-5)
         torch.testing.assert_close(gradient, expected, atol=1e-5, rtol=1e-4)
 
-    for number, tasks in enumerate((6, 1)):  # in the second step, one worker had no example
-        ppo_step(Trainer(Store(str(tmp_path)), torch.device("cpu")), tiny, number, segmented(tasks), "ppo-one")
-    adapters = (load_file(tmp_path / f"{name}-1/adapter_model.safetensors") for name in ("ppo", "ppo-one"))
-    torch.testing.assert_close(*adapters, atol=5e-4, rtol=1e-3)
+    both_series(tiny, tmp_path, "one")
+    for kind in ("ppo", "grpo"):
+        by_one = load_file(tmp_path / f"{kind}-one-3/adapter_model.safetensors")
+        for fsdp in (False, True):
+            by_two = load_file(tmp_path / f"{kind}-fsdp-{fsdp}-3/adapter_model.safetensors")
+            torch.testing.assert_close(by_two, by_one, atol=5e-4, rtol=1e-3)
 
     train(tiny, tmp_path, "dpo-one", random_pairs(9), objective=Dpo(0.1), batch_size=4, epochs=2)
     adapters = (load_file(tmp_path / f"{name}/adapter_model.safetensors") for name in ("dpo", "dpo-one"))

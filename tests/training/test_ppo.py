@@ -1,22 +1,19 @@
-"""PPO's loss against its formulas, that it learns, and that a step goes on from the one before."""
+"""PPO's loss against its formulas, and that it learns."""
 
 import math
 
 import peft
 import pytest
 import torch
-from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from reasonray.config.schema import Ppo, Train
 from reasonray.core.records import SegmentedExample
-from reasonray.store.files import Store
 from reasonray.training.adapters import lora_config
 from reasonray.training.logprobs import Scorer
 from reasonray.training.ppo.actor_critic import ActorCritic
-from reasonray.training.trainer import Trainer
 from tests.support import models
-from tests.support.examples import ppo_step, segmented
+from tests.support.examples import PPO, Steps, segmented
 
 
 def by_segment(model, head, example):
@@ -38,22 +35,25 @@ def test_the_loss_equals_the_formulas(tmp_path, architecture):
     examples = segmented(5)
     model = peft.get_peft_model(scorer.model, lora_config(scorer.model, Train()))
     settings = Ppo(gamma=0.9, gae_lambda=0.8, kl=0.1)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        for name, parameter in scorer.model.named_parameters():
+            if "lora_B" in name:
+                parameter += 0.15 * torch.randn_like(parameter)
     learner = ActorCritic(scorer, model, settings, 40)
 
     @torch.no_grad()
-    def shake():
+    def shake(by=0.15):
         for name, parameter in scorer.model.named_parameters():
-            if "lora_B" in name or "value_head" in name:
-                parameter += 0.15 * torch.randn_like(parameter)
+            if ("lora_B" in name and "reference" not in name) or "value_head" in name:
+                parameter += by * torch.randn_like(parameter)
         packed = scorer.model.config._attn_implementation
         scorer.model.set_attn_implementation("eager")
         scores = [by_segment(model, scorer.model.value_head, example) for example in examples]
         scorer.model.set_attn_implementation(packed)
         return scores
 
-    torch.manual_seed(0)
-    reference = shake()
-    learner.score_reference(examples)
+    reference = shake(by=0)
     old = shake()
     learner.estimate_advantages(examples)
     new = shake()
@@ -80,16 +80,16 @@ def test_the_loss_equals_the_formulas(tmp_path, architecture):
         total += min(loss, -3 * a) if a < 0 else loss
         total += 0.5 * max((value - target) ** 2, (min(max(value, was - 0.5), was + 0.5) - target) ** 2)
     assert cases == {"dual", "plain", "clipped"}
-    assert learner.update(examples)[0] == pytest.approx(total / len(rows), rel=1e-3)
+    assert learner.compute(examples)[0] == pytest.approx(total / len(rows), rel=1e-3)
 
 
 def test_it_raises_the_reward(tiny, tmp_path):
     """Two tokens are drawn, and each is right if it is below 64."""
-    trainer = Trainer(Store(str(tmp_path)), torch.device("cpu"))
+    steps = Steps(tiny, tmp_path, "ppo", PPO)
     model = AutoModelForCausalLM.from_pretrained(tiny)
     means = []
     draws = torch.Generator().manual_seed(0)
-    for number in range(16):
+    for number in range(1, 17):
         ids = torch.ones(64, 1, dtype=torch.long)
         for _ in range(2):
             ids = torch.cat([ids, model(ids).logits[:, -1].softmax(-1).multinomial(1, generator=draws)], 1)
@@ -101,19 +101,6 @@ def test_it_raises_the_reward(tiny, tmp_path):
             for i, row in enumerate(ids.tolist())
         ]
         means.append(sum(rewards) / 64)
-        ppo_step(trainer, tiny, number, examples)
+        steps.take(examples)
         model = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / f"ppo-{number}")
     assert sum(means[-3:]) / 3 > means[0] + 0.2
-
-
-def test_a_new_process_goes_on_from_a_step_as_the_old_one_would(tiny, tmp_path):
-    kept = Trainer(Store(str(tmp_path)), torch.device("cpu"))
-    for number in range(3):
-        ppo_step(kept, tiny, number, segmented(6), "kept")
-        ppo_step(Trainer(Store(str(tmp_path)), torch.device("cpu")), tiny, number, segmented(6), "new")
-    files = ("kept-2", "new-2", "new-1")
-    by_kept, by_new, earlier = (load_file(tmp_path / name / "adapter_model.safetensors") for name in files)
-    torch.testing.assert_close(by_kept, by_new)
-    assert not any("critic" in name for name in by_kept) and not any(by_kept[n].equal(earlier[n]) for n in by_kept)
-    moments = torch.load(tmp_path / "checkpoints/new-2.pt")
-    assert len(moments["losses"]) == 3 and moments["tensors"]["value_head.weight"][0].any()

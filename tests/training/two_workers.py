@@ -13,7 +13,7 @@ from reasonray.training.gradients import Gradients
 from reasonray.training.logprobs import Scorer
 from reasonray.training.requests import Dpo, PassTooLarge
 from reasonray.training.trainer import Trainer
-from tests.support.examples import interrupt, ppo_step, random_examples, random_pairs, segmented, train
+from tests.support.examples import both_series, interrupt, random_examples, random_pairs, train
 from tests.training.test_gradients import adapted, as_on_a_gpu, out_of_memory_above
 
 
@@ -38,9 +38,8 @@ def every_objective(model, folder):
         interrupt(model, folder, f"shrunk-{full}", random_examples(9), **settings)
     settings = {"batch_size": 4, "epochs": 2, "micro_batch_tokens": 40, "fsdp": True}
     train(model, folder, "dpo", random_pairs(9), objective=Dpo(0.1), **settings)
-    for number, tasks in enumerate((6, 1)):
-        ppo_step(Trainer(Store(folder), torch.device("cpu")), model, number, segmented(tasks))
-        dist.barrier()
+    for fsdp in (False, True):
+        both_series(model, folder, f"fsdp-{fsdp}", dist.barrier, fsdp=fsdp, micro_batch_tokens=40)
 
 
 def sharded_as_on_gpus(rank, model, folder):

@@ -3,6 +3,7 @@
 import asyncio
 import bdb
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from reasonray.backends.faults import ChunkRetrier, Failed
 from reasonray.backends.local.engines import Engines, RunningEngine
 from reasonray.backends.local.environments import ChildEnvironments, InProcessEnvironment
 from reasonray.backends.local.memory import release_memory
-from reasonray.backends.local.plan import plan_locally
+from reasonray.backends.local.plan import LocalPlan, plan_locally
 from reasonray.backends.local.terminal import driver_breakpoints
 from reasonray.backends.local.training import Training
 from reasonray.backends.variables import ONE_MACHINE, QUIET_HUB, set_variables
@@ -22,11 +23,14 @@ from reasonray.driver.debugger import debugger_attached
 from reasonray.driver.display import Display
 from reasonray.driver.observations import Observations
 from reasonray.driver.prepare import Prepared
+from reasonray.driver.resources import Resources
 from reasonray.envs.runtime.worker import DebuggerQuit
 from reasonray.rollout.requests import ChunkRequest, Play
 from reasonray.rollout.worker import RolloutWorker
 from reasonray.store.files import Store
 from reasonray.training.requests import TrainProgress, TrainRequest
+
+CHECK_SECONDS = 2
 
 
 class LocalBackend:
@@ -37,21 +41,20 @@ class LocalBackend:
     def __init__(self, prepared: Prepared, store: Store) -> None:
         self._prepared = prepared
         self._store = store
-        self._local_plan = plan_locally(prepared)
-        self.plan = self._local_plan.resources
-        self.chunks_at_once = serving.chunks_at_once(self.plan)
+        self._local_plans = [plan_locally(prepared, online) for online in prepared.job.phases]
+        self._use(self._local_plans[0])
         self._debugging = debugger_attached()  # asked here, since a notebook's run goes on in another thread
         self._chunks = ChunkRetrier(self._attempt, prepared.job.limits.retries)
         self._trainer_free = asyncio.Lock()  # stages may overlap, and there is one trainer
-        self._training = Training(prepared, self._local_plan, store)
         self._observed = Observations()
 
     @contextlib.asynccontextmanager
     async def attach(self, display: Display, marker: str) -> AsyncIterator[None]:
         if self._local_plan.note:
             display.note(self._local_plan.note)
+        self._display = display
         self._rollout = RolloutWorker(self._prepared.setup)
-        self._engines = Engines(self._prepared, self._local_plan, self._store, self._observed, display)
+        self._engines = self._new_engines()
         self._environments = self._new_environments(display)
         async with contextlib.AsyncExitStack() as stack:
             stack.enter_context(set_variables(ONE_MACHINE | QUIET_HUB))
@@ -59,10 +62,9 @@ class LocalBackend:
                 stack.enter_context(driver_breakpoints(display))
             if self.plan.gpus:  # a notebook lives on, and needs its GPU back
                 stack.callback(release_memory)
-            stack.callback(self._training.unload)
-            stack.callback(self._engines.close)
+            stack.callback(self._unload)
             stack.push_async_callback(self._environments.close)
-            stack.callback(asyncio.create_task(self._engines.keep_checking()).cancel)
+            stack.callback(asyncio.create_task(self._keep_checking()).cancel)
             yield
 
     async def run_chunk(self, request: ChunkRequest) -> Tally:
@@ -84,12 +86,46 @@ class LocalBackend:
             await self._engines.reclaim_gpu()
         return result
 
+    async def go_online(self) -> Resources:
+        if self._local_plan != self._local_plans[-1]:
+            self._engines.check()  # engines that stop take their reports with them
+            self._unload()
+            self._use(self._local_plans[-1])
+            self._engines = self._new_engines()
+        return self.plan
+
+    async def drop(self, adapter: str) -> None:
+        await self._engines.drop(adapter)
+
     async def settle(self) -> None:
         """Nothing starts ahead of its request."""
 
     async def observe(self) -> Observations:
         self._engines.check()
         return self._observed
+
+    def _use(self, plan: LocalPlan) -> None:
+        self._local_plan = plan
+        self.plan = plan.resources
+        self.chunks_at_once = serving.chunks_at_once(self.plan)
+        self._training = Training(self._prepared, plan, self._store)
+
+    def _new_engines(self) -> Engines:
+        return Engines(self._prepared, self._local_plan, self._store, self._observed, self._display)
+
+    def _unload(self) -> None:
+        try:
+            self._engines.close()
+        finally:
+            self._training.unload()
+
+    async def _keep_checking(self) -> None:
+        while True:
+            began = time.monotonic()
+            await asyncio.sleep(CHECK_SECONDS)
+            # When a debugger has held this process up, the engines have had no chance to make progress.
+            if time.monotonic() - began < 2 * CHECK_SECONDS:
+                self._engines.check()
 
     def _new_environments(self, display: Display) -> ChildEnvironments | InProcessEnvironment:
         setup = self._prepared.setup

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import os
 import sys
-import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
@@ -34,7 +33,6 @@ from reasonray.store.identity import LOG_FILE
 
 log = logging.getLogger(__name__)
 
-CHECK_SECONDS = 2
 # The trainer's CUDA context and kernels stay until this process ends. They fit in what vLLM leaves of a GPU.
 WAKE_SLACK = 3 * 2**29  # bytes
 
@@ -77,6 +75,13 @@ class Engines:
                 engines[role] = self._running[key]
         return engines
 
+    async def drop(self, adapter: str) -> None:
+        for key, engine in list(self._running.items()):
+            try:
+                await engine.replica.drop(adapter)
+            except Exception as error:  # it has died, and the next chunk starts another
+                self._stop(key, error)
+
     def check(self) -> None:
         """Record each engine's report. One that has died or stalled is stopped, and the next chunk starts another."""
         for key in list(self._running):
@@ -91,14 +96,6 @@ class Engines:
             self._observed.engines[key.pool.name] = [report]
             if report.waiting:
                 self._display.waiting(f"Waiting: {report.waiting}.")
-
-    async def keep_checking(self) -> None:
-        while True:
-            began = time.monotonic()
-            await asyncio.sleep(CHECK_SECONDS)
-            # When a debugger has held this process up, the engines have had no chance to make progress.
-            if time.monotonic() - began < 2 * CHECK_SECONDS:
-                self.check()
 
     async def free_gpu(self) -> None:
         """For the trainer. No chunk is running, so the engines are drained."""

@@ -25,7 +25,7 @@ def fits_one_process(job: Job) -> bool:
     return _gpus_wanted(job) <= 1
 
 
-def plan_locally(prepared: Prepared) -> LocalPlan:
+def plan_locally(prepared: Prepared, online: bool = False) -> LocalPlan:
     """Settings that only spread the work are scaled down, since no result depends on them."""
     job = prepared.job
     gpu_ids = gpus.visible_ids()[:1] if job.gpus != 0 else []
@@ -45,7 +45,7 @@ def plan_locally(prepared: Prepared) -> LocalPlan:
     card = gpus.card(gpu_ids)
     scaled = _scaled_down(prepared, len(gpu_ids), card.accelerator if card else None)
     try:
-        plan = resources.plan_resources(scaled, prepared.models, len(gpu_ids), card)
+        plan = resources.plan_resources(scaled, prepared.models, len(gpu_ids), card, online=online)
         resources.check_engine(plan)
         plan = preflight.checked_plan(replace(prepared, job=scaled), plan, psutil.virtual_memory().total)
     except UserError as error:

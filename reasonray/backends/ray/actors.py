@@ -116,6 +116,9 @@ class Engine(Worker):
     async def generate(self, request: Request, seeds: list[int]) -> list[Completion]:
         return await self._replica.generate(request, seeds)
 
+    async def drop(self, adapter: str) -> None:
+        await self._replica.drop(adapter)
+
     async def sleep(self) -> None:
         await self._replica.sleep()
 

@@ -45,7 +45,8 @@ class RayBackend:
         self._metrics = Metrics(store.name)
         self.trackers = [self._metrics]
         self._embedded = connect.is_embedded(address)
-        self._embedded_cpus = self._plan_for_this_machine().cpus if self._embedded else 0.0
+        self._online = False
+        self._embedded_cpus = self._cpus_on_this_machine() if self._embedded else 0.0
         self._stack = contextlib.AsyncExitStack()
         self._plan: Resources | None = None
         self._worker_pools: dict[str, Pool] = {}  # the pools other than the engines', by name
@@ -101,6 +102,17 @@ class RayBackend:
             await self._engines.reclaim_gpus()
         return result
 
+    async def go_online(self) -> Resources:
+        self._online = True
+        if self.plan != self._plans[-1]:
+            await self.observe()  # engines that stop take their reports with them
+            await asyncio.gather(self._training.close(wait=True), *(pool.stop() for pool in self._engines.pools))
+            self._use(self._plans[-1])
+        return self.plan
+
+    async def drop(self, adapter: str) -> None:
+        await self._engines.drop(adapter)
+
     async def settle(self) -> None:
         await self._training.settle()
 
@@ -113,16 +125,21 @@ class RayBackend:
                 self._observed.engines[pool.spec.plan.name] = pool.reports
         return self._observed
 
-    def _plan_for_this_machine(self) -> Resources:
+    def _cpus_on_this_machine(self) -> float:
         gpu_ids = gpus.visible_ids()
         if (self._job.gpus or 0) > len(gpu_ids):
             raise UserError(f"gpus: the job asks for {self._job.gpus}, and this machine has {len(gpu_ids)}")
-        return self._plan_for(len(gpu_ids), gpus.card(gpu_ids), psutil.virtual_memory().total)
+        plans = self._plans_for(len(gpu_ids), gpus.card(gpu_ids), psutil.virtual_memory().total)
+        return max(plan.cpus for plan in plans)
 
-    def _plan_for(self, available_gpus: int, card: Card | None, host_bytes: float | None = None) -> Resources:
-        plan = resources.plan_resources(self._job, self._prepared.models, available_gpus, card)
-        resources.check_engine(plan)
-        return preflight.checked_plan(self._prepared, plan, host_bytes)
+    def _plans_for(self, available_gpus: int, card: Card | None, host_bytes: float | None = None) -> list[Resources]:
+        """One for each phase of the job, in order."""
+        plans = []
+        for online in self._job.phases:
+            plan = resources.plan_resources(self._job, self._prepared.models, available_gpus, card, online=online)
+            resources.check_engine(plan)
+            plans.append(preflight.checked_plan(self._prepared, plan, host_bytes))
+        return plans
 
     def _connect(self) -> Resources:
         job = self._job
@@ -132,23 +149,28 @@ class RayBackend:
         if job.gpus is None and cluster.autoscales and cluster.total("gpus"):
             raise UserError(f"gpus: say how many GPUs to use, or 0, since this cluster autoscales. {cluster}")
         card = gpus.card(gpus.visible_ids()) if self._embedded else cluster.card()
-        plan = self._plan_for(int(cluster.total("gpus")), card)
-        cluster.check(plan)
-        self._plan = plan
+        self._plans = self._plans_for(int(cluster.total("gpus")), card)
+        for plan in self._plans:
+            cluster.check(plan)
         self._cluster = cluster
         # On a cluster with too few logical CPUs, everything takes less, so that nothing waits for ever.
-        self._cpu_share = min(1.0, cluster.total("cpus") / plan.cpus)
-
-        model_cpus = self._cpus(resources.MODEL_CPUS)
-        self._engines = Engines(
-            self._prepared, plan, cluster, self._shared, model_cpus, self._observed, self._display.note
-        )
-        self._training = self._new_training(plan, model_cpus)
-        if (job.last_round or job.warm_start) and not plan.gpus and not cluster.autoscales:
-            self._training.start_early()  # while the first stages run
+        self._cpu_share = min(1.0, cluster.total("cpus") / max(plan.cpus for plan in self._plans))
+        self._use(self._plans[-1] if self._online else self._plans[0])
         self._stack.push_async_callback(self._release)
         self._stack.callback(asyncio.create_task(self._monitor()).cancel)
-        return plan
+        return self.plan
+
+    def _use(self, plan: Resources) -> None:
+        job = self._job
+        self._plan = plan
+        model_cpus = self._cpus(resources.MODEL_CPUS)
+        self._engines = Engines(
+            self._prepared, plan, self._cluster, self._shared, model_cpus, self._observed, self._display.note
+        )
+        self._training = self._new_training(plan, model_cpus)
+        has_own_room = plan.overlaps or not plan.gpus
+        if (job.last_round or job.warm_start) and has_own_room and not self._cluster.autoscales:
+            self._training.start_early()  # while the first stages run
 
     def _new_training(self, plan: Resources, worker_cpus: float) -> Training:
         models = self._prepared.models

@@ -70,6 +70,13 @@ class Engines:
         await asyncio.gather(*(pool.stop() for pool in stale))
         return pools
 
+    async def drop(self, adapter: str) -> None:
+        """It does not wait for the replicas, which may be busy or dead."""
+        for pool in self.pools:
+            for replica in pool.replicas:
+                if replica.ready:
+                    replica.actor.drop.remote(adapter).future().add_done_callback(lambda call: call.exception())
+
     async def free_gpus(self) -> float:
         """Free the GPUs for the trainer, and return the share of one that each worker may ask for.
 

@@ -16,6 +16,7 @@ METRICS = {
     "replicas": (Gauge, "Replicas that are ready.", ("pool",)),
     "acceptance": (Gauge, "Examples kept for each episode of the last round.", ("role",)),
     "loss": (Gauge, "The last training step's loss.", ("role",)),
+    "rl": (Gauge, "The last step of PPO or group RL: its reward, entropy, length and shares.", ("figure",)),
     "accuracy": (Gauge, "The last round's accuracy.", ("set",)),
     "reward": (Gauge, "The last round's mean reward, where it is graded, and that of each part.", ("set",)),
 }

@@ -56,18 +56,18 @@ class WorkerGroup:
     async def train(
         self,
         request: TrainRequest,
-        read: Callable[[], Any],
+        read: Callable[[], Any] | None,
         report: Callable[[TrainProgress], None],
         on_overdue: Callable[[float], None],
     ) -> TrainResult:
-        """`read` makes the request's Ray Dataset. `on_overdue` hears how long that, or the workers, are overdue."""
+        """`read` makes the request's Ray Dataset, if any. `on_overdue` hears how long it or the workers are overdue."""
         began = time.monotonic()
 
         def while_starting(_: float) -> None:
             on_overdue(time.monotonic() - began - START_SECONDS)
 
-        blocks = await self._result_of(self._mailbox.read_blocks.remote(read), while_starting)
-        await self._mailbox.broadcast.remote((request, blocks))
+        blocks = await self._result_of(self._mailbox.read_blocks.remote(read), while_starting) if read else None
+        await self._result_of(self._mailbox.broadcast.remote((request, blocks)), while_starting)
         self.reports = []
         while True:
             each_second = self._check_silence if self._started else while_starting

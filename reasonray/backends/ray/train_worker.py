@@ -21,6 +21,7 @@ from reasonray.backends.ray.nodes import bundle
 from reasonray.backends.ray.train_messages import GroupSpec, Heartbeat, WorkerStarted
 from reasonray.core.errors import RunError, UserError
 from reasonray.driver.observations import Gpu, WorkerReport
+from reasonray.store import tables
 from reasonray.training.collective import all_sum, join
 from reasonray.training.requests import PassTooLarge, Phase, TrainProgress
 
@@ -109,7 +110,11 @@ class _Worker:
             trainer.preload(self._spec.preload)
         while message := ray.get(self._mailbox.next_request.remote(self._rank)):
             request, blocks = message
-            table = pa.concat_tables([block for block in ray.get(blocks) if len(block)])
+            if blocks is None:
+                self._heartbeat("loading")
+                table = tables.read_examples(self._store, request.files)
+            else:
+                table = pa.concat_tables([block for block in ray.get(blocks) if len(block)])
             shape = self._spec.shapes.get(request.weights)
             request = trainer_memory.sized_to_gpu(request, shape, self._workers, self._free_bytes)
             result = trainer.train(request, table, self._post_progress)
@@ -117,7 +122,8 @@ class _Worker:
             all_sum(torch.zeros(1, device=self._device)).item()  # so that every report comes before the result
             if self._rank == 0:
                 self._post(result)
-            ray.train.report({"loss": result.losses[-1], "examples": result.examples, **asdict(result.policy)})
+            if not request.step:  # a report waits for Ray Train's next poll, which would set a series' pace
+                ray.train.report({"loss": result.losses[-1], "examples": result.examples, **asdict(result.policy)})
             del message, blocks, table  # or the dataset would stay in memory until the next request
         if dist.is_initialized():
             dist.destroy_process_group()

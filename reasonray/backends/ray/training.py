@@ -86,16 +86,14 @@ class Training:
                 if self._count_placed() and progress.step < progress.steps:
                     raise _MoreGpus
 
+        if request.step and not request.step.unsaved and self._count_placed():  # the step before took a checkpoint
+            await self._leave_for_more_gpus()
         try:
             while True:
                 try:
                     return await self._attempt(request, on_step)
                 except _MoreGpus:
-                    log.info("more GPUs have arrived; restarting from the checkpoint")
-                    assert self._group
-                    await self._group.close(wait=False)
-                    # Its workers hold their GPUs for one more step, and the next group must count those too.
-                    await asyncio.wait([self._group.ended], timeout=self._limits.stall_seconds)
+                    await self._leave_for_more_gpus()
                 except PassTooLarge as error:
                     log.warning("out of memory; restarting from the checkpoint with passes of %d tokens", error.tokens)
                     self._micro_batch_tokens[request.weights] = error.tokens
@@ -106,12 +104,24 @@ class Training:
                         failures += 1
                     if failures > self._limits.retries:
                         raise give_up("training", failure, "train.micro_batch_tokens") from None
-                await self.close(wait=False)
+                await self._close_group(wait=False)
                 await before_retry()
         finally:
-            self._withdraw_requests()
+            if not request.step:  # a series goes on asking for the workers that it lacks
+                self._withdraw_requests()
 
     async def close(self, *, wait: bool) -> None:
+        self._withdraw_requests()
+        await self._close_group(wait=wait)
+
+    async def _leave_for_more_gpus(self) -> None:
+        log.info("more GPUs have arrived; restarting from the checkpoint")
+        if group := self._group:
+            await self._close_group(wait=False)
+            # Its workers hold their GPUs for one more step, and the next group must count those too.
+            await asyncio.wait([group.ended], timeout=self._limits.stall_seconds)
+
+    async def _close_group(self, *, wait: bool) -> None:
         group = self._group
         self._group = None
         if group:
@@ -123,7 +133,8 @@ class Training:
             request = with_micro_batch(request, tokens)
         store = self._spec.shared.store
         nodes_before = nodes.live_nodes()
-        read = partial(read_examples, store, request.files, self._data_cpus)
+        # A step's few files are read by the workers themselves, in less time than a Ray Data job takes to start.
+        read = None if request.step else partial(read_examples, store, request.files, self._data_cpus)
         try:
             result = await group.train(request, read, report, self._on_wait)
         except _MoreGpus:
@@ -142,7 +153,7 @@ class Training:
 
     async def _running_group(self) -> WorkerGroup:
         if self._group and not self._group.alive:
-            await self.close(wait=False)
+            await self._close_group(wait=False)
         if not self._group:
             plan = replace(self._plan, max_replicas=await self._wait_for_gpus(), gpus=self.gpus_per_worker)
             self._group = WorkerGroup(replace(self._spec, plan=plan), self._limits, self._show_waiting)

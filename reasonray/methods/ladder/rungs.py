@@ -9,7 +9,7 @@ from reasonray.methods.guided import HINTED, guide
 from reasonray.methods.lm2.decomposer import DECOMPOSER
 from reasonray.methods.lm2.loop import Loop
 from reasonray.methods.rerest import REFLECTOR, reflect
-from reasonray.methods.retry import failed
+from reasonray.methods.retry import failed, most_promising
 from reasonray.methods.smart import Smart
 from reasonray.rollout import Group
 
@@ -39,8 +39,7 @@ async def climb(rung: Rung, chance: float, smart: Smart, group: Group) -> list[E
         return []
 
     group.count(CLIMBED)
-    # Of equal rewards, a finished answer is more to go on than one that was cut off or could not be read.
-    failure = max(failures, key=lambda episode: (episode.reward, episode.outcome == Outcome.WRONG))
+    failure = most_promising(failures)
     match rung:
         case "strategy":
             return await _switch_strategy(group, failure, smart)

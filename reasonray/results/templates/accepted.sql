@@ -1,6 +1,6 @@
--- A role's examples. Those of PPO are left out, since they were not accepted but only rewarded.
+-- A role's examples. Those of PPO and group RL are left out, since they were not accepted but only rewarded.
 -- Rows with the same `key` are exported once.
-WITH accepted AS (FROM examples WHERE role = $role AND segments IS NULL)
+WITH accepted AS (FROM examples WHERE role = $role AND segments IS NULL AND advantage IS NULL)
 {% if paired %}
 -- Of an example that was cut into pieces, whose ids end in `.0`, `.1` and so on, the last has the whole conversation.
 , whole AS (

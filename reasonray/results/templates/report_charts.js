@@ -146,6 +146,19 @@ function lossTraces() {
   });
 }
 
+function stepTraces(...names) {
+  const colourOf = palette();
+  return DATA.steps
+    .filter(({ name }) => names.includes(name))
+    .map(({ name, x, y }) => ({
+      name: name.replace("_", " "),
+      mode: y.length > 1 ? "lines" : "markers",
+      line: { color: colourOf(name), width: 1.5 },
+      x,
+      y,
+    }));
+}
+
 function strategyTraces() {
   const labelled = GRADED_COUNTS.filter((row) => row.label && row.first);
   return bars(labelled, { nameOf: (row) => row.label, column: "n", stackOf: roundAndStage });
@@ -166,6 +179,8 @@ function roundAxis(rounds) {
 }
 
 const scoredRoundAxis = () => roundAxis(distinct([...DATA.places, ...ROUNDS])); // the base model has a place too
+
+const stepAxis = () => ({ title: { text: "step", standoff: 4 } });
 
 function sharesLayout() {
   return { barnorm: "fraction", xaxis: { type: "category", automargin: true }, yaxis: { tickformat: ".0%" } };
@@ -226,7 +241,42 @@ const CHARTS = [
     title: "Loss",
     note: "One line for each round. A long one shows means of steps.",
     traces: lossTraces(),
-    layout: { xaxis: { title: { text: "step", standoff: 4 } }, yaxis: {} },
+    layout: { xaxis: stepAxis(), yaxis: {} },
+  },
+  {
+    id: "step-reward",
+    title: "Reward by step",
+    note: "Without help. Tasks that are always solved are drawn less, so this understates the model.",
+    traces: stepTraces("reward"),
+    layout: { xaxis: stepAxis() },
+  },
+  {
+    id: "step-entropy",
+    title: "Entropy by step",
+    note: "In nats a token. Near 0, a group's answers are all the same.",
+    traces: stepTraces("entropy"),
+    layout: { xaxis: stepAxis() },
+  },
+  {
+    id: "step-length",
+    title: "Length by step",
+    note: "Sampled tokens of an episode.",
+    traces: stepTraces("length"),
+    layout: { xaxis: stepAxis() },
+  },
+  {
+    id: "step-mismatch",
+    title: "Sampler against trainer",
+    note: "The mean distance between their log-probabilities of a token.",
+    traces: stepTraces("mismatch"),
+    layout: { xaxis: stepAxis(), yaxis: { rangemode: "tozero", exponentformat: "e" } },
+  },
+  {
+    id: "step-shares",
+    title: "Shares by step",
+    note: "Groups with equal rewards and those that help made mixed, tokens capped, and episodes cut off.",
+    traces: stepTraces("uniform", "helped", "capped", "cut_off"),
+    layout: { xaxis: stepAxis(), yaxis: { tickformat: ".0%", rangemode: "tozero" } },
   },
   {
     id: "strategies",

@@ -1,8 +1,7 @@
-"""PPO's two models as two adapters on one frozen base, with one optimiser for both."""
+"""PPO's two models as two adapters on one frozen base, which the learner updates together."""
 
 import copy
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,21 +11,25 @@ from torch import Tensor
 
 from reasonray.config.schema import Ppo
 from reasonray.core.records import Example, SegmentedExample
+from reasonray.training import plan
+from reasonray.training.algorithms import Algorithm, Schedule
 from reasonray.training.collective import all_sum
-from reasonray.training.fused import fuse_lora
+from reasonray.training.dataset import Dataset
 from reasonray.training.gradients import Gradients
 from reasonray.training.logprobs import Scorer
-from reasonray.training.plan import Pack
 from reasonray.training.ppo.losses import ByExample, PolicyLoss, ValueLoss, gae, segment_starts, segment_sums
-from reasonray.training.requests import Diverged
+from reasonray.training.requests import PpoStep, TrainRequest
 
 # The adapters' names in PEFT, which checkpoints also hold.
 ACTOR = "default"
 CRITIC = "critic"
+REFERENCE = "reference"  # a frozen copy of the policy that PPO began from, if there is a KL penalty
 
 
-class ActorCritic:
-    """A step calls `score_reference`, then `estimate_advantages`, and then `update` for each batch."""
+class ActorCritic(Algorithm):
+    """Each request is one pass over freshly sampled examples."""
+
+    rate_key = "ppo.learning_rate"
 
     def __init__(
         self,
@@ -40,27 +43,48 @@ class ActorCritic:
         self._peft_model = peft_model
         self._model = scorer.model
         self._settings = settings
-        self._add_critic()
+        self._copy_actor(CRITIC)
+        if settings.kl:
+            self._copy_actor(REFERENCE)
+        self._add_value_head()
         self._policy_loss = PolicyLoss(settings.clip)
         self._value_loss = ValueLoss()
-        self._reference_logprobs: ByExample = {}
-        self.actor = Gradients(scorer, micro_batch_tokens, self._policy_loss, pulse)
-        with self._as_critic():
+        self._actor = Gradients(scorer, micro_batch_tokens, self._policy_loss, pulse)
+        with self._using(CRITIC):
             self._critic = Gradients(_ValueScorer(scorer), micro_batch_tokens, self._value_loss, pulse)
-        actor_groups = [group | {"lr": settings.learning_rate} for group in self.actor.parameter_groups]
-        critic_groups = [group | {"lr": settings.critic_learning_rate} for group in self._critic.parameter_groups]
-        self.optimizer = torch.optim.AdamW(actor_groups + critic_groups, weight_decay=0.0, fused=True)
+        self.gradients = [self._actor, self._critic]
 
-    def score_reference(self, examples: list[Example]) -> None:
-        """Score the policy that PPO began from, for the KL penalty. Call this before a checkpoint is restored."""
-        if self._settings.kl:
-            self._reference_logprobs = _scores(self.actor, examples)
+    def schedule(self, request: TrainRequest, dataset: Dataset, batch_size: int | None) -> Schedule:
+        batch_size = self._settings.batch_size
+        return Schedule(batch_size, 1, plan.plan_steps(dataset.groups, batch_size, epochs=1, seed=request.seed))
+
+    def prepare(self, request: TrainRequest, batches: Iterable[list[Example]]) -> None:
+        self.estimate_advantages([example for batch in batches for example in batch])
+
+    def learning_rates(self, request: TrainRequest, update: int, updates: int) -> Sequence[float]:
+        assert isinstance(request.objective, PpoStep)
+        settings = request.objective.settings
+        return [settings.learning_rate, settings.critic_learning_rate]
+
+    def compute(self, examples: list[Example]) -> tuple[float, int]:
+        """Returns the sum of both models' losses, and the actor's tokens."""
+        policy_loss, tokens = self._actor.compute(examples)
+        with self._using(CRITIC):
+            value_loss, _ = self._critic.compute(examples)
+        return policy_loss + value_loss, tokens
+
+    def close(self) -> None:
+        del self._model.value_head
 
     def estimate_advantages(self, examples: list[Example]) -> None:
         """Set the advantages and returns of this worker's examples. All workers must call this together."""
-        old_logprobs = _scores(self.actor, examples)
-        with self._as_critic():
+        old_logprobs = _scores(self._actor, examples)
+        with self._using(CRITIC):
             old_values = _scores(self._critic, examples)
+        reference_logprobs: ByExample = {}
+        if self._settings.kl:
+            with self._using(REFERENCE):
+                reference_logprobs = _scores(self._actor, examples)
 
         advantages: ByExample = {}
         returns: ByExample = {}
@@ -70,7 +94,7 @@ class ActorCritic:
             values = segment_starts(old_values[key], [example])  # [segments]
             rewards = values.new_tensor(example.rewards)
             if self._settings.kl:
-                log_ratios = old_logprobs[key] - self._reference_logprobs[key]
+                log_ratios = old_logprobs[key] - reference_logprobs[key]
                 rewards -= self._settings.kl * segment_sums(log_ratios, [example])
             advantages[key] = values.new_tensor(gae(rewards.tolist(), values.tolist(), self._settings))
             returns[key] = advantages[key] + values
@@ -80,36 +104,18 @@ class ActorCritic:
         self._value_loss.old_values = old_values
         self._value_loss.returns = returns
 
-    def update(self, examples: list[Example]) -> tuple[float, int]:
-        """One optimiser step of both models. Returns the sum of their losses, and the actor's tokens."""
-        policy_loss, tokens = self.actor.compute(examples)
-        with self._as_critic():
-            value_loss, _ = self._critic.compute(examples)
-        loss = policy_loss + value_loss
-        actor_norm = self.actor.clip()
-        critic_norm = self._critic.clip()
-        if not math.isfinite(loss + actor_norm + critic_norm):
-            raise Diverged("PPO diverged; use a lower ppo.learning_rate")
-        self.optimizer.step()
-        return loss, tokens
-
-    def drop_critic(self) -> None:
-        """Leave the model with only the actor, which is what an engine serves."""
-        self._peft_model.delete_adapter(CRITIC)
-        del self._model.value_head
-
-    def _add_critic(self) -> None:
+    def _copy_actor(self, name: str) -> None:
         # Layer by layer: `add_adapter` would look for its targets anew, and take a shared expert's for the routed ones.
         config = copy.deepcopy(self._peft_model.peft_config[ACTOR])
-        self._peft_model.peft_config[CRITIC] = config
+        self._peft_model.peft_config[name] = config
         for layer in list(self._model.modules()):
             if isinstance(layer, peft.tuners.lora.LoraLayer):
-                layer.update_layer(CRITIC, config.r, config.lora_alpha, config=config)
-                layer.lora_A[CRITIC] = copy.deepcopy(layer.lora_A[ACTOR])
-                layer.lora_B[CRITIC] = copy.deepcopy(layer.lora_B[ACTOR])
+                layer.update_layer(name, config.r, config.lora_alpha, config=config)
+                layer.lora_A[name] = copy.deepcopy(layer.lora_A[ACTOR])
+                layer.lora_B[name] = copy.deepcopy(layer.lora_B[ACTOR])
         self._peft_model.set_adapter(ACTOR)
-        fuse_lora(self._model)
 
+    def _add_value_head(self) -> None:
         hidden_size = self._model.get_output_embeddings().in_features
         value_head = torch.nn.Linear(hidden_size, 1, device=self._model.device).requires_grad_(False)
         for parameter in value_head.parameters():
@@ -117,9 +123,9 @@ class ActorCritic:
         self._model.value_head = value_head  # as a module of the model, it is in the model's checkpoints
 
     @contextmanager
-    def _as_critic(self) -> Iterator[None]:
-        self._peft_model.set_adapter(CRITIC)  # this also freezes the actor
-        self._model.value_head.requires_grad_(True)
+    def _using(self, adapter: str) -> Iterator[None]:
+        self._peft_model.set_adapter(adapter)  # this also freezes the actor
+        self._model.value_head.requires_grad_(adapter == CRITIC)
         yield
         self._model.value_head.requires_grad_(False)
         self._peft_model.set_adapter(ACTOR)
@@ -131,7 +137,7 @@ class _ValueScorer(Scorer):
     def __init__(self, scorer: Scorer) -> None:
         vars(self).update(vars(scorer))  # the same model, with no second trial
 
-    def logprobs(self, pack: Pack) -> Tensor:
+    def logprobs(self, pack: plan.Pack) -> Tensor:
         hidden, _ = self.hidden_states(pack)
         with torch.autocast(hidden.device.type, enabled=False):
             return self.model.value_head(hidden.float())[:, 0]

@@ -14,7 +14,7 @@ import pytest
 
 import reasonray
 from reasonray.backends import gpus
-from reasonray.backends.local import engines
+from reasonray.backends.local import backend, engines
 from reasonray.engines.transformers import TransformersEngine
 from reasonray.training.trainer import Trainer
 from tests.support.command import Background, alive, write_job
@@ -126,7 +126,7 @@ def test_an_engine_that_stalls_is_replaced(job, tiny, events, monkeypatch):
         return await real(engine, *args)
 
     monkeypatch.setattr(TransformersEngine, "generate", generate)
-    monkeypatch.setattr(engines, "CHECK_SECONDS", 0.2)
+    monkeypatch.setattr(backend, "CHECK_SECONDS", 0.2)
     reasonray.run(job, "rounds=0", "limits.stall_seconds=1", local=True)
     assert events[:3] == [tiny.name, "close", tiny.name] and policies(job) == {"base"}
 
