@@ -38,13 +38,14 @@ def test_the_docs_reward_function_and_exam_are_graded(tmp_path, monkeypatch):
     assert [task.answer for task in read_for(Choice(), Source(path="exam.csv"))] == ["B", "AC"]
 
 
-def test_the_docs_functions_for_trl_and_verl_are_graded(tmp_path):
-    (file := tmp_path / "mine.py").write_text("\n".join(blocks("docs/rewards.md", "python")))
-    (tasks := tmp_path / "t.csv").write_text("prompt,answer,Reference\nWhat is 6 * 7?,42,#### 42\n")
-    for name in ("same_words", "compute_score"):
-        env = build_env(Plugin(name=f"{file}:{name}"))
-        (task,) = read_for(env, Source(path=str(tasks)))
-        assert [env.open(task).step(reply).reward for reply in ("#### 42", "#### 41")] == [1, 0]
+def test_the_docs_functions_for_trl_and_verl_train_a_run(job, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text("\n".join(blocks("docs/rewards.md", "python")))
+    _, trl, verl, _ = (yaml.safe_load(block)["env"] for block in blocks("docs/rewards.md", "yaml"))
+    for name, env, metrics in (("trl", trl, {"correct", "brief"}), ("verl", verl, {"acc"})):
+        run = ScriptedRun(job | {"env": env, "rounds": 1, "output": name}).go()
+        assert run.rows("examples") and all(example["reward"] >= 1 for example in run.rows("examples"))
+        assert run.summary.rounds[1].eval["eval"].metrics.keys() == metrics
 
 
 def test_the_docs_environment_and_method_run(job, tmp_path, monkeypatch):

@@ -26,6 +26,7 @@ BUILT_IN: dict[Kind, dict[str, str]] = {
         "code": "reasonray.envs.code:Code",
         "json": "reasonray.envs.json:Json",
         "countdown": "reasonray.envs.countdown:Countdown",
+        "reasoning-gym": "reasonray.envs.gym:Gym",
         "hotpot": "reasonray.envs.hotpot:Hotpot",
         "alfworld": "reasonray.envs.alfworld:Alfworld",
         "visual": "reasonray.envs.visual:Visual",

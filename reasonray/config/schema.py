@@ -223,10 +223,13 @@ class Evaluation(Section):
 class Select(Section):
     max_per_task: int = key(4, "The most distinct answers to keep for a task in a round, best reward first.", ge=1)
     min_reward: float | None = key(
-        None, "Accept answers with at least this reward. Default: only `correct` ones.", ge=0, le=1
+        None,
+        "Accept answers with at least this reward. Default: [`correct` or best ones](rewards.md#what-is-trained-on).",
     )
     top_k: int | None = key(
-        None, "Accept each task's k best answers with any reward above 0, in place of `max_per_task`.", ge=1
+        None,
+        "Accept each task's k best answers above 0, or if `scored` above another, in place of `max_per_task`.",
+        ge=1,
     )
     verified: bool = key(False, "Also drop the answers whose reasoning the verifier does not pass.")
 

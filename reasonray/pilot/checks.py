@@ -180,7 +180,10 @@ def _learning(whole: Prepared, measured: Measurements, outlook: Outlook | None) 
         return
     episodes = outlook.attempts.episodes
     right = outlook.attempts.count(Outcome.CORRECT)
-    detail = f"{right} of {episodes} first attempts were right, and the round kept {outlook.examples} examples"
+    attempts = f"{right} of {episodes} first attempts were right"
+    if not outlook.has_accuracy:
+        attempts = f"{episodes} first attempts had a mean reward of {outlook.attempts.mean_reward:.3f}"
+    detail = f"{attempts}, and the round kept {outlook.examples} examples"
     if outlook.examples:
         yield Check("learning", True, detail)
     elif episodes >= TELLING_EPISODES and not whole.job.warm_start:

@@ -49,6 +49,10 @@ class Outlook:
         return self.attempts.count(outcome) / self.attempts.episodes
 
     @property
+    def has_accuracy(self) -> bool:
+        return not self.attempts.count(Outcome.SCORED)
+
+    @property
     def solved(self) -> float:
         """The share of tasks with at least one success."""
         return self.attempts.solved / self.attempts.tasks
@@ -70,6 +74,8 @@ class Outlook:
             )
         if self.attempts.duplicates > self.attempts.episodes / 2:
             advice.append("Most of a task's samples are the same. Raise sampling.temperature.")
+        if not self.has_accuracy:
+            return advice
         if self.solved < FEW_SOLVED:
             advice += self._when_seldom_right(whole, can_guide)
         elif self.share(Outcome.CORRECT) > NEARLY_ALL:

@@ -52,10 +52,11 @@ class Report:
         seconds = self.seconds
         return {
             "checks": [asdict(check) for check in self.checks],
-            "accuracy": outlook and outlook.share(Outcome.CORRECT),
+            "accuracy": outlook.share(Outcome.CORRECT) if outlook and outlook.has_accuracy else None,
+            "reward": outlook and outlook.attempts.mean_reward,
             "truncated": outlook and outlook.share(Outcome.TRUNCATED),
             "unparsed": outlook and outlook.share(Outcome.UNPARSED),
-            "solved": outlook and outlook.solved,
+            "solved": outlook.solved if outlook and outlook.has_accuracy else None,
             "episodes": outlook and outlook.attempts.episodes,
             "samples": [asdict(sample) for sample in outlook.samples] if outlook else [],
             "advice": self.advice,
@@ -87,9 +88,15 @@ class Report:
         if not outlook:
             return []
         attempts = outlook.attempts
-        rows = [
-            ("accuracy", f"{outlook.share(Outcome.CORRECT):.1%} of {attempts.episodes} first attempts"),
-            ("solved", f"{attempts.solved} of {attempts.tasks} tasks, at qualifier once"),
+        rows = [("reward", f"{attempts.mean_reward:.3f}, the mean of {attempts.episodes} first attempts")]
+        if outlook.has_accuracy:
+            rows = [
+                ("accuracy", f"{outlook.share(Outcome.CORRECT):.1%} of {attempts.episodes} first attempts"),
+                ("solved", f"{attempts.solved} of {attempts.tasks} tasks, at qualifier once"),
+            ]
+        if attempts.metrics:
+            rows.append(("by part", ", ".join(f"{name} {mean:.3f}" for name, mean in attempts.mean_metrics.items())))
+        rows += [
             ("cut off", f"{outlook.share(Outcome.TRUNCATED):.0%}"),
             ("unparsed", f"{outlook.share(Outcome.UNPARSED):.0%}"),
         ]

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -50,9 +50,13 @@ class Sandbox:
     """Runs one program at a time, each in a fresh process. Nothing outlives `close`, or the caller's process.
 
     The time that a program waits for a processor is not counted, until it has taken `patience` times its limit.
+    The modules in `preload` are imported once, outside the confinement, so that no program has to wait for them.
     """
 
-    def __init__(self, memory_mb: int = 1024, *, isolated: bool = True, patience: float = 1.0) -> None:
+    def __init__(
+        self, memory_mb: int = 1024, *, isolated: bool = True, patience: float = 1.0, preload: Sequence[str] = ()
+    ) -> None:
+        self._preload = preload
         self._memory_mb = memory_mb
         self._isolated = isolated
         self._patience = patience
@@ -116,15 +120,18 @@ class Sandbox:
             "program_path = sys.path",
             f"sys.path = {sys.path!r}",
             "from reasonray.sandbox.server import serve",
+            *(f"import {module}" for module in self._preload),
             f"serve({self._memory_mb}, {self._isolated}, {self._patience}, program_path)",
         ]
         inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "TMPDIR") if name in os.environ}
+        # With one thread, NumPy starts none of its own, so the server can still fork after importing it.
+        settings = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "MALLOC_ARENA_MAX": "1", "OMP_NUM_THREADS": "1"}
         with server_end:
             self._server = subprocess.Popen(
                 [sys.executable, "-P", "-B", "-c", "; ".join(bootstrap)],
                 stdin=server_end.fileno(),
                 stdout=subprocess.DEVNULL,
-                env={"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "MALLOC_ARENA_MAX": "1", **inherited},
+                env=settings | inherited,
                 start_new_session=True,  # it must outlast a signal to the caller's group, to clear up
             )
         reply = self._connection.recv(4096).decode()
