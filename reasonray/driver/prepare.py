@@ -16,6 +16,7 @@ from reasonray.core.records import GENERATOR, Policy, Task, derive_seed
 from reasonray.driver.chat_checks import chat_notes
 from reasonray.driver.fingerprints import fingerprints
 from reasonray.driver.first_adapters import FirstAdapter, find_adapter, stored_rank
+from reasonray.driver.inferred_options import uninformed_notes, with_inferred_options
 from reasonray.driver.long_prompts import check_lengths
 from reasonray.driver.method_checks import checked_roles, configured, unused_by_grpo
 from reasonray.driver.quantization_checks import check_quantization
@@ -141,6 +142,10 @@ def prepare(job: Job, weights: Mapping[str, Policy] | None = None, *, remote: bo
     envs = Environments(job)
     method = build_method(job.method)
     tasks = read_sets(job, envs, run_format)
+    tasks.notes += uninformed_notes(envs, tasks)
+    if (informed := with_inferred_options(job, envs, tasks)) != job:
+        job = informed
+        envs = Environments(job)
     return prepare_for(job, envs, method, tasks, weights or {}, run_format, remote=remote)
 
 

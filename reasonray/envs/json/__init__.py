@@ -13,7 +13,7 @@ from typing import Any
 from reasonray.config.documents import JsonDocument
 from reasonray.core.records import Guidance, Outcome, Task, Verdict
 from reasonray.envs.base import Session, WithPassage
-from reasonray.envs.json.columns import gold_object, guess_columns
+from reasonray.envs.json.columns import gold_object, guess_columns, without_the_answer
 from reasonray.envs.json.fields import FieldPath, Marks, mark, with_lists_sorted
 from reasonray.envs.json.inference import infer_schema
 from reasonray.envs.json.objects import NoObject, find_object, spelling
@@ -57,7 +57,7 @@ class Json(WithPassage):
         if schema and (breach := schema.breach(gold)):
             raise ValueError(f"in the answer, {breach}")
         answer = json.dumps(gold, ensure_ascii=False)
-        return replace(task, answer=answer, solution=task.solution or answer)
+        return replace(task, answer=answer, solution=task.solution or answer, row=without_the_answer(task))
 
     def infer_options(self, tasks: Sequence[Task]) -> dict[str, Any]:
         answers = [json.loads(task.answer) for task in tasks if task.answer and not self._shown_for(task)]

@@ -10,16 +10,17 @@ from reasonray.models.reasoning import final_answer
 from reasonray.tasks.answers import ground_truth
 from reasonray.tasks.cells import decoded, plain
 from reasonray.tasks.columns import COLUMNS
-from reasonray.tasks.messages import reply_text
+from reasonray.tasks.messages import CHAT_COLUMNS, reply_text
 
 _TEXT_COLUMNS = ("text", "message", "document", "content", "body", "email", "sentence")
-_NO_ANSWERS = ("schema", "response", "metadata", "meta", "info", "extra_info", *COLUMNS["solution"])
+_HOLD_ANSWERS = (*COLUMNS["answer"], *CHAT_COLUMNS, "completion", "reward_model")
+_NEVER_GUESSED = (*COLUMNS["id"], *COLUMNS["solution"], "schema", "response", "metadata", "meta", "info", "extra_info")
 _OBJECT_TEXT = re.compile(r"\s*\{")
 
 
 def guess_columns(row: dict[str, Any]) -> dict[str, str]:
     """By field, the column to take for a question or an answer that has none of the usual names. Only if it is sure."""
-    others = {name: value for name, value in row.items() if name not in (*COLUMNS["id"], *_NO_ANSWERS)}
+    others = {name: value for name, value in row.items() if name not in _NEVER_GUESSED}
     objects = [name for name, value in others.items() if _looks_like_an_object(value)]
     texts = [name for name, value in others.items() if isinstance(value, str) and name not in objects]
     guesses = {}
@@ -27,7 +28,7 @@ def guess_columns(row: dict[str, Any]) -> dict[str, str]:
         candidates = [name for name in texts if name in _TEXT_COLUMNS] or texts
         if len(candidates) == 1:
             guesses["question"] = candidates[0]
-    if row.keys().isdisjoint([*COLUMNS["answer"], "completion", "reward_model"]):
+    if row.keys().isdisjoint(_HOLD_ANSWERS):
         candidates = [name for name in objects if name not in COLUMNS["question"]]
         if len(candidates) == 1:
             guesses["answer"] = candidates[0]
@@ -48,6 +49,14 @@ def gold_object(task: Task) -> JsonObject:
         if isinstance(printed, dict) and not _is_json(text):
             return find_object(json.dumps(plain(printed)))
         raise ValueError(f"the answer should be one JSON object, but {error}") from None
+
+
+def without_the_answer(task: Task) -> dict[str, Any]:
+    """The row without the column that its answer was read from. Under a name such as `context`, it would be shown."""
+    if task.answer is None:
+        return task.row
+    given = decoded(task.answer)
+    return {name: value for name, value in task.row.items() if name == "response" or decoded(value) != given}
 
 
 def _looks_like_an_object(value: Any) -> bool:
