@@ -81,6 +81,7 @@ def evaluate(
     *overrides: str,
     tasks: Location | Rows | Mapping[str, Any] | None = None,
     env: "str | Callable[..., Any] | Environment | Mapping[str, Any] | None" = None,
+    source: str | None = None,
     round: int | None = None,
     procedures: Sequence[str] = (),
     address: str | None = None,
@@ -92,13 +93,21 @@ def evaluate(
     `tasks` and `env` take the place of the job's, and a single set is named `eval`. `round` is a run's round, and by
     default its best. `procedures` are more ways to answer. `trust` lets a run folder that someone else made name code
     to run. `tables` prints the scores too. With the override `output=DIR`, the episodes are kept there.
+
+    In a job that mixes sources, `source` names the one whose environment, prompt and limits the `tasks` take.
     """
     from reasonray.driver.in_memory import as_files
     from reasonray.inference.scoring import score_target
+    from reasonray.inference.source_choice import as_source
 
     given = {"tasks.eval": tasks, "env": env, "evaluation.procedures": list(procedures) or None}
     keys = [_override(key, as_files(value, key)) for key, value in given.items() if value is not None]
-    return score_target(_target(target, round, trust), [*keys, *overrides], address, tables)
+    found = _target(target, round, trust)
+    if tasks is not None:
+        found = as_source(found, source, [*keys, *overrides])
+    elif source is not None:
+        raise UserError("--source: it applies to the tasks that --tasks names")
+    return score_target(found, [*keys, *overrides], address, tables)
 
 
 def solve(
@@ -107,6 +116,7 @@ def solve(
     *overrides: str,
     columns: Mapping[str, Any] | None = None,
     procedure: str | None = None,
+    source: str | None = None,
     round: int | None = None,
     address: str | None = None,
     trust: bool = False,
@@ -116,9 +126,11 @@ def solve(
     `columns` are whatever else the environment needs of a task. The other arguments are as for `evaluate`.
     """
     from reasonray.inference.solving import solve_question
+    from reasonray.inference.source_choice import as_source
 
     row = {"question": question, **(columns or {})}
-    return solve_question(_target(target, round, trust), row, procedure, overrides, address)
+    found = as_source(_target(target, round, trust), source, overrides)
+    return solve_question(found, row, procedure, overrides, address)
 
 
 def diagnose(

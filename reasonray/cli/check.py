@@ -1,20 +1,27 @@
 """The `check` command: validates a job without loading weights, and describes its plan."""
 
 import math
+import textwrap
+from collections import Counter
 
 import psutil
 
 from reasonray.backends import gpus
 from reasonray.config.schema import Job
+from reasonray.config.task_sources import env_names, for_source, task_sources
 from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR
 from reasonray.driver import preflight
 from reasonray.driver.prepare import Prepared, prepare
 from reasonray.driver.resources import GIB, Resources, check_requirements, plan_resources, requirements
 from reasonray.driver.series import shape_of
+from reasonray.driver.task_sets import env_name
 from reasonray.models.find import Model
 from reasonray.store.files import Store
 from reasonray.store.identity import check_folder
+from reasonray.tasks.mixing import tasks_by_source
+
+LABEL_WIDTH = 10
 
 
 def describe(job: Job) -> str:
@@ -29,6 +36,8 @@ def describe(job: Job) -> str:
         "Method": _method(prepared),
         "Tasks": ", ".join(f"{len(tasks):,} in {key}" for key, tasks in prepared.tasks.by_key().items()),
     }
+    if sources := _sources(prepared):
+        rows["Sources"] = sources
     if job.rounds and not job.is_grpo:
         rows["Sampling"] = _sampling(prepared)
         rows["Training"] = _training(prepared)
@@ -43,10 +52,50 @@ def describe(job: Job) -> str:
     rows["Memory"] = _memory(prepared, plan)
     rows["Output"] = _output(prepared)
     rows["Grader"] = _grader(prepared)
-    lines = [f"{name:<10}{text}" for name, text in rows.items()]
-    lines += [f"{'Note':<10}{note}" for note in prepared.tasks.notes]
-    tokens = len(prepared.models[GENERATOR].renderer.encode(prepared.prompt))
-    return "\n".join([*lines, "", f"The first task's prompt, {tokens} tokens:", "", prepared.prompt])
+    lines = [_row(name, text) for name, text in rows.items()]
+    lines += [_row("Note", note) for note in prepared.tasks.notes]
+    return "\n".join([*lines, *_prompts(prepared)])
+
+
+def _row(name: str, text: str) -> str:
+    return f"{name:<{LABEL_WIDTH}}{textwrap.indent(text, ' ' * LABEL_WIDTH).lstrip()}"
+
+
+def _sources(prepared: Prepared) -> str:
+    """A line for each source, if the job has a list of them or any with settings of its own."""
+    job = prepared.job
+    sources = task_sources(job)
+    if not prepared.mixture.is_mixed and all(for_source(job, key) == job for key in sources):
+        return ""
+    in_a_round = Counter(task.source for task in prepared.round_tasks(1))
+    trained_on = Counter(task.source for task in prepared.tasks.train)
+    lines = []
+    for key in sources:
+        own = for_source(job, key)
+        max_tokens = (own.sampling if trained_on[key] else own.eval_sampling).max_tokens
+        line = f"{key}: {env_name(own.env)}, up to {max_tokens:,} new tokens"
+        if trained_on[key]:
+            line += f"; a round takes {in_a_round[key]:,} of its {trained_on[key]:,} tasks"
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def _prompts(prepared: Prepared) -> list[str]:
+    """The first task's prompt, and that of each later source which poses its tasks in another way."""
+    shown = []
+    lines = []
+    every_task = (task for tasks in prepared.tasks.by_key().values() for task in tasks)
+    for key, (first, *_) in tasks_by_source(every_task).items():
+        own = for_source(prepared.job, key)
+        way = (own.env, own.role(GENERATOR))
+        if way in shown:
+            continue
+        prompt = prepared.prompt_of(first)
+        tokens = len(prepared.models[GENERATOR].renderer.encode(prompt))
+        whose = f"The first prompt of {key}" if shown or first.source_name else "The first task's prompt"
+        lines += ["", f"{whose}, {tokens} tokens:", "", prompt]
+        shown.append(way)
+    return lines
 
 
 def _plans(prepared: Prepared) -> tuple[list[Resources], str]:
@@ -71,7 +120,7 @@ def _plans(prepared: Prepared) -> tuple[list[Resources], str]:
 def _method(prepared: Prepared) -> str:
     job = prepared.job
     rounds = "1 round" if job.rounds == 1 else f"{job.rounds} rounds"
-    text = f"{job.method.name} on {job.env.name}, {rounds}"
+    text = f"{job.method.name} on {', '.join(env_names(job))}, {rounds}"
     if job.ppo:
         text += f", then {job.ppo.steps} steps of PPO by {job.ppo.segment}"
     elif job.follow_up:
@@ -158,9 +207,11 @@ def _output(prepared: Prepared) -> str:
 
 def _sampling(prepared: Prepared) -> str:
     sampling = prepared.job.sampling
-    tasks = len(prepared.round_tasks(1))
-    tokens = tasks * sampling.samples * sampling.max_tokens
-    return f"{tasks:,} tasks x {sampling.samples} samples a round, at most {tokens:,} new tokens a turn"
+    tasks = prepared.round_tasks(1)
+    tokens = 0
+    for key, own in tasks_by_source(tasks).items():
+        tokens += len(own) * sampling.samples * for_source(prepared.job, key).sampling.max_tokens
+    return f"{len(tasks):,} tasks x {sampling.samples} samples a round, at most {tokens:,} new tokens a turn"
 
 
 def _training(prepared: Prepared) -> str:

@@ -23,6 +23,9 @@ Address = Annotated[
     str | None, typer.Option(help="A Ray cluster to join. Default: this process, or Ray here for several GPUs.")
 ]
 Trust = Annotated[bool, typer.Option("--trust", help="Run the code that someone else's run folder names.")]
+SourceName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="In a job that mixes sources, the one whose env and prompt to use.")
+]
 PROCEDURES = "best, or the method's: reflection, strategies, plain or planted"
 
 
@@ -31,6 +34,7 @@ def evaluate(
     overrides: Overrides = None,
     tasks: Annotated[str | None, typer.Option(metavar="FILE", help="Default: the job's eval sets.")] = None,
     env: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the job's, or math.")] = None,
+    source: SourceName = None,
     number: Number = None,
     as_json: AsJson = False,
     address: Address = None,
@@ -46,6 +50,7 @@ def evaluate(
         *overrides or [],
         tasks=tasks,
         env=env,
+        source=source,
         round=number,
         procedures=procedure or [],
         address=address,
@@ -62,6 +67,7 @@ def solve(
     overrides: Overrides = None,
     column: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="More of the task's row.")] = None,
     procedure: Annotated[str | None, typer.Option(metavar="NAME", help="best, reflection or plain.")] = None,
+    source: SourceName = None,
     number: Number = None,
     address: Address = None,
     trust: Trust = False,
@@ -77,6 +83,7 @@ def solve(
         *overrides or [],
         columns=values("--column", column or []),
         procedure=procedure,
+        source=source,
         round=number,
         address=address,
     )

@@ -1,10 +1,10 @@
 """A job's sources of tasks, each under its key, and what a source sets for its own tasks in place of the job."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from reasonray.config.schema import Job, Plugin, Sampling, Sources, TaskSource
-from reasonray.core.records import GENERATOR, VALIDATION_KEY, eval_key
+from reasonray.core.records import GENERATOR, VALIDATION_KEY, Task, eval_key
 
 TRAIN_KEY = "tasks.train"
 WARM_START_KEY = "warm_start.tasks"
@@ -88,11 +88,6 @@ def longest_reply(job: Job) -> int:
     return max(limits, default=job.sampling.max_tokens)
 
 
-def training_envs(job: Job) -> list[Plugin]:
-    """The environment of each training source, or the job's if it has none."""
-    return [source.env or job.env for source in by_key(TRAIN_KEY, job.tasks.train).values()] or [job.env]
-
-
 def for_source(job: Job, key: str | None) -> Job:
     """The job as it applies to the tasks of one source: with that source's environment, prompt and limits."""
     source = task_sources(job).get(key or "")
@@ -113,6 +108,12 @@ def sampling_for(job: Job, key: str | None, sampling: Sampling) -> Sampling:
     """A stage's settings, with the limits of one source."""
     source = task_sources(job).get(key or "")
     return sampling.model_copy(update=_given(source, _LIMIT_KEYS)) if source else sampling
+
+
+def max_tokens_of(job: Job, tasks: Iterable[Task], sampling: Sampling) -> int:
+    """The highest token limit that any of these tasks has in a stage with these settings."""
+    sources = {task.source for task in tasks}
+    return max((sampling_for(job, source, sampling).max_tokens for source in sources), default=sampling.max_tokens)
 
 
 def prompt_key(job: Job, key: str | None, role: str, setting: str) -> str:

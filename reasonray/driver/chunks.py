@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reasonray.config.schema import Sampling
+from reasonray.config.task_sources import max_tokens_of
 from reasonray.core.errors import UserError
 from reasonray.core.records import Policy, Task
 from reasonray.core.tally import Tally
@@ -60,7 +61,9 @@ class ChunkedStage:
         self._stage = stage
         self._work = work
         self._inputs = inputs
-        proposed = split_into_chunks(inputs.tasks, inputs.sampling, inputs.min_chunks)
+        longest = max_tokens_of(run.job, inputs.tasks, inputs.sampling)
+        sampling = inputs.sampling.model_copy(update={"max_tokens": longest})
+        proposed = split_into_chunks(inputs.tasks, sampling, inputs.min_chunks)
         self._chunks = run.ledger.allocate(stage, proposed, like=[*inputs.over, *inputs.beside])
         self.done, damaged = run.ledger.committed(stage, len(self._chunks))  # chunks' counts, by their number
         for file in damaged:

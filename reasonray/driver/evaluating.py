@@ -71,7 +71,10 @@ class _Scorer:
         self.stages.append(answered)
 
         result = score(answered.tally)
-        result.too_long = sum(task.id in prepared.tasks.too_long.get(key, ()) for task in tasks)
+        too_long = prepared.tasks.too_long.get(key, set())
+        result.too_long = sum(task.id in too_long for task in tasks)
+        for source, own in result.sources.items():
+            own.too_long = sum(task.id in too_long for task in tasks if task.source_name == source)
         column = envs[0].breakdown
         if column and all(env.breakdown == column for env in envs):
             result.breakdown = await asyncio.to_thread(break_down, run.store, answered, tasks, column)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from reasonray.config.defaults import as_keys, with_defaults
 from reasonray.config.load import validate_job
 from reasonray.config.schema import ON_POLICY, Job, TaskSource
-from reasonray.config.task_sources import training_envs, with_sources
+from reasonray.config.task_sources import env_names, with_sources
 from reasonray.core.errors import UserError, describe, suggest
 from reasonray.core.records import GENERATOR, VERIFIER, Task, eval_key
 from reasonray.envs.runtime.environments import Environments
@@ -111,7 +111,7 @@ def checked_roles(job: Job, method: Method, envs: Environments, training_tasks: 
                 raise UserError(f"method: its `{hook}` has '{role}', and its `roles` do not; {suggest(role, known)}")
     _check_bases(job, method.eval_roles, "method")
     if method.needs_guidance and job.rounds and not has_guidance(envs, training_tasks):
-        names = " or ".join(dict.fromkeys(env.name for env in training_envs(job)))
+        names = " or ".join(env_names(job))
         raise UserError(
             f"method: {job.method.name} needs guidance, and {names} has none for these tasks; "
             "docs/guided.md says which environments have it, and what their tasks need"

@@ -4,8 +4,9 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from reasonray.config.schema import Job, Train
+from reasonray.config.task_sources import longest_reply, task_sources
 from reasonray.core.errors import RunError, UserError, first_line
-from reasonray.core.records import GENERATOR, Outcome, Verdict
+from reasonray.core.records import GENERATOR, Outcome, Task, Verdict
 from reasonray.driver.prepare import Prepared
 from reasonray.driver.quantization_checks import check_served
 from reasonray.driver.resources import PoolPlan, Resources
@@ -15,6 +16,7 @@ from reasonray.models import memory
 from reasonray.models.find import Model
 from reasonray.models.memory import GIB, Shape
 from reasonray.models.quantization import FOUR_BIT, stored_as
+from reasonray.tasks.mixing import tasks_by_source
 from reasonray.training.plan import default_micro_batch
 
 # vLLM refuses every request beyond these.
@@ -108,27 +110,41 @@ def try_adapters(prepared: Prepared) -> None:
 
 
 def try_grading(prepared: Prepared) -> str:
-    """Start the environment as a worker would, and have it answer one reply. Returns what came of that, in words."""
-    task = next(iter(prepared.tasks.by_key().values()))[0]
+    """Start each environment as a worker would, and have it answer one reply. Returns a line on each."""
+    trials = []
+    tried = []
+    for first, *_ in tasks_by_source(task for tasks in prepared.tasks.by_key().values() for task in tasks).values():
+        env = prepared.envs.plugin(first.source)
+        if env not in tried:
+            tried.append(env)
+            trials.append((first.env, _try_one_reply(prepared, first)))
+    if len(trials) == 1:
+        return trials[0][1]
+    return "\n".join(f"{name}: {trial}" for name, trial in trials)
+
+
+def _try_one_reply(prepared: Prepared, first: Task) -> str:
+    key = prepared.envs.key(first.source)
+    task = first.as_read
     reply = task.solution or task.answer or "I do not know."
     limits = prepared.job.limits.model_copy(update={"retries": 0})
     try:
-        with closing(EnvWorker(prepared.job.env, limits)) as worker:
+        with closing(EnvWorker(prepared.envs.plugin(task.source), limits)) as worker:
             (result,) = worker.play([Move("check", task, (reply,))])
             if isinstance(result, Pending) and not result.questions:
                 tokens = prepared.models[GENERATOR].renderer.encode(reply)
                 group = Move("check", task, attempts=(Attempt(task, (reply,), result.answer, completion_ids=tokens),))
                 (result,) = group.verdicts(*worker.play([group]))
     except RunError as error:
-        raise UserError(f"env: {error}") from None
+        raise UserError(f"{key}: {error}") from None
     excerpt = reply if len(reply) <= 40 else f"{reply[:37]}..."
-    trial = f"task '{task.id}' answered with {excerpt!r}"
+    trial = f"task '{first.id}' answered with {excerpt!r}"
     if not isinstance(result, Verdict):
         return f"{trial} goes on to another turn"
     if isinstance(result, Pending):
         return f"{trial} goes to the {result.questions[0].role}, which `pilot` tries"
     if result.outcome == Outcome.ERROR:
-        raise UserError(f"env: grading {trial} ended in an error:\n{result.feedback}")
+        raise UserError(f"{key}: grading {trial} ended in an error:\n{result.feedback}")
     parts = ", ".join(f"{name} {value:g}" for name, value in result.metrics.items())
     return f"{trial} is {result.outcome}, with reward {result.reward:g}" + (f" ({parts})" if parts else "")
 
@@ -145,6 +161,9 @@ def _largest_trained(prepared: Prepared) -> Shape | None:
 
 
 def _check_requests(job: Job) -> None:
+    for key, source in task_sources(job).items():
+        if source.stop and len(set(source.stop)) > MAX_STOP_STRINGS:
+            raise UserError(f"{key}.stop: vLLM takes at most {MAX_STOP_STRINGS} strings, not {len(source.stop)}")
     for key, sampling in (("sampling", job.sampling), ("evaluation", job.eval_sampling)):
         if len(set(sampling.stop)) > MAX_STOP_STRINGS:
             raise UserError(f"{key}.stop: vLLM takes at most {MAX_STOP_STRINGS} strings, not {len(sampling.stop)}")
@@ -220,7 +239,7 @@ def _check_engine_fits(prepared: Prepared, role: str, shape: Shape, pool: PoolPl
     remedies = []
     contexts = [2**power for power in range(9, model.context.bit_length() + 1)]
     fitting = [context for context in contexts if memory.engine_bytes(shape, context, pool.gpus) <= available]
-    if fitting and max(fitting) > job.sampling.max_tokens:
+    if fitting and max(fitting) > longest_reply(job):
         remedies.append(f"engine.context={max(fitting)}")
     if pool.gpus:
         card_bytes = available / min(1, pool.gpus)
@@ -237,7 +256,7 @@ def _check_engine_fits(prepared: Prepared, role: str, shape: Shape, pool: PoolPl
 
 def _min_trainer_bytes(job: Job, train: Train, shape: Shape, pool: PoolPlan) -> float:
     """With the passes that the job sets, or else with passes of one reply: a default shrinks as it must."""
-    one_reply = min(job.sampling.max_tokens, train.max_length or job.sampling.max_tokens)
+    one_reply = min(longest_reply(job), train.max_length or longest_reply(job))
     tokens = train.micro_batch_tokens or one_reply
     return memory.trainer_bytes(shape, train, pool.max_replicas, bool(pool.gpus), tokens)
 

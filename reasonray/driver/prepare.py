@@ -33,7 +33,7 @@ from reasonray.store import format_1
 from reasonray.store.files import Store
 from reasonray.store.identity import begun_in
 from reasonray.store.manifests import FORMAT
-from reasonray.tasks.mixing import mixed_window, tasks_by_source
+from reasonray.tasks.mixing import Mixture, tasks_by_source
 from reasonray.tasks.prompt import Prompt, with_worked_examples
 
 NEW_MODEL = "models/initial"  # where a run keeps the model of its `architecture`, for every node to read
@@ -96,6 +96,11 @@ class Prepared:
         first = [copies.get(policy.adapter, policy.adapter) for policy in self.policies.values() if policy.adapter]
         return max([self.job.train.lora.rank, *map(stored_rank, first)])
 
+    @cached_property
+    def mixture(self) -> Mixture:
+        weights = {key: source.weight for key, source in by_key(TRAIN_KEY, self.job.tasks.train).items()}
+        return Mixture(tasks_by_source(self.tasks.train), weights, self.job.seed)
+
     def round_tasks(self, number: int) -> list[Task]:
         return self.window(number, self.job.tasks_per_round, "tasks")
 
@@ -105,15 +110,8 @@ class Prepared:
         Several sources each have a shuffle, and a share of every window: by their weights, or else by their sizes.
         """
         tasks = self.tasks.train
-        sources = by_key(TRAIN_KEY, self.job.tasks.train)
-        if len(sources) > 1:
-            is_weighted = any(source.weight for source in sources.values())
-            shuffles = []
-            weights = []
-            for key, own in tasks_by_source(tasks).items():
-                shuffles.append(random.Random(derive_seed(self.job.seed, use, key)).sample(own, len(own)))
-                weights.append((sources[key].weight or 1) if is_weighted else len(own))
-            return mixed_window(shuffles, weights, number, size)
+        if self.mixture.is_mixed:
+            return self.mixture.window(number, size, use)
         if not size or size >= len(tasks):
             return tasks
         shuffled = random.Random(derive_seed(self.job.seed, use)).sample(tasks, len(tasks))
@@ -204,6 +202,7 @@ def prepare_for(
                 f"roles.{role}.endpoint: this job trains the {role}, and a role on an endpoint cannot be trained"
             )
     check_quantization(job, models, prepared.trained)
+    tasks.notes.extend(prepared.mixture.notes(job.tasks_per_round))
     if job.train.lora != Lora():
         for role in sorted(first_adapters.keys() & set(prepared.trained)):
             tasks.notes.append(f"The {role}'s first adapter keeps its own rank and targets, whatever train.lora says.")

@@ -124,6 +124,11 @@ async def _end_round(run: Run, summary: Summary, ended: MethodRound, is_last: bo
             run.track("reward", name, score.reward, ended.number)
         for metric, mean in score.metrics.items():
             run.track("reward", f"{name}/{metric}", mean, ended.number)
+        for source, own in score.sources.items():
+            if own.has_accuracy:
+                run.track("accuracy", f"{name}/{source}", own.accuracy, ended.number)
+            if summary.graded:
+                run.track("reward", f"{name}/{source}", own.reward, ended.number)
     has_stalled = _has_stalled(run, summary) and not run.job.follow_up
     summary.finished = is_last or has_stalled or bool(summary.collapse)
     write_summary(run, summary)

@@ -24,7 +24,7 @@ class RoundTable:
 
 def round_table(result: RoundSummary, summary: Summary, title: str | None = None) -> RoundTable:
     """The round's score on each set, and then its accuracy in each stage that played training tasks without help."""
-    scores = result.scores.values()
+    scores = [each for score in result.scores.values() for each in (score, *score.sources.values())]
     columns = ["n"]
     if not scores or any(score.has_accuracy for score in scores):
         columns += ["accuracy", "95% interval", "with cut-off"]
@@ -36,12 +36,8 @@ def round_table(result: RoundSummary, summary: Summary, title: str | None = None
         label = "training tasks" if summary.is_trained_on(name) else name
         rows += _score_rows(label, score, summary.stage_of(result, name))
     for stage in _unaided_stages(result):
-        figures = {"n": str(stage.episodes), "accuracy": f"{stage.share(Outcome.CORRECT):.1%}"}
-        if not stage.has_accuracy:
-            del figures["accuracy"]
-        if stage.reward is not None:
-            figures["reward"] = f"{stage.reward:.3f}"
-        rows.append(TableRow(stage.name, figures, _other_outcomes(stage.outcomes)))
+        rows.append(_stage_row(stage.name, stage))
+        rows += [_stage_row(f"  {name}", own) for name, own in stage.sources.items() if own.episodes]
         rows += _metric_rows(stage.metrics)
         rows += _label_rows(stage)
 
@@ -71,7 +67,7 @@ def round_totals(result: RoundSummary) -> Iterator[str]:
             solved = f"{stage.solved} of {stage.tasks} tasks solved, " if stage.has_accuracy else ""
             yield f"{solved}{duplicates:.0%} duplicates"
     if result.round or result.examples:
-        yield f"{result.examples} examples kept"
+        yield f"{result.examples} examples kept{_examples_by_source(result)}"
     prompt_tokens = sum(stage.prompt_tokens for stage in result.stages)
     completion_tokens = sum(stage.completion_tokens for stage in result.stages)
     yield f"{prompt_tokens:,} prompt + {completion_tokens:,} new tokens"
@@ -87,6 +83,13 @@ def conclusion(summary: Summary, store: Store) -> Iterator[str]:
         yield f"Stopped, since the policy collapsed: {summary.collapse}."
     yield verdict.choice(summary)
     yield from verdict.weights(summary, store)
+    if summary.sources:
+        tasks = "training" if summary.chosen_by == "training" else "validation"
+        yield f"By source, on the {tasks} tasks, which chose the round and so flatter it:"
+        for gain in gains.measure_sources(store, summary):
+            yield f"  {verdict.headline(gain)}"
+        if summary.start.eval:
+            yield "On the eval sets:"
     for name in summary.start.eval:
         if summary.base and summary.judged.round:
             since_warm_start = gains.measure(store, summary, name, since=summary.rounds[0])
@@ -102,11 +105,10 @@ def conclusion(summary: Summary, store: Store) -> Iterator[str]:
 
 
 def _score_rows(label: str, score: Score, stage: StageSummary) -> Iterator[TableRow]:
-    """A set's row, and indented below it one for each metric, field, kind of task, label and way of answering."""
-    figures = {"n": str(score.n), "reward": f"{score.reward:.3f}"}
-    if score.has_accuracy:
-        figures |= _figures(score) | {"with cut-off": f"{score.accuracy_with_cut_off:.1%}"}
-    yield TableRow(label, figures, _other_outcomes(score.outcomes))
+    """A set's row, and indented below it one for each source, metric, field, kind of task, label and way to answer."""
+    yield _score_row(label, score)
+    for name, own in score.sources.items():
+        yield _score_row(f"  {name}", own)
     yield from _metric_rows(score.metrics)
     if not score.has_accuracy:
         return
@@ -119,6 +121,32 @@ def _score_rows(label: str, score: Score, stage: StageSummary) -> Iterator[Table
     for way, measure in score.measures.items():
         cost = f"{measure.prompt_tokens / measure.n:,.0f} + {measure.completion_tokens / measure.n:,.0f}"
         yield TableRow(f"  {way}", _figures(measure), f"{cost} tokens a task")
+
+
+def _score_row(label: str, score: Score) -> TableRow:
+    figures = {"n": str(score.n), "reward": f"{score.reward:.3f}"}
+    if score.has_accuracy:
+        figures |= _figures(score) | {"with cut-off": f"{score.accuracy_with_cut_off:.1%}"}
+    return TableRow(label, figures, _other_outcomes(score.outcomes))
+
+
+def _stage_row(label: str, stage: StageSummary) -> TableRow:
+    figures = {"n": str(stage.episodes)}
+    if stage.has_accuracy:
+        figures["accuracy"] = f"{stage.share(Outcome.CORRECT):.1%}"
+    if stage.reward is not None:
+        figures["reward"] = f"{stage.reward:.3f}"
+    return TableRow(label, figures, _other_outcomes(stage.outcomes))
+
+
+def _examples_by_source(result: RoundSummary) -> str:
+    """Such as " (30 sums, 0 programs)". Weights share out the tasks, and a source that is never solved gives none."""
+    kept: dict[str, int] = {}
+    for stage in result.stages:
+        for name, own in stage.sources.items():
+            kept[name] = kept.get(name, 0) + own.examples
+    counts = ", ".join(f"{count} {name}" for name, count in kept.items())
+    return f" ({counts})" if counts else ""
 
 
 def _metric_rows(metrics: dict[str, float]) -> Iterator[TableRow]:

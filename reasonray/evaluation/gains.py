@@ -6,7 +6,7 @@ from statistics import fmean
 from reasonray.core.errors import UserError
 from reasonray.core.records import Outcome
 from reasonray.evaluation.paired import Difference, difference
-from reasonray.evaluation.summary import RoundSummary, Score, Summary
+from reasonray.evaluation.summary import VALIDATION, RoundSummary, Score, Summary
 from reasonray.store.files import Store
 from reasonray.store.manifests import Stage
 from reasonray.store.progress import read_record
@@ -25,9 +25,10 @@ class TaskScore:
 
 @dataclass(frozen=True)
 class Gain:
-    """The change in one eval set between two of a run's results."""
+    """The change in one eval set, or in one source of the validation set, between two of a run's results."""
 
-    name: str  # of the eval set
+    name: str  # of the set
+    source: str | None
     before: RoundSummary
     after: RoundSummary
     accuracy: Difference
@@ -38,9 +39,13 @@ class Gain:
     same_version: bool  # graders and prompts change between formats, and would pass for the model's doing
 
     @property
+    def label(self) -> str:
+        return self.source or self.name
+
+    @property
     def scores(self) -> tuple[Score, Score]:
         """The set's score before, and after."""
-        return self.before.eval[self.name], self.after.eval[self.name]
+        return self.before.score_of(self.name, self.source), self.after.score_of(self.name, self.source)
 
     @property
     def has_accuracy(self) -> bool:
@@ -54,28 +59,40 @@ class Gain:
 
 
 def measure(
-    store: Store, summary: Summary, name: str, since: RoundSummary | None = None, until: RoundSummary | None = None
+    store: Store,
+    summary: Summary,
+    name: str,
+    since: RoundSummary | None = None,
+    until: RoundSummary | None = None,
+    source: str | None = None,
 ) -> Gain:
     """The gain on an eval set: by default, from the start to the round that the run is judged by."""
     since = since or summary.start
     until = until or summary.judged
-    before, after = without_errors([task_scores(store, summary, result, name) for result in (since, until)])
+    before, after = without_errors([task_scores(store, summary, result, name, source) for result in (since, until)])
     accuracy = {task: after[task].accuracy - before[task].accuracy for task in before}
     reward = {task: after[task].reward - before[task].reward for task in before}
-    changes = reward if summary.graded else accuracy
+    is_graded = summary.is_graded(name, source)
+    changes = reward if is_graded else accuracy
     no_longer_cut = {task: before[task].right_when_cut - after[task].right_when_cut for task in before}
-    formats = {read_format(store, _stage(summary, result, name).file(0)) for result in (since, until)}
+    formats = {read_format(store, _stage(summary, result, name, source).file(0)) for result in (since, until)}
     return Gain(
         name=name,
+        source=source,
         before=since,
         after=until,
         accuracy=difference(list(accuracy.values()), 0),
-        reward=difference(list(reward.values()), 0) if summary.graded else None,
+        reward=difference(list(reward.values()), 0) if is_graded else None,
         gained=[task for task, change in changes.items() if change > 1e-9],
         lost=[task for task, change in changes.items() if change < -1e-9],
         finishing=fmean(max(0.0, min(no_longer_cut[task], accuracy[task])) for task in before),
         same_version=len(formats) == 1,
     )
+
+
+def measure_sources(store: Store, summary: Summary) -> list[Gain]:
+    """The gain on each source that the validation tasks mix."""
+    return [measure(store, summary, VALIDATION, source=source) for source in summary.sources]
 
 
 def without_errors(sides: list[dict[str, TaskScore]]) -> list[dict[str, TaskScore]]:
@@ -84,16 +101,19 @@ def without_errors(sides: list[dict[str, TaskScore]]) -> list[dict[str, TaskScor
     return [side | errored for side in sides]
 
 
-def task_scores(store: Store, summary: Summary, result: RoundSummary, name: str) -> dict[str, TaskScore]:
-    """A result's score on each task of an eval set, in the order of their ids."""
-    stage = read_record(store, _stage(summary, result, name).manifest, Stage)
+def task_scores(
+    store: Store, summary: Summary, result: RoundSummary, name: str, source: str | None = None
+) -> dict[str, TaskScore]:
+    """A result's score on each task of a set or of one of its sources, in the order of their ids."""
+    stage = read_record(store, _stage(summary, result, name, source).manifest, Stage)
+    prefix = f"{source}/" if source else ""  # of the task ids
     answers: dict[str, list[dict]] = {}
     for file in stage.files:
         table = read_table(store, file).select(["task_id", "outcome", "reward", "right_when_cut"])
         for row in table.to_pylist():
-            if row["outcome"] != Outcome.UNGRADED:
+            if row["outcome"] != Outcome.UNGRADED and row["task_id"].startswith(prefix):
                 answers.setdefault(row["task_id"], []).append(row)
-    expected = result.eval[name].n
+    expected = result.score_of(name, source).n
     if len(answers) != expected:
         raise UserError(
             f"{store.uri}: its {stage.folder} has episodes for {len(answers)} of the {expected} tasks of '{name}'"
@@ -113,6 +133,6 @@ def episodes_folder(summary: Summary, result: RoundSummary, name: str) -> str:
     return _stage(summary, result, name).folder
 
 
-def _stage(summary: Summary, result: RoundSummary, name: str) -> Stage:
+def _stage(summary: Summary, result: RoundSummary, name: str, source: str | None = None) -> Stage:
     """Enough of the stage that scored a set to find its files."""
-    return Stage(round=result.round, name=summary.stage_of(result, name).name, kind="explore")
+    return Stage(round=result.round, name=summary.stage_of(result, name, source).name, kind="explore")

@@ -48,6 +48,7 @@ class Score(Accuracy):
     fields: dict[str, Accuracy] = {}  # where answers have fields; `reward` is then the share of them that are right
     measures: dict[str, Measure] = {}
     metrics: dict[str, float] = {}  # the means of the verdicts' named figures, such as each reward function's score
+    sources: dict[str, "Score"] = {}  # by name, where the set mixes several
 
     @property
     def has_accuracy(self) -> bool:
@@ -81,6 +82,7 @@ class StageSummary(BaseModel):
     before_warm_start: bool = False
     reward: float | None = None  # the mean over an explore stage's episodes
     metrics: dict[str, float] = {}
+    sources: dict[str, "StageSummary"] = {}  # by name, where its training tasks mix several
 
     @model_validator(mode="before")
     @classmethod
@@ -126,6 +128,13 @@ class RoundSummary(BaseModel):
             return {VALIDATION: self.validation, **self.eval}
         return dict(self.eval)
 
+    def score_of(self, name: str, source: str | None = None) -> Score:
+        """On a set, or on the tasks that one source gave to validation."""
+        if source is None:
+            return self.scores[name]
+        assert self.validation
+        return self.validation.sources[source]
+
     @property
     def seconds(self) -> float:
         return sum(stage.seconds for stage in self.stages)
@@ -149,9 +158,9 @@ class Summary(BaseModel):
         if not result.validation or self._beats(result, self.rounds[self.best_round]):
             self.best_round = result.round
 
-    def stage_of(self, result: RoundSummary, name: str) -> StageSummary:
-        """The stage that scored a set for one of the results."""
-        key = eval_key(name) if name in result.eval else VALIDATION_KEY
+    def stage_of(self, result: RoundSummary, name: str, source: str | None = None) -> StageSummary:
+        """The stage that scored a set, or a source of the validation set, for one of the results."""
+        key = eval_key(name) if name in result.eval and source is None else VALIDATION_KEY
         listed_in = self.rounds[0] if result.before_warm_start and self.rounds else result
         # Any later stage with the same purpose tried another way of answering.
         return next(
@@ -210,6 +219,15 @@ class Summary(BaseModel):
         """Whether rewards say more than right or wrong."""
         return any(_is_graded(score) for result in self.results for score in result.scores.values())
 
+    def is_graded(self, name: str, source: str | None = None) -> bool:
+        """As `graded`, for one set or source. Another may have another environment."""
+        return any(_is_graded(result.score_of(name, source)) for result in self.results)
+
+    @property
+    def sources(self) -> list[str]:
+        """The names of those that the validation tasks mix."""
+        return list(self.start.validation.sources) if self.rounds and self.start.validation else []
+
     def _beats(self, challenger: RoundSummary, incumbent: RoundSummary) -> bool:
         assert challenger.validation and incumbent.validation
         if self.format == 1:  # it ranks by accuracy first, and its early stop and its PPO have built on that
@@ -248,6 +266,7 @@ def score(tally: Tally) -> Score:
         accuracy_with_cut_off=(correct + tally.right_when_cut) / tally.judged,
         outcomes=_all_outcomes(tally),
         measures=measures(tally),
+        sources={name: score(own) for name, own in sorted(tally.sources.items())},
     )
 
 
@@ -275,7 +294,11 @@ def wilson(share: float, n: int) -> tuple[float, float]:
 
 def summarise(stage: Stage) -> StageSummary:
     losses = stage.training.losses if stage.training else []
-    copied_from_tally = set(StageSummary.model_fields) - {"outcomes", "rescued", "reward", "metrics"}
+    copied_from_tally = set(StageSummary.model_fields) - {"outcomes", "rescued", "reward", "metrics", "sources"}
+    sources = {}
+    if not stage.evaluates:  # or its score has them
+        for name, own in sorted(stage.tally.sources.items()):
+            sources[name] = summarise(stage.model_copy(update={"name": name, "tally": own}))
     return StageSummary(
         **stage.tally.model_dump(include=copied_from_tally),
         rescued=stage.tally.rescued if stage.over else None,
@@ -288,6 +311,7 @@ def summarise(stage: Stage) -> StageSummary:
         reward=stage.tally.mean_reward if stage.tally.episodes else None,
         metrics=stage.tally.mean_metrics,
         loss=sum(losses) / len(losses) if losses else None,
+        sources=sources,
     )
 
 

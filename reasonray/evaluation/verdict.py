@@ -42,12 +42,14 @@ def headline(gain: Gain) -> str:
     """An eval set's change and its verdict, in one sentence."""
     before, after = gain.scores
     if gain.reward and after.fields:
-        return f"{gain.name}: field accuracy {_shares(gain, before.reward, after.reward, gain.reward)}: {gain.verdict}."
+        return (
+            f"{gain.label}: field accuracy {_shares(gain, before.reward, after.reward, gain.reward)}: {gain.verdict}."
+        )
     if gain.reward:
         scores = f"mean reward {before.reward:.3f} {gain.before.when}, {after.reward:.3f} {gain.after.when}"
         change = f"{gain.reward.difference:+.3f} (95% interval {gain.reward.low:+.3f} to {gain.reward.high:+.3f})"
-        return f"{gain.name}: {scores}: {change}: {gain.verdict}."
-    return f"{gain.name}: {_accuracy(gain)}: {gain.verdict}."
+        return f"{gain.label}: {scores}: {change}: {gain.verdict}."
+    return f"{gain.label}: {_accuracy(gain)}: {gain.verdict}."
 
 
 def account(gain: Gain) -> list[str]:

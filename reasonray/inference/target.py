@@ -44,11 +44,15 @@ class Target:
     def job(self, overrides: Sequence[str] = ()) -> Job:
         return load_job(self.source, [*WITHOUT_TRAINING, *overrides])
 
+    def job_with_sources(self) -> Job:
+        """Its job with the training sources kept, whose settings other tasks may take."""
+        return load_job(self.source, [key for key in WITHOUT_TRAINING if not key.startswith("tasks.")])
+
     def approve(self, job: Job) -> None:
         """Refuse a job that would run what someone else's run folder names. Call it before any plug-in is loaded."""
         if self.run and not self.trusted:
             uri = self.run.store.uri
-            recorded = self.job().model_copy(update={"output": uri})  # whatever the folder says of itself
+            recorded = self.job_with_sources().model_copy(update={"output": uri})  # whatever the folder says of itself
             kept = {risk.what for risk in trust.risks(job)}
             risks = [risk for risk in trust.risks(recorded) if risk.what in kept and not trust.is_own(risk)]
             foreign = list(dict.fromkeys(risk.what for risk in risks))  # several sources may name one file

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from reasonray.config.schema import Section, SeriesName
+from reasonray.config.task_sources import max_tokens_of
 from reasonray.core.records import GENERATOR, Episode, Task, derive_seed
 from reasonray.driver import preflight
 from reasonray.driver.prepare import Prepared
@@ -19,6 +20,7 @@ from reasonray.pilot.pace import Capacity, Work
 from reasonray.pilot.stress import longest_example, stress
 from reasonray.store import tables
 from reasonray.store.manifests import Stage, round_name
+from reasonray.tasks.mixing import tasks_by_source
 from reasonray.training.plan import default_micro_batch
 
 EVAL_SECONDS = 15  # for each of the small run's evaluations
@@ -39,7 +41,10 @@ def sample_of(prepared: Prepared, output: str) -> Prepared:
     sets = prepared.tasks
 
     def random_part(tasks: list[Task]) -> list[Task]:
-        return random.Random(derive_seed(job.seed, "pilot")).sample(tasks, min(len(tasks), MAX_TASKS))
+        """It begins with a task of each source, so that even a few tasks try every environment."""
+        part = random.Random(derive_seed(job.seed, "pilot")).sample(tasks, min(len(tasks), MAX_TASKS))
+        firsts = {own[0].id: own[0] for own in tasks_by_source([*part, *tasks]).values()}
+        return [*firsts.values(), *(task for task in part if task.id not in firsts)][:MAX_TASKS]
 
     held_out = sets.validation or next(iter(sets.eval.values()), sets.train or sets.warm_start)
     tasks = replace(
@@ -98,7 +103,7 @@ class Flight:
         """Play round 0, and then resume for one round that is as large as round 0's replies allow."""
         job = self._job
         sets = self._run.prepared.tasks
-        max_tokens = job.eval_sampling.max_tokens
+        max_tokens = max_tokens_of(job, sets.eval[EVAL_SET], job.eval_sampling)
         prompt_tokens = len(self._whole.models[GENERATOR].renderer.encode(self._whole.prompt))
         one_answer = Work(episodes=1, longest=max_tokens, completion_tokens=max_tokens, prompt_tokens=prompt_tokens)
         eval_size = await self._tasks_within(EVAL_SECONDS, one_answer.scaled(1, job.evaluation.samples))
@@ -196,7 +201,7 @@ class Flight:
     async def _tasks_within(self, seconds: float, one_task: Work) -> int:
         assert self._measured.first_pace
         count = self._measured.first_pace.max_tasks(one_task, await self._capacity(), seconds, MAX_TASKS)
-        return max(count, MIN_TASKS)
+        return max(count, MIN_TASKS, len(tasks_by_source(self._run.prepared.tasks.train)))
 
 
 def _scores_its_round(stage: Stage) -> bool:

@@ -11,7 +11,7 @@ from reasonray.config.task_sources import TRAIN_KEY, WARM_START_KEY, named_envs,
 from reasonray.core.errors import UserError, suggest
 from reasonray.core.records import VALIDATION_KEY, digest, eval_key
 from reasonray.driver.prepare import UNSPLIT
-from reasonray.evaluation.summary import Accuracy, RoundSummary
+from reasonray.evaluation.summary import VALIDATION, Accuracy, RoundSummary, Score
 from reasonray.results.comparison import Comparison
 from reasonray.results.folder import RunFolder, short
 from reasonray.results.paired import Metric, between, gain
@@ -74,6 +74,7 @@ def _group_results(group: Runs, number: int | None, sets: list[str], metric: Met
         "gain": _gains(group, judged, rounds[0], sets, metric),
         "base": None,
         "gain_over_base": None,
+        "sources": _by_source(group, judged, rounds[0], metric),
     }
     bases = [run.summary.base for run in group if run.summary.base]
     if len(bases) == len(group):
@@ -85,7 +86,7 @@ def _group_results(group: Runs, number: int | None, sets: list[str], metric: Met
 def _shared_sets(runs: Runs, only: str | None) -> list[str]:
     """The eval sets to compare on. Refuses one that a run lacks."""
     names = [only] if only else list(dict.fromkeys(name for run in runs for name in run.job.tasks.eval))
-    if not names:
+    if not names and not any(run.summary.sources for run in runs):
         raise UserError("these runs have no tasks.eval, so there is nothing to compare them on")
     for name in names:
         for run in runs:
@@ -168,6 +169,19 @@ def _gains(
     return {name: asdict(gain(group, after, before, name, metric)) for name in sets}
 
 
+def _by_source(group: Runs, judged: list[RoundSummary], first: list[RoundSummary], metric: Metric) -> dict[str, Row]:
+    """The sources that every run of the group has among its validation tasks."""
+    sources = [source for source in group[0].summary.sources if all(source in run.summary.sources for run in group)]
+    return {
+        source: {
+            "before": _pooled([result.score_of(VALIDATION, source) for result in first]),
+            "judged": _pooled([result.score_of(VALIDATION, source) for result in judged]),
+            "gain": asdict(gain(group, judged, first, VALIDATION, metric, source)),
+        }
+        for source in sources
+    }
+
+
 def _means(group: Runs, results: list[RoundSummary], sets: list[str]) -> Row:
     """Cost and scores, as means over the seeds. `results` has one for each run."""
     costs = []
@@ -176,14 +190,14 @@ def _means(group: Runs, results: list[RoundSummary], sets: list[str]) -> Row:
         costs.append(run.cost(last_round))
     mean_cost = {key: fmean(cost[key] for cost in costs) for key in costs[0]}
 
-    by_set = {}
-    for name in sets:
-        scores = [result.eval[name] for result in results]
-        accuracies = [score.accuracy for score in scores]
-        by_set[name] = {
-            **vars(Accuracy.of(fmean(accuracies), scores[0].n)),
-            "seeds": accuracies,
-            "has_accuracy": all(score.has_accuracy for score in scores),
-            "reward": fmean(score.reward for score in scores),
-        }
-    return mean_cost | {"eval": by_set}
+    return mean_cost | {"eval": {name: _pooled([result.eval[name] for result in results]) for name in sets}}
+
+
+def _pooled(scores: list[Score]) -> Row:
+    accuracies = [score.accuracy for score in scores]
+    return {
+        **vars(Accuracy.of(fmean(accuracies), scores[0].n)),
+        "seeds": accuracies,
+        "has_accuracy": all(score.has_accuracy for score in scores),
+        "reward": fmean(score.reward for score in scores),
+    }

@@ -15,7 +15,7 @@ class _Record(BaseModel):
 
 
 class PooledScore(Accuracy, _Record):
-    """A score on one eval set, as the mean over a job's seeds."""
+    """A score on one eval set or source, as the mean over a job's seeds."""
 
     seeds: list[float]  # each one's accuracy
     has_accuracy: bool
@@ -43,6 +43,14 @@ class ComparedRun(_Record):
     helped: bool | None
 
 
+class SourceGain(_Record):
+    """One source of a job that mixes several, on its validation tasks, as means over the seeds."""
+
+    before: PooledScore  # in round 0
+    judged: PooledScore
+    gain: Difference
+
+
 class ComparedJob(_Record):
     """The runs that differ only in their seed."""
 
@@ -54,6 +62,7 @@ class ComparedJob(_Record):
     gain: dict[str, Difference]  # since round 0, by eval set
     base: Pooled | None  # before the warm start
     gain_over_base: dict[str, Difference] | None
+    sources: dict[str, SourceGain]  # by name
 
 
 class JobDifference(_Record):

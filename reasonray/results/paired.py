@@ -13,12 +13,17 @@ Metric = Literal["accuracy", "reward"]
 
 
 def gain(
-    runs: list[RunFolder], after: list[RoundSummary], before: list[RoundSummary], name: str, metric: Metric
+    runs: list[RunFolder],
+    after: list[RoundSummary],
+    before: list[RoundSummary],
+    name: str,
+    metric: Metric,
+    source: str | None = None,
 ) -> Difference:
-    """A group's change on an eval set. `after` and `before` have a result for each run."""
+    """A group's change on a set, or on one source of it. `after` and `before` have a result for each run."""
     changes = []
     for run, later, earlier in zip(runs, after, before, strict=True):
-        later_scores, earlier_scores = _scores([(run, later), (run, earlier)], name, metric)
+        later_scores, earlier_scores = _scores([(run, later), (run, earlier)], name, metric, source)
         changes.append(_minus(later_scores, earlier_scores))
     return mean_change(changes)
 
@@ -57,9 +62,11 @@ def _different_tasks(group: list[RunFolder], baseline: list[RunFolder], name: st
     return UserError(f"the eval set '{name}' holds different tasks in {' and '.join(folders)}. {advice}")
 
 
-def _scores(results: list[tuple[RunFolder, RoundSummary]], name: str, metric: Metric) -> list[dict[str, float]]:
+def _scores(
+    results: list[tuple[RunFolder, RoundSummary]], name: str, metric: Metric, source: str | None = None
+) -> list[dict[str, float]]:
     """Each result's metric by task id. A task with an error in any of them has the same value in all."""
-    sides = without_errors([task_scores(run.store, run.summary, result, name) for run, result in results])
+    sides = without_errors([task_scores(run.store, run.summary, result, name, source) for run, result in results])
     return [{task: getattr(score, metric) for task, score in side.items()} for side in sides]
 
 

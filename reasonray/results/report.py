@@ -14,12 +14,13 @@ from plotly.offline import get_plotlyjs
 
 from reasonray.config import plugins
 from reasonray.config.locations import split_plugin
+from reasonray.config.task_sources import for_source, task_sources
 from reasonray.core.errors import UserError, first_line
 from reasonray.core.records import Outcome
 from reasonray.driver.display import Display
-from reasonray.envs.base import Extended
+from reasonray.envs.base import Box, Extended
 from reasonray.evaluation import verdict
-from reasonray.evaluation.gains import Gain, episodes_folder, measure
+from reasonray.evaluation.gains import Gain, episodes_folder, measure, measure_sources
 from reasonray.evaluation.summary import RoundSummary
 from reasonray.models.reasoning import final_answer
 from reasonray.results import trends
@@ -88,6 +89,7 @@ def _page(run: RunFolder, trusted: bool) -> str:
         "run": run,
         "choice": verdict.choice(summary) if has_trained else "",
         "changes": changes,
+        "source_gains": measure_sources(run.store, summary) if has_trained else [],
         "warnings": list(trends.warnings(summary)),
         "settings": settings(run.job),
         "data": _chart_data(run, counts, changes),
@@ -184,24 +186,29 @@ def _batches(found: Iterable[Row]) -> Iterator[list[Family]]:
 
 def _sketcher(run: RunFolder, trusted: bool) -> Sketcher:
     """An environment that is missing here, or that fails on a reply, draws nothing."""
-    name = run.job.env.name
-    file, _ = split_plugin(name)
-    sketch = Extended.sketch
-    if trusted or not file:
-        with suppress(ImportError, UserError):
-            env = plugins.find("env", name)
-            if isinstance(env, type) and issubclass(env, Extended):
-                sketch = env.sketch
+    sketches = {key: _sketch_of(for_source(run.job, key).env.name, trusted) for key in task_sources(run.job)}
+    job_sketch = _sketch_of(run.job.env.name, trusted)  # for episodes that do not name a source
 
     def boxes(episode: Row) -> list:
         if episode["outcome"] == Outcome.UNGRADED:
             return []
         with suppress(Exception):
+            sketch = sketches.get(episode["source"], job_sketch)
             answer = final_answer(episode["turns"][-1]["text"]) or ""
             return [[str(label), *(round(float(edge), 4) for edge in edges)] for label, *edges in sketch(answer)]
         return []
 
     return boxes
+
+
+def _sketch_of(name: str, trusted: bool) -> Callable[[str], list[Box]]:
+    file, _ = split_plugin(name)
+    if trusted or not file:
+        with suppress(ImportError, UserError):
+            env = plugins.find("env", name)
+            if isinstance(env, type) and issubclass(env, Extended):
+                return env.sketch
+    return Extended.sketch
 
 
 def _steps(run: RunFolder) -> list[Row]:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 
-from reasonray.core.records import Episode, Outcome
+from reasonray.core.records import Episode, Example, Outcome
 from reasonray.core.tally import Mean, Part, StepCounts, Tally
 from reasonray.rollout.group import Group
 
@@ -13,6 +13,25 @@ FEEDBACK_SHOWN = 2000
 
 def count_episodes(groups: list[Group], played: list[list[Episode]]) -> Tally:
     """`played` has each group's episodes. Asides count toward the tokens, and toward nothing else."""
+    tally = _count(groups, played)
+    for name in {group.task.source_name for group in groups if group.task.source_name}:
+        places = [place for place, group in enumerate(groups) if group.task.source_name == name]
+        tally.sources[name] = _count([groups[place] for place in places], [played[place] for place in places])
+    return tally
+
+
+def count_examples_by_source(groups: list[Group], examples: list[Example]) -> dict[str, Tally]:
+    """Empty unless the tasks are of a set that mixes sources."""
+    kept = Counter(example.task_id for example in examples)
+    sources: defaultdict[str, Tally] = defaultdict(Tally)
+    for group in groups:
+        if name := group.task.source_name:
+            sources[name].tasks += 1
+            sources[name].examples += kept[group.task.id]
+    return dict(sources)
+
+
+def _count(groups: list[Group], played: list[list[Episode]]) -> Tally:
     everything = [episode for episodes in played for episode in episodes]
     graded_by_task = [[episode for episode in episodes if episode.outcome != Outcome.UNGRADED] for episodes in played]
     graded = [episode for episodes in graded_by_task for episode in episodes]

@@ -18,7 +18,7 @@ from reasonray.core.tally import Tally
 from reasonray.envs.runtime.worker import Move, Reply
 from reasonray.rollout.adaptive import in_waves
 from reasonray.rollout.batcher import Batcher
-from reasonray.rollout.counting import count_episodes, count_step, reported_by
+from reasonray.rollout.counting import count_episodes, count_examples_by_source, count_step, reported_by
 from reasonray.rollout.group import Group
 from reasonray.rollout.pairs import with_rejected
 from reasonray.rollout.pieces import pieces
@@ -101,6 +101,7 @@ class RolloutWorker:
             kept += with_rejected(group, fitting, max_length) if paired else fitting
         seconds = time.time() - request.started
         tally = reported_by(groups) + Tally(tasks=len(groups), examples=len(kept), overlong=overlong, seconds=seconds)
+        tally.sources = count_examples_by_source(groups, kept)
         await asyncio.to_thread(tables.write_examples, self._store, request.stage.file(request.chunk), kept, tally)
         return tally
 

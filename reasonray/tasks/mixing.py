@@ -3,9 +3,10 @@
 import heapq
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from reasonray.core.records import Task
+from reasonray.core.records import Task, derive_seed
 
 
 def tasks_by_source(tasks: Iterable[Task]) -> dict[str, list[Task]]:
@@ -14,6 +15,41 @@ def tasks_by_source(tasks: Iterable[Task]) -> dict[str, list[Task]]:
     for task in tasks:
         by_source.setdefault(task.source or "", []).append(task)
     return by_source
+
+
+class Mixture:
+    """The training sources, each with its weight. Where none has one, they weigh as much as they have tasks."""
+
+    def __init__(self, sources: Mapping[str, list[Task]], weights: Mapping[str, float | None], seed: int) -> None:
+        """Both are by the sources' keys."""
+        self.is_mixed = len(sources) > 1
+        self._sources = sources
+        is_weighted = any(weights.values())
+        self._weights = {key: (weights[key] or 1) if is_weighted else len(tasks) for key, tasks in sources.items()}
+        self._seed = seed
+        self._shuffles: dict[str, list[list[Task]]] = {}  # by use
+
+    def window(self, number: int, size: int | None, use: str) -> list[Task]:
+        if use not in self._shuffles:
+            self._shuffles[use] = [
+                random.Random(derive_seed(self._seed, use, key)).sample(tasks, len(tasks))
+                for key, tasks in self._sources.items()
+            ]
+        return mixed_window(self._shuffles[use], list(self._weights.values()), number, size)
+
+    def notes(self, size: int | None) -> list[str]:
+        """For the user, if the weights make a round of this size smaller."""
+        if not self.is_mixed:
+            return []
+        available = sum(map(len, self._sources.values()))
+        taken = len(self.window(1, size, "tasks"))
+        if taken >= min(size or available, available):
+            return []
+        scarcest = min(self._sources, key=lambda key: len(self._sources[key]) / self._weights[key])
+        return [
+            f"{scarcest} has {len(self._sources[scarcest]):,} tasks, so to keep the weights a round takes {taken:,} "
+            f"of all {available:,}. Later rounds go on with the others."
+        ]
 
 
 def mixed_window(sources: Sequence[list[Task]], weights: Sequence[float], number: int, size: int | None) -> list[Task]:

@@ -1,15 +1,19 @@
 """Jobs whose sources have their own environments, prompts, limits and weights."""
 
+import json
 import random
+import re
 from collections import Counter
 from pathlib import Path
 
 import pytest
 import yaml
 
+import reasonray
 from reasonray import Task, UserError
 from reasonray.backends.ray.submit import _gather_files
 from reasonray.config.load import dump_job, load_job
+from reasonray.core.errors import Untrusted
 from reasonray.driver.prepare import prepare
 from reasonray.driver.task_sets import read_sets
 from reasonray.envs.runtime.environments import Environments
@@ -17,7 +21,7 @@ from reasonray.store.files import Store
 from reasonray.store.identity import check_folder
 from reasonray.tasks.mixing import mixed_window
 from tests.support.plugins import sums
-from tests.support.scripted_runs import PLUGINS, ScriptedRun, sum_rows, write_jsonl
+from tests.support.scripted_runs import PLUGINS, ScriptedRun, script_inference, sum_rows, write_jsonl
 
 # It looks its answers up by the id in the file, and its replies end at a semicolon.
 ECHO = """
@@ -273,3 +277,61 @@ def test_every_sources_files_travel_with_a_submitted_job(mixed, tmp_path):
     for file in [*Path().glob("*.py"), *Path().glob("*.jsonl")]:
         file.unlink()
     assert prepare(load_job(sent / "job.yaml")).fingerprints() == before
+
+
+def test_a_run_shows_what_each_source_gained_and_what_was_forgotten(mixed, command):
+    run = ScriptedRun(mixed, script=script).go()
+
+    last = json.loads((run.folder / "summary.json").read_text())["rounds"][-1]
+    stages = {stage["name"]: stage for stage in last["stages"]}
+    for name in ("sums", "words"):
+        key = f"tasks.train.{name}"
+        for stage, reported in (("validation", last["validation"]), ("attempt", stages["attempt"])):
+            episodes = run.rows("episodes", round=1, stage=stage, source=key)
+            counted = {outcome: count for outcome, count in reported["sources"][name]["outcomes"].items() if count}
+            assert counted == Counter(episode["outcome"] for episode in episodes) != {}
+        assert stages["select-generator"]["sources"][name]["examples"] == len(run.rows("examples", source=key)) > 0
+
+    before = run.summary.rounds[0].validation.sources["sums"].accuracy
+    after = last["validation"]["sources"]["sums"]["accuracy"]
+    assert before < after
+    assert f"  sums: {before:.1%} in round 0, {after:.1%} in round 1" in run.shown
+    assert "  words: 100.0% in round 0, 100.0% in round 1: +0.0 points" in run.shown
+    assert re.search(r"exam: 100.0% in round 0, 0.0% in round 1: .*: worse", run.shown)
+    assert re.search(r"examples kept \(\d+ sums, \d+ words\)", run.shown)
+
+    _, printed, _ = command("compare", run.folder, "--json")
+    (compared,) = json.loads(printed)["groups"]
+    assert compared["sources"]["sums"]["gain"]["difference"] == pytest.approx(after - before)
+    assert compared["gain"]["exam"]["verdict"] == "worse"
+    assert re.search(rf"\| sums +\| 8 +\| {before:.1%} to {after:.1%}", command("compare", run.folder)[1])
+
+    assert command("report", run.folder)[0] == 0
+    by_source = (run.folder / "report.html").read_text().partition('id="by-source"')[2].partition("</section>")[0]
+    assert re.search(rf"sums.*{before:.1%}.*{after:.1%}.*words", by_source, re.DOTALL)
+
+    assert command("export", run.folder, "data", "--as", "chat")[0] == 0
+    assert "`sums.jsonl`, `words.jsonl`" in Path("data/README.md").read_text()
+
+
+def test_the_steps_of_group_rl_take_tasks_by_weight(mixed):
+    run = ScriptedRun(mixed, "method=grpo", "grpo={steps: 4, tasks_per_step: 2}", "tasks.eval=null", script=script).go()
+    (attempts,) = [stage for stage in run.summary.rounds[1].stages if stage.episodes and stage.name == "grpo"]
+    assert {name: own.tasks for name, own in attempts.sources.items()} == {"sums": 6, "words": 2}
+
+
+def test_other_tasks_are_posed_as_the_source_that_is_named(mixed, monkeypatch, tmp_path):
+    mixed["tasks"]["train"][0]["env"] = mixed.pop("env")
+    del mixed["tasks"]["eval"]
+    run = ScriptedRun(mixed, "rounds=0", script=script).go()
+    script_inference(monkeypatch, script)
+
+    assert reasonray.evaluate(run.folder, tasks="words-test.jsonl", source="words")["eval"].accuracy == 1
+    with pytest.raises(UserError, match="each of the job's sources has its own environment; name one of: sums, words"):
+        reasonray.solve(run.folder, "1 + 2?")
+
+    monkeypatch.setattr("reasonray.store.trust.is_own", lambda risk: False)  # as if someone else had made the run
+    with pytest.raises(Untrusted, match=r"echo\.py:Echo"):
+        reasonray.evaluate(run.folder, tasks="words-test.jsonl", source="words")
+    with pytest.raises(Untrusted, match=r"echo\.py:Echo"):
+        reasonray.evaluate(run.folder, "tasks.eval.words=words-test.jsonl")

@@ -57,13 +57,13 @@ class _Helper:
         for depth in DEPTHS:
             guidance = await self._group.guidance(self._failure, depth)
             if guidance is None:
-                return None
+                return
             if guidance.hint:
                 await self._follow_repair(await guide(self._group, [self._failure]))
                 return
             kept = [turn.text for turn in self._failure.turns[: guidance.keep]]
             if not await self._stays_all_wrong(Beginning(kept, guidance.begin)):
-                return None
+                return
 
     async def recall(self) -> None:
         await self._follow(await self._group.earlier_successes())

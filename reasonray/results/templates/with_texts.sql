@@ -8,7 +8,7 @@ WITH wanted AS (
     GROUP BY episode_id
 )
 SELECT
-    episode_id, task_id, round, stage, reported_stage, assisted, role, parent_id, label, outcome, reward,
+    episode_id, task_id, source, round, stage, reported_stage, assisted, role, parent_id, label, outcome, reward,
     clip(feedback, $max_characters) AS feedback, prompt_tokens, completion_tokens, notes,
     coalesce(kept.roles, []) AS trains,
     [
