@@ -1,9 +1,10 @@
 """Strikes a run with seeded faults, and compares what it stored with an undisturbed run.
 
-    python -m benchmarks.faults [--real-engine] [--seed N]
+    python -m benchmarks.faults [--real-engine | --grpo] [--seed N]
 
 The cluster is a CPU head and two nodes with one logical GPU each, and the output is on S3. The trainer is real,
-on a tiny model. The full disk is a tmpfs, so that fault needs the right to mount one.
+on a tiny model. The full disk is a tmpfs, so that fault needs the right to mount one. With `--grpo`, one node
+samples ahead while the other trains, and any fault may strike at any step.
 """
 
 import argparse
@@ -40,6 +41,7 @@ FIFTY = {
     "all nodes": 1,
     "disk": 1,
 }
+STEPS_PER_FAULT = 3
 TITLES = {"engine": "Engine", "environment": "Environment", "rollout": "Rollout", "trainer": "RayTrainWorker"}
 TITLES["hang"] = "Engine.generate"
 
@@ -97,11 +99,37 @@ class Storm:
         def position():
             if stage.startswith("episodes"):
                 return self.store.names(stage)
+            if stage == "grpo":
+                return [name for name in self.store.names("stages/round-001") if name.startswith("train-")]
             status = read_status(self.store)
             return status and status.position.stage.endswith(stage) and status.position.progress
 
         before = position()
         self.run.until(lambda: position() not in (before, False, "") or time.sleep(0.2), 600)
+
+    def strike_rounds(self, faults, rounds):
+        training = ["trainer"] * faults["trainer"] + ["notice"] * faults["notice"]
+        sampling = [kind for kind in Counter(faults).elements() if kind not in (*training, "disk")]
+        self.rng.shuffle(sampling)
+        for number in range(1, rounds + 1):
+            self.run.until(lambda n=number: f"round {n} attempt: started" in self.run.output, 600)
+            self.pace.touch()
+            for kind in sampling[number - 1 :: rounds]:
+                self.advance(f"episodes/round-{number:03d}/attempt")
+                self.strike(kind)
+            self.pace.unlink()
+            for kind in training[number - 1 :: rounds]:
+                self.advance(f"{number} train-generator")
+                self.strike(kind)
+
+    def strike_steps(self, faults):
+        kinds = [kind for kind in Counter(faults).elements() if kind != "disk"]
+        self.rng.shuffle(kinds)
+        self.run.until(lambda: "round 1 grpo: started" in self.run.output, 600)
+        self.pace.touch()
+        for kind in kinds:
+            self.advance("grpo")
+            self.strike(kind)
 
     def strike(self, kind):
         print(f"{time.strftime('%X')} fault {self.struck.total() + 1}: {kind}", flush=True)
@@ -186,7 +214,7 @@ def compare(job, episodes, undisturbed, real):
     )
 
 
-def weather(faults, *, real=False, seed=0, outage=180, tasks=240, rounds=2):
+def weather(faults, *, real=False, grpo=False, seed=0, outage=180, tasks=240, rounds=2):
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         s3 = stack.enter_context(S3())
@@ -196,6 +224,10 @@ def weather(faults, *, real=False, seed=0, outage=180, tasks=240, rounds=2):
         storm = Storm(folder, cluster, s3, real, seed, outage)
         stack.enter_context(storm.drivers)
         job = storm.job(tasks, rounds)
+        if grpo:
+            steps = STEPS_PER_FAULT * (sum(faults.values()) + 2)
+            job |= {"method": "grpo", "rounds": 1, "grpo": {"steps": steps, "tasks_per_step": 3}}
+            job["train"]["checkpoint_seconds"] = 10  # so that a lost learner has updates to repeat
         path = write_job(folder / "job.yaml", job)
         if real:
             storm.start(path, f"output={job['output']}")
@@ -204,25 +236,15 @@ def weather(faults, *, real=False, seed=0, outage=180, tasks=240, rounds=2):
             ScriptedRun(job).go()
         undisturbed = Store(job["output"])
 
-        training = ["trainer"] * faults["trainer"] + ["notice"] * faults["notice"]
-        sampling = [kind for kind in Counter(faults).elements() if kind not in (*training, "disk")]
-        storm.rng.shuffle(sampling)
-        storm.pace.touch()
         storm.start(path, f"output={s3.uri('storm')}")
-        storm.pace.unlink()
-        for number in range(1, rounds + 1):
-            storm.run.until(lambda n=number: f"round {n} attempt: started" in storm.run.output, 600)
-            storm.pace.touch()
-            for kind in sampling[number - 1 :: rounds]:
-                storm.advance(f"episodes/round-{number:03d}/attempt")
-                storm.strike(kind)
-            storm.pace.unlink()
-            for kind in training[number - 1 :: rounds]:
-                storm.advance(f"{number} train-generator")
-                storm.strike(kind)
+        if grpo:
+            storm.strike_steps(faults)
+        else:
+            storm.strike_rounds(faults, rounds)
         storm.finish()
         print(compare(job, rows(storm.store, "episodes"), rows(undisturbed, "episodes"), real))
         assert real or rows(storm.store, "examples") == rows(undisturbed, "examples")
+        assert storm.store.names("adapters/generator") == undisturbed.names("adapters/generator")
 
         if faults["disk"]:
             storm.fill_the_disk(path)
@@ -234,8 +256,10 @@ def weather(faults, *, real=False, seed=0, outage=180, tasks=240, rounds=2):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--real-engine", action="store_true")
+    variant = parser.add_mutually_exclusive_group()
+    variant.add_argument("--real-engine", action="store_true")
+    variant.add_argument("--grpo", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     os.environ.pop("RAY_ADDRESS", None)
-    weather(FIFTY, real=options.real_engine, seed=options.seed)
+    weather(FIFTY, real=options.real_engine, grpo=options.grpo, seed=options.seed)

@@ -1,20 +1,27 @@
 """Group RL beside TRL's, and beside ReST: `python -m benchmarks.grpo FOLDER [SIDE...]`.
 
-Each side's learning rate is chosen on the validation tasks with the first seed. TRL takes a fixed number of steps,
-and reasonray then gets a third of TRL's time, from its command's start to its end. Finished runs are not repeated.
+Both take the same steps of the same size, each at the learning rate that does best on the validation tasks with the
+first seed. A run's time is that of its whole command. Finished runs are not repeated.
 """
 
 import json
+import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import reasonray
+from benchmarks.trl_grpo import SAMPLES, STEPS, TASKS_PER_STEP
 
 JOBS = Path(__file__).parents[1] / "jobs"
 SEEDS = (0, 1, 2)
 RATES = (1e-4, 3e-4, 1e-3)
+# Like TRL's, these runs only train. A run needs a validation set, so it gets one task.
+UNSCORED = ("tasks.eval=null", "tasks.validation.limit=1")
+GRPO = ("method=grpo", "rounds=1", f"grpo={{steps: {STEPS}, tasks_per_step: {TASKS_PER_STEP}, samples: {SAMPLES}}}")
 
 
 def remembered(file, measure):
@@ -47,8 +54,26 @@ def run_trl(run, rate, seed):
     return {"seconds": seconds, "pace": pace["episodes"] / pace["seconds"], "adapter": str(run / "adapter")}
 
 
+def run_ours(settings, run, rate, seed):
+    output = run / "run"
+    shutil.rmtree(output, ignore_errors=True)  # or a resumed run would seem quick
+    overrides = [*UNSCORED, *settings, f"train.learning_rate={rate}", f"seed={seed}", f"output={output}"]
+    seconds = timed("reasonray", "run", JOBS / "quickstart.yaml", *overrides)
+    rounds = json.loads((output / "summary.json").read_text())["rounds"]
+    stages = [stage for result in rounds for stage in result["stages"] if not stage["scores"]]
+    episodes = sum(sum(stage["outcomes"].values()) for stage in stages)
+    adapter = rounds[-1]["policies"]["generator"]["adapter"]
+    return {"seconds": seconds, "pace": episodes / steps_seconds(output), "adapter": str(output / adapter)}
+
+
+def steps_seconds(output):
+    """From the first training stage's start to the last one's end, as TRL's steps are timed without its start."""
+    began = min(file.stat().st_mtime for file in output.glob("allocations/round-001/*"))
+    return max(file.stat().st_mtime for file in output.glob("stages/*/train-*")) - began
+
+
 def runs_of(folder, side, train, rates):
-    """The folder of each seed's run, at the learning rate that does best on the validation tasks."""
+    """The learning rate that does best on the validation tasks, and the folder of each seed's run with it."""
 
     def run(rate, seed):
         output = folder / f"{side}-{rate:g}-{seed}"
@@ -56,9 +81,30 @@ def runs_of(folder, side, train, rates):
         remembered(output / "result.json", lambda: train(output, rate, seed))
         return output
 
-    best = max(rates, key=lambda rate: accuracy(run(rate, SEEDS[0]), "validation"))
-    return [run(best, seed) for seed in SEEDS]
+    best = rates[0]
+    if len(rates) > 1:
+        scores = {rate: accuracy(run(rate, SEEDS[0]), "validation") for rate in rates}
+        print(f"{side}, validation accuracy by learning rate: {scores}", flush=True)
+        best = max(scores, key=scores.get)
+    return best, [run(best, seed) for seed in SEEDS]
+
+
+SIDES = {
+    "trl": (run_trl, RATES),
+    "grpo": (partial(run_ours, GRPO), RATES),
+    "rest": (partial(run_ours, ()), (5e-4,)),  # the demo, with its default
+}
+
+
+def show(folder, side):
+    rate, runs = runs_of(folder, side, *SIDES[side])
+    results = [json.loads((run / "result.json").read_text()) for run in runs]
+    seconds, pace = (fmean(result[figure] for result in results) for figure in ("seconds", "pace"))
+    scores = [accuracy(run, "eval") for run in runs]
+    by_seed = ", ".join(f"{100 * score:.1f}" for score in scores)
+    print(f"| {side} | {rate:g} | {pace:.2f} episodes/s | {seconds:.0f} s | {fmean(scores):.1%} | {by_seed} |", flush=True)
 
 
 if __name__ == "__main__":
-    runs_of(Path(sys.argv[1]).resolve(), "trl", run_trl, RATES)
+    for side in sys.argv[2:] or SIDES:
+        show(Path(sys.argv[1]).resolve(), side)

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -17,7 +18,7 @@ from reasonray.engines.server import NotServed, Server, SpoiltBySleep
 from reasonray.engines.start import start_engine
 from reasonray.models import devices
 from reasonray.models.find import Weights
-from reasonray.store.files import Store
+from reasonray.store.files import Store, cache_folder
 from tests.support import models
 from tests.support.examples import random_examples, train
 from tests.support.gpus import fake_gpu
@@ -53,6 +54,27 @@ def test_however_slight_an_adapter_is_it_is_told_from_one_that_is_ignored(tiny, 
     monkeypatch.setattr(Adapters, "_add_updates", rounds_differently)
     with pytest.raises(NotServed, match="supports LoRA"):
         serve(engine_of(tiny), tmp_path)
+
+
+def test_versions_of_a_series_are_not_probed_again_and_leave_when_they_are_dropped(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    cache = cache_folder()
+    train(tiny, cache, "a", random_examples(2))
+    (shutil.copytree(cache / "a", cache / "b") / "probe.json").unlink()
+    engine = engine_of(tiny)
+    server = Server(engine, cache.joinpath)
+
+    async def serve_both():
+        await server.generate(ASK, [0])
+        monkeypatch.delattr(type(engine), "score")
+        later = asyncio.create_task(server.generate(replace(ASK, adapter="b", max_tokens=20), [0]))
+        await asyncio.sleep(0)
+        for adapter in ("a", "b"):  # the second is in use, and stays
+            await server.drop(adapter)
+        await later
+
+    asyncio.run(serve_both())
+    assert [folder.name for folder in cache.glob("?")] == list(engine._adapters._loaded) == ["b"]
 
 
 def test_an_adapter_of_another_base_is_refused(tiny, tmp_path, dtype):

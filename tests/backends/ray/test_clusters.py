@@ -44,6 +44,7 @@ def test_a_submitted_job_scales_from_zero_and_back(job, tmp_path):
         "env_workers": {"replicas": 1},
         "trackers": ["tensorboard"],
         "rounds": 1,
+        "grpo": {"steps": 6, "tasks_per_step": 3},
     }
     path = write_job(tmp_path / "job.yaml", job)
     with S3() as s3, LocalCluster(grows_to=2, RAY_metrics_report_interval_ms="2000") as cluster:
@@ -72,11 +73,16 @@ def test_a_submitted_job_scales_from_zero_and_back(job, tmp_path):
         wait_until(lambda: len(cluster.nodes()) == 1)
 
         queried = set(re.findall(r"ray_reasonray_\w+", (ROOT / "docker/grafana/reasonray.json").read_text()))
-        assert len(queried) == 8 and queried <= exported
+        assert len(queried) == 9 and queried <= exported
         assert json.loads(cluster.get("/api/train/v2/runs/v1"))["train_runs"]
         assert "finished" in reasonray("status", s3.uri("first")).stdout
         stored = Store(s3.uri("first")).fetch("")
         assert (stored / "adapters/generator/round-001/adapter_model.safetensors").exists()
+        # Group RL followed, with one GPU for each side: each step sampled while the one before it trained.
+        policies = {e["stage"]: e["turns"][0]["policy"] for e in read_rows(stored, "episodes")}
+        assert policies["grpo-0006"] == "adapters/generator/round-002-grpo-0004"
+        assert [path.name for path in stored.glob("adapters/generator/round-002*")] == ["round-002-grpo-0006"]
+        assert len(list(cluster.folder.glob("cache/reasonray/*/adapter_config.json"))) <= 2
         assert list(stored.glob("tensorboard/events.*"))
         assert (
             subprocess.run(["grep", "-rlF", secret, stored, cluster.folder / "ray/session_latest/logs/"]).returncode
