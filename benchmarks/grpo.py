@@ -102,7 +102,9 @@ def show(folder, side):
     seconds, pace = (fmean(result[figure] for result in results) for figure in ("seconds", "pace"))
     scores = [accuracy(run, "eval") for run in runs]
     by_seed = ", ".join(f"{100 * score:.1f}" for score in scores)
-    print(f"| {side} | {rate:g} | {pace:.2f} episodes/s | {seconds:.0f} s | {fmean(scores):.1%} | {by_seed} |", flush=True)
+    print(
+        f"| {side} | {rate:g} | {pace:.2f} episodes/s | {seconds:.0f} s | {fmean(scores):.1%} | {by_seed} |", flush=True
+    )
 
 
 if __name__ == "__main__":
