@@ -184,7 +184,11 @@ class Reinforcing:
     def _stage(self, kind: Literal["explore", "select", "train"], prefix: str, number: int) -> Stage:
         series = prefix + self._series.name
         role = None if kind == "explore" else self._recipe.role
-        return Stage(round=self._number, name=f"{series}-{number:04d}", kind=kind, role=role, series=series)
+        job = self._run.job
+        rounds = 1 if self._series.name == job.follow_up else job.rounds
+        progress = (number - 1, rounds * self._series.shape.steps)
+        name = f"{series}-{number:04d}"
+        return Stage(round=self._number, name=name, kind=kind, role=role, series=series, progress=progress)
 
 
 def _as_waited_for(stages: list[Stage], trained: Stage) -> list[Stage]:

@@ -27,7 +27,7 @@ from reasonray.rollout.conversation import Conversation
 from reasonray.rollout.examples import make_example, make_weighted_example
 from reasonray.rollout.player import Player, ScriptedPlayer
 from reasonray.rollout.prompts import TaskPrompts
-from reasonray.rollout.ranking import FINISHED, beats_another, is_best, with_truncated_last
+from reasonray.rollout.ranking import FINISHED, beats_another, is_best
 from reasonray.rollout.requests import Services
 from reasonray.rollout.scoring import GroupScorer
 
@@ -77,8 +77,7 @@ class Group:
 
     async def play_samples(self) -> list[Episode]:
         """The generator's `samples` plain attempts, scored as one group."""
-        episodes = await asyncio.gather(*(self.play(sample=sample) for sample in range(self.samples)))
-        return with_truncated_last(episodes)
+        return await asyncio.gather(*(self.play(sample=sample) for sample in range(self.samples)))
 
     def conversation(self, role: str = GENERATOR, sample: int = 0, name: str = "", **sampling: Any) -> Conversation:
         """A new conversation, for a `Player` of the method's own. `sampling` overrides the stage's settings."""

@@ -11,8 +11,8 @@ TIE = 1e-9  # sums of the same scores differ in their last digits
 
 
 def with_truncated_last(episodes: Sequence[Episode]) -> list[Episode]:
-    """Lowers the reward of each truncated episode to that of the worst other one, where that is lower still."""
-    worst = min((episode.reward for episode in episodes if episode.outcome != Outcome.TRUNCATED), default=0.0)
+    """Lowers the reward of each truncated episode to that of the worst finished one, where that is lower still."""
+    worst = min((episode.reward for episode in episodes if episode.outcome in FINISHED), default=0.0)
     return [
         replace(episode, reward=worst) if episode.outcome == Outcome.TRUNCATED and episode.reward > worst else episode
         for episode in episodes

@@ -91,8 +91,10 @@ class GroupScorer:
         return [verdicts[episode_id] for episode_id, _ in waiting]
 
     def _progress(self) -> tuple[int, int]:
-        """The rounds that are done, and all of them."""
+        """The steps of a series that are done, or else the rounds, and all of them."""
         stage = self._services.request.stage
+        if stage.progress:
+            return stage.progress
         rounds = max(1, self._group.job.last_round)
         return rounds if stage.evaluates else max(0, stage.round - 1), rounds
 

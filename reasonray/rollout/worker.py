@@ -22,6 +22,7 @@ from reasonray.rollout.counting import count_episodes, count_examples_by_source,
 from reasonray.rollout.group import Group
 from reasonray.rollout.pairs import with_rejected
 from reasonray.rollout.pieces import pieces
+from reasonray.rollout.ranking import with_truncated_last
 from reasonray.rollout.requests import ChunkRequest, Generate, Play, Services, Setup
 from reasonray.rollout.secrecy import Secrecy
 from reasonray.store import tables
@@ -66,6 +67,7 @@ class RolloutWorker:
             played = await in_waves(groups, functools.partial(_play_groups, request), request.sampling.enough)
         else:
             played = await _play_groups(request, groups)
+        played = [with_truncated_last(episodes) for episodes in played]
         episodes = [episode for group in played for episode in group]
         if len({episode.episode_id for episode in episodes}) < len(episodes):
             raise UserError(

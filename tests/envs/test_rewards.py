@@ -155,3 +155,14 @@ def polite(completions, **kwargs): return ["please" in text for text in completi
     assert summary["rounds"][1]["eval"]["eval"]["metrics"] == {"brief": -6, "polite": 1}
     assert "eval: mean reward" in run.shown and "  polite" in run.shown
     assert "accuracy" not in run.shown.lower() and "correct" not in run.shown
+
+
+def test_grpo_keeps_the_order_of_negative_scores_and_leaves_out_what_has_none(job):
+    code = """
+def f(completions, trainer_state, **kwargs):
+    assert (trainer_state.global_step, trainer_state.max_steps) in ((0, 1), (1, 1))
+    return [None if text == "skip" else float(text.split()[0]) for text in completions]
+"""
+    replies = {"only": ["-2", "-5", "skip", "-1" + " and so on" * 9]}
+    run = run_on(job, code, replies, "method=grpo", "sampling.samples=4")
+    assert sorted((row["reward"], row["advantage"]) for row in run.rows("examples")) == [(-5, -1), (-5, -1), (-2, 2)]
