@@ -102,11 +102,9 @@ def evaluate(
 
     given = {"tasks.eval": tasks, "env": env, "evaluation.procedures": list(procedures) or None}
     keys = [_override(key, as_files(value, key)) for key, value in given.items() if value is not None]
-    found = _target(target, round, trust)
-    if tasks is not None:
-        found = as_source(found, source, [*keys, *overrides])
-    elif source is not None:
+    if source is not None and tasks is None:
         raise UserError("--source: it applies to the tasks that --tasks names")
+    found = as_source(_target(target, round, trust), source, [*keys, *overrides])
     return score_target(found, [*keys, *overrides], address, tables)
 
 
@@ -129,7 +127,7 @@ def solve(
     from reasonray.inference.source_choice import as_source
 
     row = {"question": question, **(columns or {})}
-    found = as_source(_target(target, round, trust), source, overrides)
+    found = as_source(_target(target, round, trust), source, ["tasks.eval=null", *overrides])
     return solve_question(found, row, procedure, overrides, address)
 
 

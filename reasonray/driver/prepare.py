@@ -10,7 +10,7 @@ from jinja2 import TemplateError
 
 from reasonray.config.schema import Job, Lora, Role
 from reasonray.config.shipping import pack_plugin
-from reasonray.config.task_sources import TRAIN_KEY, by_key, named_plugins, task_sources
+from reasonray.config.task_sources import TRAIN_KEY, by_key, envs_in_use, named_plugins, task_sources
 from reasonray.core.errors import UserError, describe, first_line
 from reasonray.core.records import GENERATOR, Policy, Task, derive_seed
 from reasonray.driver.chat_checks import chat_notes
@@ -203,6 +203,8 @@ def prepare_for(
             )
     check_quantization(job, models, prepared.trained)
     tasks.notes.extend(prepared.mixture.notes(job.tasks_per_round))
+    if job.env not in (Job.model_fields["env"].default, *envs_in_use(job).values()):
+        tasks.notes.append(f"env: {job.env.name} plays no task, since every source has its own environment.")
     if job.train.lora != Lora():
         for role in sorted(first_adapters.keys() & set(prepared.trained)):
             tasks.notes.append(f"The {role}'s first adapter keeps its own rank and targets, whatever train.lora says.")

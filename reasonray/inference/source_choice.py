@@ -13,8 +13,7 @@ from reasonray.inference.target import Target
 def as_source(target: Target, name: str | None, overrides: Sequence[str]) -> Target:
     """The target with one source's environment, prompt and limits as its job's own.
 
-    Without a `name` that is the only training source, if there is one. Otherwise the job's settings stand, unless no
-    source uses its environment.
+    Without a `name` the job's settings stand, unless the `overrides` bring tasks to an environment that no source used.
     """
     job = target.job_with_sources()
     keys = _keys_by_name(job)
@@ -25,13 +24,11 @@ def as_source(target: Target, name: str | None, overrides: Sequence[str]) -> Tar
         return _with_settings_of(target, job, keys[name])
 
     names_env = any(override.partition("=")[0] in ("env", "env.name") for override in overrides)
-    if names_env:
+    if names_env or ENV_KEY in envs_in_use(job) or ENV_KEY not in envs_in_use(target.job(overrides)):
         return target
-    if TRAIN_KEY in task_sources(job):
+    if TRAIN_KEY in task_sources(job):  # it is the only one
         return _with_settings_of(target, job, TRAIN_KEY)
-    if ENV_KEY not in envs_in_use(job):
-        raise UserError(f"--source: each of the job's sources has its own environment; name one of: {', '.join(keys)}")
-    return target
+    raise UserError(f"--source: each of the job's sources has its own environment; name one of: {', '.join(keys)}")
 
 
 def _keys_by_name(job: Job) -> dict[str, str]:
@@ -40,10 +37,7 @@ def _keys_by_name(job: Job) -> dict[str, str]:
 
 
 def _with_settings_of(target: Target, job: Job, key: str) -> Target:
-    narrowed = for_source(job, key)
-    if narrowed == job:
-        return target
-    raw = narrowed.model_dump(mode="json", exclude_unset=True)  # or its method could not give it defaults
+    raw = for_source(job, key).model_dump(mode="json", exclude_unset=True)  # or its method could not give it defaults
     # An environment may infer its options from the training source. No other source belongs to this job.
     training = by_key(TRAIN_KEY, job.tasks.train).get(key)
     raw["tasks"] = {"train": training.model_dump(mode="json")} if training else {}

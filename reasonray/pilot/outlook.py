@@ -1,10 +1,12 @@
 """Whether the job is likely to learn, from the small run's first attempts, and what to change if not."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
-from reasonray.core.records import Episode, Outcome
+from reasonray.config.task_sources import for_source, prompt_key, task_sources
+from reasonray.core.records import GENERATOR, Episode, Outcome, Task
 from reasonray.core.tally import Tally
+from reasonray.driver.method_checks import has_guidance
 from reasonray.driver.prepare import Prepared
 from reasonray.methods.warm_start import demonstration
 from reasonray.pilot.measurements import PlayedStage
@@ -57,40 +59,61 @@ class Outlook:
         """The share of tasks with at least one success."""
         return self.attempts.solved / self.attempts.tasks
 
-    def advice(self, whole: Prepared, can_guide: bool) -> list[str]:
+    @property
+    def sources(self) -> dict[str, "Outlook"]:
+        """By name, where the job mixes several."""
+        return {name: replace(self, attempts=own) for name, own in sorted(self.attempts.sources.items())}
+
+    def advice(self, whole: Prepared) -> list[str]:
+        """For each source apart, since what one needs may harm another."""
+        tasks = whole.tasks.train or next(iter(whole.tasks.by_key().values()))
+        if not self.sources:
+            return self._advice(whole, tasks)
+        advice = []
+        for name, outlook in self.sources.items():
+            own = [task for task in tasks if task.source_name == name] or tasks
+            advice += [f"{name}: {line}" for line in outlook._advice(whole, own)]
+        return advice
+
+    def _advice(self, whole: Prepared, tasks: list[Task]) -> list[str]:
+        """`tasks` are those of the source that the attempts were on."""
+        job = whole.job
+        key = str(tasks[0].source)
         advice = []
         truncated = self.share(Outcome.TRUNCATED)
         if truncated > OFTEN:
-            max_tokens = whole.job.sampling.max_tokens
+            owner = key if task_sources(job)[key].max_tokens else "sampling"
+            max_tokens = for_source(job, key).sampling.max_tokens
             advice.append(
-                f"{truncated:.0%} of replies are cut off. Raise sampling.max_tokens from {max_tokens}, "
+                f"{truncated:.0%} of replies are cut off. Raise {owner}.max_tokens from {max_tokens}, "
                 "or much of a gain will only be learning to finish."
             )
         unparsed = self.share(Outcome.UNPARSED)
         if unparsed > OFTEN:
+            owner = key if tasks[0].source_name else prompt_key(job, key, GENERATOR, "system").removesuffix(".system")
             advice.append(
                 f"{unparsed:.0%} of replies hold no answer that the grader can find. Ask for the format in "
-                "roles.generator.system, or show it in roles.generator.examples."
+                f"{owner}.system, or show it in {owner}.examples."
             )
         if self.attempts.duplicates > self.attempts.episodes / 2:
             advice.append("Most of a task's samples are the same. Raise sampling.temperature.")
         if not self.has_accuracy:
             return advice
         if self.solved < FEW_SOLVED:
-            advice += self._when_seldom_right(whole, can_guide)
+            advice += self._when_seldom_right(whole, tasks[:100] if whole.tasks.train else [])
         elif self.share(Outcome.CORRECT) > NEARLY_ALL:
             advice.append("The model is nearly always right already, so there is little to gain. Use harder tasks.")
         return advice
 
-    def _when_seldom_right(self, whole: Prepared, can_guide: bool) -> list[str]:
+    def _when_seldom_right(self, whole: Prepared, tasks: list[Task]) -> list[str]:
         if whole.job.warm_start:
             return ["Few tasks were solved, but the pilot's warm start was only a small part of the job's."]
-        if any(demonstration(task) for task in whole.tasks.train[:100]):
+        if any(demonstration(task) for task in tasks):
             warm_start = "The rows have worked solutions, so warm-start on them: `warm_start: {}`."
         else:
             warm_start = "Warm-start on rows that have a `response` to imitate, with `warm_start.tasks`."
         advice = [f"Few tasks were solved, which leaves little to learn from. {warm_start}"]
-        if can_guide and not whole.method.needs_guidance:
+        if not whole.method.needs_guidance and has_guidance(whole.envs, tasks):
             advice.append("These tasks have guidance, so try `method: guided`, which also learns from unsolved tasks.")
         return [*advice, "More sampling.samples, or a larger model, also solve more tasks."]
 

@@ -49,15 +49,12 @@ class Report:
     def as_json(self) -> dict[str, Any]:
         """What a fault kept from being measured is null."""
         outlook = self.outlook
+        sources = outlook.sources if outlook else {}
         seconds = self.seconds
         return {
             "checks": [asdict(check) for check in self.checks],
-            "accuracy": outlook.share(Outcome.CORRECT) if outlook and outlook.has_accuracy else None,
-            "reward": outlook and outlook.attempts.mean_reward,
-            "truncated": outlook and outlook.share(Outcome.TRUNCATED),
-            "unparsed": outlook and outlook.share(Outcome.UNPARSED),
-            "solved": outlook.solved if outlook and outlook.has_accuracy else None,
-            "episodes": outlook and outlook.attempts.episodes,
+            **_figures(outlook),
+            "sources": {name: _figures(own) for name, own in sources.items()},
             "samples": [asdict(sample) for sample in outlook.samples] if outlook else [],
             "advice": self.advice,
             "memory": {name: asdict(memory) for name, memory in self.memory.items()},
@@ -100,6 +97,7 @@ class Report:
             ("cut off", f"{outlook.share(Outcome.TRUNCATED):.0%}"),
             ("unparsed", f"{outlook.share(Outcome.UNPARSED):.0%}"),
         ]
+        rows += [("source", f"{name}: {_in_brief(own)}") for name, own in outlook.sources.items()]
         for sample in outlook.samples:
             rows += [("question", sample.question), (sample.outcome, sample.reply)]
         return rows + [("advice", advice) for advice in self.advice]
@@ -120,6 +118,23 @@ class Report:
             parts = ", ".join(f"{name} {duration(seconds)}" for name, seconds in asdict(self.forecast).items())
             rows.append(("forecast", f"{total}\n{parts}"))
         return rows
+
+
+def _figures(outlook: Outlook | None) -> dict[str, Any]:
+    return {
+        "accuracy": outlook.share(Outcome.CORRECT) if outlook and outlook.has_accuracy else None,
+        "reward": outlook and outlook.attempts.mean_reward,
+        "truncated": outlook and outlook.share(Outcome.TRUNCATED),
+        "unparsed": outlook and outlook.share(Outcome.UNPARSED),
+        "solved": outlook.solved if outlook and outlook.has_accuracy else None,
+        "episodes": outlook and outlook.attempts.episodes,
+    }
+
+
+def _in_brief(outlook: Outlook) -> str:
+    attempts = outlook.attempts
+    score = f"{outlook.share(Outcome.CORRECT):.1%}" if outlook.has_accuracy else f"reward {attempts.mean_reward:.3f}"
+    return f"{score} of {attempts.episodes} first attempts, {outlook.share(Outcome.TRUNCATED):.0%} cut off"
 
 
 def _row(label: str, text: str) -> str:

@@ -10,7 +10,6 @@ from reasonray.backends.choose import choose_backend
 from reasonray.config.schema import Job
 from reasonray.core.errors import RunError
 from reasonray.driver import preflight
-from reasonray.driver.method_checks import has_guidance
 from reasonray.driver.observations import Observations
 from reasonray.driver.prepare import Prepared, prepare
 from reasonray.driver.resources import Resources
@@ -79,8 +78,7 @@ def _report(whole: Prepared, measured: Measurements, storage: Check) -> Report:
         checks.insert(0, storage)
     report = Report(checks, outlook, max_hours=whole.job.max_hours)
     if outlook:
-        can_guide = has_guidance(whole.envs, whole.round_tasks(1)[:100])
-        report.advice = outlook.advice(whole, can_guide)
+        report.advice = outlook.advice(whole)
     if measured.plan is None:
         return report
 

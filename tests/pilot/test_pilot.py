@@ -63,6 +63,15 @@ def failed(pilot, job):
     return run
 
 
+def test_a_mixed_job_has_figures_and_advice_for_each_source(pilot, job, tmp_path):
+    hard = {"path": str(write_jsonl(tmp_path / "hard.jsonl", sum_rows(50, 4))), "env": f"{tmp_path}/rewards.py:never"}
+    job["tasks"]["train"] = [job["tasks"]["train"], hard | {"max_tokens": 1, "stop": []}]
+    _, out, err = pilot("--json")
+    found = json.loads(out)
+    assert found["sources"]["train"]["accuracy"] > 0 == found["sources"]["hard"]["accuracy"], out + err
+    assert found["advice"][0].startswith("hard: ") and "Raise tasks.train.hard.max_tokens from 1" in found["advice"][0]
+
+
 def test_a_sound_job_passes_and_its_output_is_not_made(pilot, job):
     status, out, err = pilot("--json", f"output={job['output']}/deep/er")
     assert status == 0, out + err
