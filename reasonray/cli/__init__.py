@@ -73,13 +73,24 @@ def grade(
     timeout: Annotated[
         float | None, typer.Option(min=0.01, metavar="SECONDS", help="For each step. Default: the environment's.")
     ] = None,
+    job: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Grade with this job's `env`, and with its judge if it has one.")
+    ] = None,
 ) -> None:
-    """Grade existing answers, with no model. A row is a task plus `response`, or a list of `actions`."""
-    from reasonray.cli.rows import read
+    """Grade existing answers. A row is a task plus `response`, or a list of `actions`."""
+    from reasonray.cli.rows import read, source_of
     from reasonray.envs.runtime.grading import grade_rows
 
-    plugin, rows = read(file, env, config, split, column or [], graded=True, options=option, limit=limit)
-    for task, verdict in grade_rows(plugin, rows, workers, timeout):
+    if job is None:
+        plugin, rows = read(file, env, config, split, column or [], graded=True, options=option, limit=limit)
+        verdicts = grade_rows(plugin, rows, workers, timeout)
+    elif option or env != "math":
+        raise UserError("--job names the environment and its options, so leave out --env and --option")
+    else:
+        from reasonray.inference.grading import grade_with_job
+
+        verdicts = grade_with_job(job, source_of(file, config, split, column or [], limit), workers, timeout)
+    for task, verdict in verdicts:
         row = {"id": task.id, "reward": verdict.reward, "outcome": verdict.outcome, "feedback": verdict.feedback}
         if verdict.metrics:
             row["metrics"] = verdict.metrics

@@ -31,6 +31,8 @@ BUILT_IN: dict[Kind, dict[str, str]] = {
         "alfworld": "reasonray.envs.alfworld:Alfworld",
         "visual": "reasonray.envs.visual:Visual",
         "layout": "reasonray.envs.layout:Layout",
+        "judge": "reasonray.envs.judge:Judge",
+        "vote": "reasonray.envs.vote:Vote",
         "diagnosis": "reasonray.envs.diagnosis:Diagnosing",
     },
     "method": {

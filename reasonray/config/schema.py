@@ -340,7 +340,7 @@ class Endpoint(Section):
     key_variable: str | None = free(
         None, "The environment variable that holds the API key. Default: none is sent.", pattern=r"^[A-Z_][A-Z\d_]*$"
     )
-    concurrency: int = free(16, "The most requests in flight.", ge=1)
+    concurrency: int = free(64, "The most requests in flight.", ge=1)
 
     @field_validator("url")
     @classmethod

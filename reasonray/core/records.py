@@ -34,8 +34,15 @@ class Outcome(StrEnum):
     TRUNCATED = "truncated"
     TIMEOUT = "timeout"
     ERROR = "error"  # the system's fault, never the model's
+    AGREED = "agreed"  # with its group's majority, on a task whose answer nobody knows; no accuracy counts it
+    DISSENTED = "dissented"  # from that majority
     UNKNOWN = "unknown"  # an answer to an unlabelled task, or one that no reward function would score
     UNGRADED = "ungraded"  # an aside, such as a verdict: no environment saw it, and no score counts it
+
+    @property
+    def is_success(self) -> bool:
+        """What a method learns from, and need not try again. Only `correct` is known to be right."""
+        return self in (Outcome.CORRECT, Outcome.AGREED)
 
 
 class FunctionCall(TypedDict):
@@ -69,7 +76,7 @@ class Task:
     answer: str | None = None
     solution: str | None = None  # a worked reference solution
     row: dict[str, Any] = field(default_factory=dict)  # the other columns
-    unlabelled: bool = False  # its answer is known to nobody, as with the question that `solve` is asked
+    unlabelled: bool = False  # its answer is known to nobody, as under a vote, or with the question of `solve`
     # Where it comes from is no part of what it asks. A run fills these in once the task is read.
     source: str | None = field(default=None, compare=False)  # the job's key for its source, such as `tasks.train`
     env: str | None = field(default=None, compare=False)  # the name of the environment that plays it

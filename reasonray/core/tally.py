@@ -63,8 +63,8 @@ class StepCounts(Counts):
     tokens: int = 0  # that were sampled. In a select stage, those of all groups, whether or not they gave examples
     surprisal: float = 0  # their negated log-probabilities
     squared_rewards: float = 0
-    mastered: list[str] = []  # the tasks whose episodes were all correct
-    solved_in: list[tuple[str, str]] = []  # each task with a correct episode, and the file that has it
+    mastered: list[str] = []  # the tasks whose episodes all succeeded
+    solved_in: list[tuple[str, str]] = []  # each task with a successful episode, and the file that has it
     groups: int = 0  # of first attempts
     uniform: int = 0  # of those, the ones whose rewards were all equal
     helped: int = 0  # and the ones for which help found a mixed group
@@ -74,7 +74,8 @@ class Tally(BaseModel):
     """Counts over one task, a chunk or a whole stage."""
 
     tasks: int = 0
-    solved: int = 0  # tasks with a correct episode
+    unlabelled: int = 0  # tasks whose answer nobody knows, so that no episode of theirs can be correct
+    solved: int = 0  # tasks with a successful episode
     rescued: int = 0  # of those, the ones that had none in the stages that this builds on
     outcomes: dict[Outcome, int] = {}
     reward: float = 0  # the sum
@@ -97,6 +98,7 @@ class Tally(BaseModel):
     step: StepCounts = StepCounts()
     # Of whichever role judged answers whose truth is known. The second name is that of format 1.
     confusion: Confusion = Field(default=Confusion(), validation_alias=AliasChoices("confusion", "verdicts"))
+    judge_confusion: Confusion = Confusion()  # of the verdicts that the environment's judges gave
 
     @property
     def episodes(self) -> int:

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from reasonray.core.records import VALIDATION_KEY, Policy, Task, eval_key, eval_stage
+from reasonray.driver.answer_spread import answer_spread
 from reasonray.driver.chunks import StageInputs
 from reasonray.driver.exploring import explore
+from reasonray.driver.judge_trials import try_judges
 from reasonray.driver.run import Run
 from reasonray.evaluation.breakdown import break_down
 from reasonray.evaluation.fields import accuracy_by_field
@@ -26,6 +28,8 @@ async def evaluate(
 ) -> RoundSummary:
     """The summary of a round that ended with these policies. `made_by` are its earlier stages."""
     sets = run.prepared.tasks
+    is_first = number == 0 and (before_warm_start or not run.job.warm_start)
+    trials = await try_judges(run) if is_first else []
     scorer = _Scorer(run, number, policies, before_warm_start)
     validation = None
     if sets.validation:
@@ -34,13 +38,18 @@ async def evaluate(
     scores = {}
     for name, tasks in sets.eval.items():
         scores[name] = await scorer.score(eval_stage(name), eval_key(name), tasks, extra_ways)
+    commonest_answer = None
+    if number and any(task.unlabelled for task in sets.train):
+        spread, commonest_answer = await answer_spread(run, number, policies)
+        scorer.stages.append(spread)
     return RoundSummary(
         round=number,
         validation=validation,
         eval=scores,
+        commonest_answer=commonest_answer,
         examples=sum(stage.tally.examples for stage in made_by if stage.kind == "select"),
         policies=dict(policies),
-        stages=[summarise(stage) for stage in (*made_by, *scorer.stages)],
+        stages=[summarise(stage) for stage in (*trials, *made_by, *scorer.stages)],
         before_warm_start=before_warm_start,
     )
 

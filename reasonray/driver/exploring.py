@@ -29,7 +29,7 @@ async def explore(run: Run, stage: Stage, program: Program, inputs: StageInputs)
         chunked.done = {number: tally for number, tally in chunked.done.items() if not tally.error}
     if not chunked.is_complete:
         run.ledger.require_weights(inputs.policies.values())
-    describe = partial(_describe, stage, all(task.unlabelled for task in inputs.tasks))
+    describe = partial(_describe, stage)
     finished = await chunked.finish(partial(_play_chunk, run), describe, limit.check)
 
     total = finished.tally
@@ -87,13 +87,15 @@ class _ErrorLimit:
             )
 
 
-def _describe(stage: Stage, unlabelled: bool, total: Tally) -> str:
+def _describe(stage: Stage, total: Tally) -> str:
     correct = total.count(Outcome.CORRECT)
     if stage.assisted:
         return f"{correct} solved with help"
     if total.count(Outcome.SCORED):
         return f"mean reward {total.mean_reward:.3f}"
-    if total.episodes and not unlabelled:
+    if agreed := total.count(Outcome.AGREED):
+        return f"{agreed / total.episodes:.0%} agreed with a majority"
+    if total.episodes and not total.unlabelled:
         return f"{correct / total.episodes:.0%} correct"
     replies = sum(part.n for part in total.roles.values())
     return "1 reply" if replies == 1 else f"{replies} replies"

@@ -110,6 +110,8 @@ def checked_roles(job: Job, method: Method, envs: Environments, training_tasks: 
             if role not in known:
                 raise UserError(f"method: its `{hook}` has '{role}', and its `roles` do not; {suggest(role, known)}")
     _check_bases(job, method.eval_roles, "method")
+    if any(task.unlabelled for task in training_tasks):
+        _check_can_vote(job)
     if method.needs_guidance and job.rounds and not has_guidance(envs, training_tasks):
         names = " or ".join(env_names(job))
         raise UserError(
@@ -117,6 +119,17 @@ def checked_roles(job: Job, method: Method, envs: Environments, training_tasks: 
             "docs/guided.md says which environments have it, and what their tasks need"
         )
     return list(dict.fromkeys(roles))
+
+
+def _check_can_vote(job: Job) -> None:
+    """Where tasks have no answers, a reply earns its reward only by comparison with the others of its group."""
+    needed = "tasks with no answers need several varied replies to vote among"
+    if job.ppo:
+        raise UserError(f"ppo: {needed}, and PPO samples one; use `grpo`")
+    if job.rounds and job.sampling.samples < 2 and not (job.is_grpo and job.grpo and job.grpo.samples):
+        raise UserError(f"sampling.samples: {needed}; set it to, say, 8")
+    if job.rounds and not job.sampling.temperature:
+        raise UserError(f"sampling.temperature: {needed}; set it to, say, 0.8")
 
 
 def _check_procedure(job: Job, method: Method, envs: Environments, name: str) -> None:

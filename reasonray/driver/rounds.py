@@ -116,7 +116,7 @@ async def _end_round(run: Run, summary: Summary, ended: MethodRound, is_last: bo
     result = await evaluate(run, ended.number, policies_of(ended.states), ended.stages)
     result.steps = ended.steps
     summary.add(result)
-    summary.collapse = ended.collapse
+    summary.collapse = ended.collapse or result.collapse
     for name, score in result.scores.items():
         if score.has_accuracy:
             run.track("accuracy", name, score.accuracy, ended.number)

@@ -26,7 +26,7 @@ def round_table(result: RoundSummary, summary: Summary, title: str | None = None
     """The round's score on each set, and then its accuracy in each stage that played training tasks without help."""
     scores = [each for score in result.scores.values() for each in (score, *score.sources.values())]
     columns = ["n"]
-    if not scores or any(score.has_accuracy for score in scores):
+    if any(each.has_accuracy for each in (*scores, *_unaided_stages(result))):
         columns += ["accuracy", "95% interval", "with cut-off"]
     if summary.graded or any(stage.metrics or not stage.has_accuracy for stage in result.stages):
         columns.append("reward")
@@ -54,6 +54,8 @@ def round_notes(result: RoundSummary) -> Iterator[str]:
     for stage in result.stages:
         for note in _stage_notes(stage):
             yield f"{stage.name}, {note}"
+    if result.commonest_answer:
+        yield f"spread: {result.commonest_answer}"
     for name, score in result.scores.items():
         if score.too_long:
             yield f"{name}: {score.too_long} of {score.n} prompts are too long for the context, and score 0"
@@ -167,7 +169,8 @@ def _stage_notes(stage: StageSummary) -> Iterator[str]:
     if stage.assisted and failures:
         yield f"yield (not accuracy): {stage.outcomes[Outcome.CORRECT] / failures:.1%}"
     elif stage.rescued is not None and not stage.evaluates and stage.episodes:
-        yield f"tasks solved that no first attempt did: {stage.rescued}"
+        what = "that found a majority only now" if stage.unlabelled else "solved that no first attempt did"
+        yield f"tasks {what}: {stage.rescued}"
 
     tokens_by_role = [
         f"{role} {part.prompt_tokens:,.0f} + {part.completion_tokens:,.0f}"
@@ -178,8 +181,9 @@ def _stage_notes(stage: StageSummary) -> Iterator[str]:
         yield f"tokens: {'; '.join(tokens_by_role)}"
 
     if stage.agreement:
-        warning = "" if stage.agreement.low > 0 else ". Warning: that is no better than chance"
-        yield f"the verifier: {stage.agreement}{warning}"
+        yield f"the verifier: {stage.agreement.with_warning}"
+    if stage.judge_agreement:
+        yield f"the judge: {stage.judge_agreement.with_warning}"
     for name, count in sorted(stage.counts.items()):
         if count:
             yield f"{name}: {count}"

@@ -13,7 +13,7 @@ from reasonray.envs.runtime.environments import Environments
 from reasonray.envs.runtime.read import read_for
 from reasonray.tasks.prompt import Prompt
 from reasonray.tasks.sameness import key_of
-from reasonray.tasks.split import draw, eval_size, validation_sizes
+from reasonray.tasks.split import FEWEST_VALIDATION, draw, eval_size, validation_sizes
 
 MAX_TRAINED_ON_VALIDATION = 200  # training tasks that each round is scored on, where none can be held out
 
@@ -45,6 +45,7 @@ def read_sets(job: Job, envs: Environments, begun_in: int) -> TaskSets:
 
     # Each set loses the tasks of the held-out sets that were read before it.
     evals = {name: reader.read(eval_key(name), source, "test") for name, source in job.tasks.eval.items()}
+    evals = {name: pool for name, pool in evals.items() if pool}
     held_out = {f"the eval set '{name}'": pool for name, pool in evals.items()}
     validation = reader.without(reader.read(VALIDATION_KEY, job.tasks.validation, "validation"), held_out)
     held_out["validation"] = validation
@@ -62,7 +63,8 @@ def read_sets(job: Job, envs: Environments, begun_in: int) -> TaskSets:
             train = reader.without_drawn(train, validation)
             warm = reader.without_drawn(warm, validation)
 
-    sets = TaskSets(train=reader.tasks(train), notes=notes, unsplit=reader.unsplit)
+    training_tasks = [envs.of(task.source).for_training(task) for task in reader.tasks(train)]
+    sets = TaskSets(train=training_tasks, notes=notes, unsplit=reader.unsplit)
     if job.warm_start:
         sets.warm_start = reader.tasks(warm) or sets.train
     if is_format_1:
@@ -72,14 +74,19 @@ def read_sets(job: Job, envs: Environments, begun_in: int) -> TaskSets:
         sets.eval = {name: reader.scorable(eval_key(name), pool) for name, pool in evals.items()}
         if validation:
             sets.validation = reader.scorable(VALIDATION_KEY, validation)
-        elif train or warm:
-            sets.validation = _trained_on_validation(sets.train or sets.warm_start, job.seed)
+        elif labelled := [task for task in sets.train or sets.warm_start if not task.unlabelled]:
+            sets.validation = _trained_on_validation(labelled, job.seed)
             sets.validation_is_trained_on = True
             notes.append(
                 "There are too few tasks to hold any out for validation, so the training tasks choose the best round."
             )
+    if any(task.unlabelled for task in sets.train) and not sets.validation:
+        notes.append("No validation task has an answer, so the last round will stand, whether or not it is better.")
     if not sets.eval:
-        notes.append("There is no tasks.eval, so the run will not measure held-out accuracy.")
+        lacking = "No eval task has an answer" if job.tasks.eval else "There is no tasks.eval"
+        if job.tasks.eval and not (train or warm):
+            raise UserError(f"tasks.eval: {lacking.lower()}, so there is nothing to measure")
+        notes.append(f"{lacking}, so the run will not measure held-out accuracy.")
     return sets
 
 
@@ -112,6 +119,9 @@ class _Reader:
             if len(sources) > 1:
                 self._names[key] = str(source.name)
             read = self._read_part(key, source) if source.part else self._read_whole(key, source, split)
+            if set_key not in (TRAIN_KEY, WARM_START_KEY):
+                self._note_left_out(key, [task for task in _tasks(read) if task.unlabelled], "that have no answer")
+                read = _labelled(read)
             self._cross_leaks.add(key, self._envs.plugin(key), Prompt.of(self._job, key, GENERATOR), read)
             pool += read
         return pool
@@ -194,9 +204,11 @@ class _Reader:
         if len(keys) < 2:
             raise UserError(f"{source.path}: holds one distinct task, so it cannot be split; set tasks.train instead")
 
-        num_eval = eval_size(len(keys))
+        labelled = {keyed.key for keyed in _labelled(pool)}  # no other task could be scored
         (num_validation,) = validation_sizes([len(keys)])
-        drawn = draw(keys, num_eval + num_validation, seed)
+        num_validation = _if_enough(min(num_validation, len(labelled) // 2))
+        num_eval = min(eval_size(len(keys)), len(labelled) - num_validation)
+        drawn = draw(labelled, num_eval + num_validation, seed)
         sides = dict.fromkeys(drawn[:num_eval], "eval") | dict.fromkeys(drawn[num_eval:], "validation")
         parts: dict[str, list[Keyed]] = {"train": [], "validation": [], "eval": []}
         for keyed in pool:
@@ -222,9 +234,18 @@ def _draw_validation(train: list[Keyed], warm: list[Keyed], seed: int) -> list[K
     keys_by_source = [{keyed.key for keyed in own} for own in _by_source(pool).values()]
     sizes = validation_sizes([len(keys) for keys in keys_by_source])
     drawn: set[bytes] = set()
+    labelled = {keyed.key for keyed in _labelled(pool)}
     for keys, size in zip(keys_by_source, sizes, strict=True):
-        drawn.update(draw(keys, size, seed, last=demonstrated))
-    return [keyed for keyed in pool if keyed.key in drawn]
+        drawn.update(draw(keys & labelled, size, seed, last=demonstrated))
+    return [keyed for keyed in _labelled(pool) if keyed.key in drawn] if _if_enough(len(drawn)) else []
+
+
+def _if_enough(num_validation: int) -> int:
+    return num_validation if num_validation >= FEWEST_VALIDATION else 0
+
+
+def _labelled(pool: list[Keyed]) -> list[Keyed]:
+    return [keyed for keyed in pool if not keyed.task.unlabelled]
 
 
 def _trained_on_validation(tasks: list[Task], seed: int) -> list[Task]:

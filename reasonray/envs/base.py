@@ -145,6 +145,13 @@ class Extended(Environment):
         """
         return {}
 
+    def for_training(self, task: Task) -> Task:
+        """Returns a prepared task as training may see it, such as `unlabelled` and without its answer.
+
+        Called once the held-out tasks have been set aside. Those that are `unlabelled` are never held out.
+        """
+        return task
+
     def score_group(self, attempts: Sequence[Attempt], earlier: Sequence[Verdict]) -> Sequence[Verdict]:
         """Returns a verdict for each of one task's episodes that were played together and ended as `Pending`.
 

@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from reasonray.core.records import Message, Outcome, Task, Verdict
 
 RULING_HEADING = "Verdict:"
+# A column of `task.row`: whether the reply that the row holds is good. A run measures its judges on such rows.
+REPLY_LABEL = "reply_label"
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,12 @@ class Agreement(BaseModel):
         interval = f"MCC {self.mcc:.2f} ({self.low:.2f} to {self.high:.2f}) on {self.n}"
         return ", ".join([interval, *rates, f"{self.unparsed} unparsed"])
 
+    @property
+    def with_warning(self) -> str:
+        """In words. Without both right and wrong answers there is no correlation to warn of."""
+        is_chance = self.low <= 0 and self.tpr is not None and self.tnr is not None
+        return f"{self}. Warning: that is no better than chance" if is_chance else str(self)
+
 
 def agreement(counts: Confusion) -> Agreement:
     right = counts.tp + counts.fn

@@ -7,6 +7,7 @@ from pydantic import BaseModel, computed_field, model_validator
 from reasonray.core.records import VALIDATION_KEY, Outcome, Policy, eval_key
 from reasonray.core.tally import Part, Tally
 from reasonray.evaluation.agreement import Agreement, agreement
+from reasonray.evaluation.collapse import CommonestAnswer
 from reasonray.evaluation.steps import StepSummary
 from reasonray.store import format_1
 from reasonray.store.manifests import FORMAT, Stage
@@ -67,6 +68,7 @@ class StageSummary(BaseModel):
     completion_tokens: int
     outcomes: dict[Outcome, int]
     tasks: int
+    unlabelled: int = 0  # tasks whose answer nobody knows
     solved: int
     duplicates: int
     examples: int  # kept by a select stage, or trained on by a train stage
@@ -77,6 +79,7 @@ class StageSummary(BaseModel):
     labels: dict[str, Part] = {}
     roles: dict[str, Part] = {}
     agreement: Agreement | None = None  # of the role that judged answers, with what is known to be right or wrong
+    judge_agreement: Agreement | None = None  # of the environment's judges, with the rows' labels or answers
     counts: dict[str, int] = {}
     scores: str | None  # the job's key for the task set that it scores
     before_warm_start: bool = False
@@ -101,7 +104,7 @@ class StageSummary(BaseModel):
 
     @property
     def has_accuracy(self) -> bool:
-        return Outcome.SCORED not in self.outcomes
+        return Outcome.SCORED not in self.outcomes and not self.unlabelled
 
     def share(self, outcome: Outcome) -> float:
         return self.outcomes[outcome] / self.episodes
@@ -115,7 +118,15 @@ class RoundSummary(BaseModel):
     policies: dict[str, Policy]
     stages: list[StageSummary]
     steps: list[StepSummary] = []  # of PPO or group RL
+    commonest_answer: CommonestAnswer | None = None  # to different training tasks, where those have no answers
     before_warm_start: bool = False
+
+    @property
+    def collapse(self) -> str | None:
+        """In words, if its model gives one answer to every task. Such a round is never the best."""
+        if self.commonest_answer and self.commonest_answer.is_collapse:
+            return f"after round {self.round}, {self.commonest_answer}"
+        return None
 
     @property
     def when(self) -> str:
@@ -155,6 +166,8 @@ class Summary(BaseModel):
             result.stages = self.base.stages + result.stages
             self.base.stages = []
         self.rounds.append(result)
+        if result.collapse:
+            return
         if not result.validation or self._beats(result, self.rounds[self.best_round]):
             self.best_round = result.round
 
@@ -187,8 +200,10 @@ class Summary(BaseModel):
     @property
     def helped(self) -> bool | None:
         """Whether a round beat the start on validation. None if nothing shows either way."""
-        if not self.rounds or self.rounds[-1] is self.start or not self.start.validation:
+        if not self.rounds or self.rounds[-1] is self.start:
             return None
+        if not self.start.validation:
+            return False if self.rounds[self.best_round] is self.start else None
         if not self.base and self.best_round == 0 and any(stage.loss is not None for stage in self.start.stages):
             return None  # a warm start of format 1, before which nothing was measured
         return self._beats(self.rounds[self.best_round], self.start)
@@ -305,6 +320,7 @@ def summarise(stage: Stage) -> StageSummary:
         name=stage.name,
         assisted=stage.assisted,
         agreement=agreement(stage.tally.confusion) if stage.tally.confusion.n else None,
+        judge_agreement=agreement(stage.tally.judge_confusion) if stage.tally.judge_confusion.n else None,
         scores=stage.scores,
         before_warm_start=stage.before_warm_start,
         outcomes=_all_outcomes(stage.tally),
@@ -317,5 +333,5 @@ def summarise(stage: Stage) -> StageSummary:
 
 def _all_outcomes(tally: Tally) -> dict[Outcome, int]:
     """The usual outcomes, even with a count of 0, and the others where they occur."""
-    unusual = (Outcome.SCORED, Outcome.UNKNOWN, Outcome.UNGRADED)
+    unusual = (Outcome.SCORED, Outcome.AGREED, Outcome.DISSENTED, Outcome.UNKNOWN, Outcome.UNGRADED)
     return {outcome: tally.count(outcome) for outcome in Outcome if outcome not in unusual or tally.count(outcome)}

@@ -15,15 +15,25 @@ def choice(summary: Summary) -> str:
     if summary.chosen_by == "training":
         tasks = "the training tasks, which were too few to hold any out"
     if not summary.start.validation:
-        return f"Round {summary.best_round} stands as the last, since the run began without validation tasks."
+        return _choice_without_validation(summary)
     if summary.helped is False:
         start = "the base model" if summary.base else "round 0"
         so_far = "" if summary.finished else " so far"
-        return f"No round beat {start} on {tasks}, so training did not help{so_far}."
+        sound = " that did not collapse" if summary.rounds[-1].collapse else ""
+        return f"No round{sound} beat {start} on {tasks}, so training did not help{so_far}."
     best = f"Round {summary.best_round} is the best on {tasks}."
     if summary.best_round == 0 and len(summary.rounds) > 1:
         return f"{best} That is the warm start, and self-training added nothing to it."
     return best
+
+
+def _choice_without_validation(summary: Summary) -> str:
+    if summary.format == 1:
+        return f"Round {summary.best_round} stands as the last, since the run began without validation tasks."
+    if summary.helped is False:
+        return "The first round collapsed, so training did not help."
+    which = "the last before the collapse" if summary.rounds[-1].collapse else "the last"
+    return f"Round {summary.best_round} stands as {which}, since no validation task has an answer to choose by."
 
 
 def weights(summary: Summary, store: Store) -> list[str]:

@@ -77,7 +77,8 @@ def solve_question(
             raise UserError(f"--procedure: '{procedure_name}' needs the answer, so only `eval` can use it")
     with workspace.open(prepared, address) as session:
         solution = _solution(session.complete(_play(session.run, task, ways)))
-        if solution.chosen.outcome == Outcome.UNKNOWN and solution.chosen.feedback and env.gives_answers:
+        chosen = solution.chosen
+        if chosen.outcome == Outcome.UNKNOWN and chosen.feedback and not chosen.answer and env.gives_answers:
             session.run.display.note(
                 f"The environment failed to read a final answer. If it needs more, {GIVE_COLUMNS}."
             )

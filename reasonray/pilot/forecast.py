@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from reasonray.config.schema import SeriesName
 from reasonray.core.records import GENERATOR
+from reasonray.driver.answer_spread import SPREAD_STAGE, SPREAD_TASKS
 from reasonray.driver.prepare import Prepared
 from reasonray.driver.series import shape_of
 from reasonray.pilot.measurements import Measurements, PlayedStage
@@ -76,7 +77,8 @@ class Forecaster:
         evaluations = [played for played in stages if played.stage.evaluates]
         for played in stages:
             if played.stage.kind == "explore" and played not in evaluations:
-                self._forecast.sampling += self._stage_seconds(played, tasks, self._tuned)
+                size = played.stage.tally.tasks if played.stage.tries_judges else tasks
+                self._forecast.sampling += self._stage_seconds(played, size, self._tuned)
         for played in stages:
             if played.stage.kind == "select":
                 self._forecast.sampling += self._stage_seconds(played, tasks, self._tuned)
@@ -119,6 +121,8 @@ class Forecaster:
             sizes = [len(tasks) for tasks in sets.eval.values()]
             if sets.validation and not played.stage.over:  # a procedure runs on the eval sets alone
                 sizes.append(len(sets.validation))
+            if played.stage.name == SPREAD_STAGE:
+                sizes = [min(SPREAD_TASKS, len(sets.train))]
             tuned = self._tuned and (played.stage.round > 0 or self._uses_tuned_weights(played))
             self._forecast.evaluating += sum(self._stage_seconds(played, size, tuned) for size in sizes)
 

@@ -52,7 +52,7 @@ class Outlook:
 
     @property
     def has_accuracy(self) -> bool:
-        return not self.attempts.count(Outcome.SCORED)
+        return not (self.attempts.count(Outcome.SCORED) or self.attempts.unlabelled)
 
     @property
     def solved(self) -> float:
@@ -97,6 +97,8 @@ class Outlook:
             )
         if self.attempts.duplicates > self.attempts.episodes / 2:
             advice.append("Most of a task's samples are the same. Raise sampling.temperature.")
+        if self.attempts.unlabelled and self.solved < FEW_SOLVED:
+            advice.append("Few tasks found a majority, which leaves little to learn from. Raise sampling.samples.")
         if not self.has_accuracy:
             return advice
         if self.solved < FEW_SOLVED:
@@ -127,8 +129,8 @@ def _has_unaided_first_attempts(played: PlayedStage) -> bool:
 def _two_to_show(episodes: list[Episode]) -> list[Episode]:
     """A right answer and another if there are both, and otherwise the first and the last."""
     answered = [episode for episode in episodes if episode.played and episode.outcome != Outcome.UNGRADED]
-    right = [episode for episode in answered if episode.outcome == Outcome.CORRECT]
-    others = [episode for episode in answered if episode.outcome != Outcome.CORRECT]
+    right = [episode for episode in answered if episode.outcome.is_success]
+    others = [episode for episode in answered if not episode.outcome.is_success]
     if right and others:
         return [right[0], others[0]]
     if len(answered) > 1:

@@ -89,8 +89,10 @@ class Report:
         if outlook.has_accuracy:
             rows = [
                 ("accuracy", f"{outlook.share(Outcome.CORRECT):.1%} of {attempts.episodes} first attempts"),
-                ("solved", f"{attempts.solved} of {attempts.tasks} tasks, at qualifier once"),
+                ("solved", f"{attempts.solved} of {attempts.tasks} tasks, at least once"),
             ]
+        if attempts.unlabelled:
+            rows.append(("majority", f"in {attempts.solved} of {attempts.tasks} tasks"))
         if attempts.metrics:
             rows.append(("by part", ", ".join(f"{name} {mean:.3f}" for name, mean in attempts.mean_metrics.items())))
         rows += [

@@ -35,11 +35,12 @@ def _count(groups: list[Group], played: list[list[Episode]]) -> Tally:
     everything = [episode for episodes in played for episode in episodes]
     graded_by_task = [[episode for episode in episodes if episode.outcome != Outcome.UNGRADED] for episodes in played]
     graded = [episode for episodes in graded_by_task for episode in episodes]
-    solved = [group for group, episodes in zip(groups, graded_by_task, strict=True) if _any_correct(episodes)]
+    solved = [group for group, episodes in zip(groups, graded_by_task, strict=True) if _any_success(episodes)]
     return reported_by(groups) + Tally(
         tasks=len(groups),
+        unlabelled=sum(group.task.unlabelled for group in groups),
         solved=len(solved),
-        rescued=sum(bool(group.earlier) and not _any_correct(group.earlier) for group in solved),
+        rescued=sum(bool(group.earlier) and not _any_success(group.earlier) for group in solved),
         labels=_parts(graded, lambda episode: episode.label),
         roles=_parts(everything, lambda episode: episode.role),
         outcomes=Counter(episode.outcome for episode in graded),
@@ -49,7 +50,7 @@ def _count(groups: list[Group], played: list[list[Episode]]) -> Tally:
         duplicates=sum(len(episodes) - len({episode.text for episode in episodes}) for episodes in graded_by_task),
         prompt_tokens=sum(episode.prompt_tokens for episode in everything),
         completion_tokens=sum(episode.completion_tokens for episode in everything),
-        failure=_describe_first(graded, set(Outcome) - {Outcome.CORRECT}),
+        failure=_describe_first(graded, {outcome for outcome in Outcome if not outcome.is_success}),
         error=_describe_first(graded, {Outcome.ERROR}),
     )
 
@@ -63,9 +64,9 @@ def count_step(played: list[list[Episode]], file: str) -> StepCounts:
         counts.tokens += sum(map(len, logprobs))
         counts.surprisal -= sum(map(sum, logprobs))
         counts.squared_rewards += sum(episode.reward**2 for episode in graded)
-        if _any_correct(graded):
+        if _any_success(graded):
             counts.solved_in.append((graded[0].task_id, file))
-            if all(episode.outcome == Outcome.CORRECT for episode in graded):
+            if all(episode.outcome.is_success for episode in graded):
                 counts.mastered.append(graded[0].task_id)
     return counts
 
@@ -75,8 +76,8 @@ def reported_by(groups: list[Group]) -> Tally:
     return sum((group.reported for group in groups if group.reported), Tally())
 
 
-def _any_correct(episodes: list[Episode]) -> bool:
-    return any(episode.outcome == Outcome.CORRECT for episode in episodes)
+def _any_success(episodes: list[Episode]) -> bool:
+    return any(episode.outcome.is_success for episode in episodes)
 
 
 def _metrics(episodes: list[Episode]) -> dict[str, Mean]:

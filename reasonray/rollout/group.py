@@ -137,7 +137,7 @@ class Group:
             return beats_another(episode, self.earlier) if rule.top_k else is_best(episode, self.earlier)
         if rule.top_k:
             return episode.reward > 0
-        return episode.outcome == Outcome.CORRECT
+        return episode.outcome.is_success
 
     def select(self, episodes: Iterable[Episode]) -> list[Episode]:
         """The distinct episodes that are accepted, best first, and no more than a task may have."""

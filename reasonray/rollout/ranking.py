@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from reasonray.core.records import Episode, Outcome
 
-FINISHED = (Outcome.CORRECT, Outcome.WRONG, Outcome.SCORED)  # an answer that may be trained on
+# An answer that may be trained on.
+FINISHED = (Outcome.CORRECT, Outcome.WRONG, Outcome.SCORED, Outcome.AGREED, Outcome.DISSENTED)
 UNRANKED = (Outcome.ERROR, Outcome.UNKNOWN, Outcome.UNGRADED)  # their reward of 0 says nothing
 TIE = 1e-9  # sums of the same scores differ in their last digits
 

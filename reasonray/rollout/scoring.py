@@ -14,6 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from reasonray.core.records import Episode, Message, Outcome, Verdict
+from reasonray.core.tally import Confusion
 from reasonray.envs.runtime.worker import Move
 from reasonray.envs.scoring import RULING_HEADING, Attempt, Pending, Question
 from reasonray.rollout.aside import Aside
@@ -71,7 +72,7 @@ class GroupScorer:
             await self._all_ended.wait()
         verdict = await self._batcher(None, (episode_id, attempt))
         if pending.truth is not None and verdict.outcome != Outcome.ERROR:
-            self._group.record_judgement(pending.truth, verdict.outcome == Outcome.CORRECT)
+            self._group.report().judge_confusion += Confusion.of(pending.truth, verdict.outcome == Outcome.CORRECT)
         return verdict
 
     def take_judgements(self) -> list[Episode]:

@@ -25,6 +25,7 @@ class Stage(BaseModel):
     role: str | None = None  # whom it selects for or trains
     scores: str | None = None  # the job's key for the task set that it scores, such as `tasks.eval`
     before_warm_start: bool = False  # it scores the model as the job was given it
+    tries_judges: bool = False  # it plays set replies, to test the environment's judges
     series: str | None = None  # it is one of many like steps, which are reported together under this name
     progress: tuple[int, int] | None = None  # of its series: the steps before it, and all that are planned
 

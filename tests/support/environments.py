@@ -11,6 +11,7 @@ from reasonray.envs.runtime.worker import EnvWorker
 PLUGINS = Path(__file__).with_name("plugins.py")
 # These never hang, die or start a process, and starting an interpreter for them takes longer than a whole run.
 HARMLESS = {"math", "choice", "countdown", *(f"{PLUGINS}:{name}" for name in ("LastNumber", "Telling", "Graded"))}
+HARMLESS |= {"judge", "vote"}
 
 
 class InlineWorker:

@@ -90,7 +90,8 @@ def _scored(
     for place, (attempt, verdict) in enumerate(rows):
         if isinstance(verdict, Pending):
             if verdict.questions:
-                raise UserError(f"env: {env.name} needs a model as its {verdict.questions[0].role}")
+                role = verdict.questions[0].role
+                raise UserError(f"env: {env.name} asks a model, so name a job file that sets roles.{role} with --job")
             groups[built.identity(attempt.task)].append(place)
 
     moves = []

@@ -27,7 +27,7 @@ def is_mixed(episodes: Sequence[Episode]) -> bool:
 
 def is_all_wrong(episodes: Sequence[Episode]) -> bool:
     """Whether a group failed in a way that leaves nothing to learn. A score with no right answer is no failure."""
-    has_failed = all(episode.outcome not in (Outcome.CORRECT, Outcome.SCORED) for episode in episodes)
+    has_failed = all(episode.outcome not in (Outcome.CORRECT, Outcome.AGREED, Outcome.SCORED) for episode in episodes)
     return len(episodes) > 1 and has_failed and not is_mixed(episodes)
 
 

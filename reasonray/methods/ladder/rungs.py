@@ -32,7 +32,7 @@ async def climb(rung: Rung, chance: float, smart: Smart, group: Group) -> list[E
     """With that chance, take an unsolved task's most promising failure through one rung."""
     first_attempts = [episode for episode in group.earlier if not episode.parent_id]
     failures = failed(group, first_attempts)
-    if not failures or any(episode.outcome == Outcome.CORRECT for episode in group.earlier):
+    if not failures or any(episode.outcome.is_success for episode in group.earlier):
         return []
     if group.random(f"{rung} {group.round}").random() >= chance:
         group.count(HELD_BACK)
@@ -72,7 +72,7 @@ async def _switch_strategy(group: Group, failure: Episode, smart: Smart) -> list
 async def _decompose(group: Group, failure: Episode) -> list[Episode]:
     """A right answer leans on its sub-answers, so they are joined to it, and the whole is graded as one reply."""
     trace = await DECOMPOSITION.solve(group, parent=failure)
-    if trace.answer.outcome != Outcome.CORRECT or not trace.plan.pairs:
+    if not trace.answer.outcome.is_success or not trace.plan.pairs:
         return trace.episodes
 
     sub_answers = [answer for _, answer in trace.plan.pairs]

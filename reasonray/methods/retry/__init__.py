@@ -18,7 +18,7 @@ def failed(group: Group, episodes: Iterable[Episode]) -> list[Episode]:
 
 def most_promising(failures: Iterable[Episode]) -> Episode:
     """Of equal rewards, a finished answer is more to go on than one that was cut off or could not be read."""
-    return max(failures, key=lambda episode: (episode.reward, episode.outcome == Outcome.WRONG))
+    return max(failures, key=lambda episode: (episode.reward, episode.outcome in (Outcome.WRONG, Outcome.DISSENTED)))
 
 
 def retry_opening(

@@ -8,6 +8,8 @@ const OUTCOME_COLOURS = new Map([
   ["truncated", "#e08a1e"],
   ["timeout", "#6b7686"],
   ["error", "#1d2430"],
+  ["agreed", "#2a9db0"],
+  ["dissented", "#b5793f"],
   ["unknown", "#b9c0ca"],
 ]);
 const ROUNDS = distinct(DATA.counts.map((row) => String(row.round)));

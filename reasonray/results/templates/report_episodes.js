@@ -118,9 +118,14 @@ function familyTags(family) {
   const tags = [tag(`round ${family[0].round}`)];
   const attempts = family.filter((episode) => episode.outcome !== "ungraded" && !episode.parent_id);
   if (attempts.length > 0) {
-    const right = attempts.filter((episode) => episode.outcome === "correct").length;
+    const count = (outcome) => attempts.filter((episode) => episode.outcome === outcome).length;
+    const right = count("correct");
     tags.push(tag(filterValue(attempts[0], "stage")));
-    tags.push(tag(`${right} of ${attempts.length} right`, right ? "correct" : "wrong"));
+    if (count("agreed")) {
+      tags.push(tag(`${count("agreed")} of ${attempts.length} agreed`));
+    } else if (right || !(count("unknown") || count("scored"))) {
+      tags.push(tag(`${right} of ${attempts.length} right`, right ? "correct" : "wrong"));
+    }
   }
   const rightLater = family.filter((episode) => episode.outcome === "correct" && episode.parent_id).length;
   if (rightLater > 0) tags.push(tag(`${rightLater} later`, "correct"));
