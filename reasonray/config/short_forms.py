@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from reasonray.config.documents import read_documents
-from reasonray.config.locations import GENERATED, locate, locate_plugin, locate_tasks
+from reasonray.config.locations import GENERATED, locate, locate_plugin, locate_tasks, split_plugin
 from reasonray.config.schema import SCRATCH_MODEL
 from reasonray.config.sources import PARTS, SPLIT_KEYS, env_sources
 from reasonray.core.errors import UserError
@@ -25,6 +25,9 @@ def expand(raw: Raw, folder: Path, label: str) -> None:
     _locate_key(raw, "output", folder)
     _split_one_source(raw, label)
     sources = _task_sources(raw)
+    for section in (raw, *sources):
+        _join_functions(section, "env", label)
+        _join_functions(section.get("env"), "name", label)
     envs = [_long_form(section, "env", "name") for section in (raw, *sources)]
     for plugin in (*envs, _long_form(raw, "method", "name")):
         if isinstance(plugin.get("name"), str):
@@ -39,6 +42,17 @@ def expand(raw: Raw, folder: Path, label: str) -> None:
 def split_parts(raw: Raw) -> list[Raw]:
     """The `part` of each source that has one."""
     return [source["part"] for source in _split_sources(raw)]
+
+
+def _join_functions(section: Any, key: str, label: str) -> None:
+    """`[mine.py:one, mine.py:other]` stands for `mine.py:one,other`."""
+    names = section.get(key) if isinstance(section, dict) else None
+    if not (isinstance(names, list) and names and all(isinstance(name, str) and ":" in name for name in names)):
+        return
+    files, functions = zip(*map(split_plugin, names), strict=True)
+    if len(set(files)) > 1:
+        raise UserError(f"{label}: env: several reward functions come from one file; import the others into {files[0]}")
+    section[key] = f"{files[0]}:{','.join(functions)}"
 
 
 def _locate_weights(raw: Raw, folder: Path) -> None:

@@ -149,7 +149,7 @@ def polite(completions, **kwargs): return ["please" in text for text in completi
     def script(prompt, adapter, rng):
         return "please" if adapter else rng.choice(["a longer reply", "the longest reply of all"])
 
-    run = ScriptedRun(job | {"env": "mine.py:brief,polite", "rounds": 1}, script=script).go()
+    run = ScriptedRun(job | {"env": ["mine.py:brief", "mine.py:polite"], "rounds": 1}, script=script).go()
     summary = json.loads((run.folder / "summary.json").read_text())
     assert summary["best_round"] == 1 and summary["rounds"][1]["eval"]["eval"]["reward"] == -5
     assert summary["rounds"][1]["eval"]["eval"]["metrics"] == {"brief": -6, "polite": 1}

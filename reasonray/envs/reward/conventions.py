@@ -1,6 +1,5 @@
-"""The ways in which reward functions expect to be called. A function's parameter names tell which is meant."""
+"""The ways in which reward functions expect to be called."""
 
-import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,8 +8,6 @@ from inspect import Parameter
 from statistics import fmean
 from typing import Any, ClassVar, NoReturn, SupportsFloat
 
-from reasonray.config.schema import Plugin
-from reasonray.core.errors import UserError
 from reasonray.core.records import Message, Outcome, Task, Verdict
 from reasonray.envs.runtime.action import whole_reply
 from reasonray.envs.scoring import Attempt
@@ -19,12 +16,6 @@ from reasonray.tasks.cells import decoded
 
 Parameters = Mapping[str, Parameter]
 
-UNKNOWN_FORM = (
-    "has no known form. A reward function takes (row, response), TRL's (completions, **kwargs), "
-    "verl's (data_source, solution_str, ground_truth, extra_info), or (completion, answer, **kwargs) as in verifiers"
-)
-_ROW_NAMES = ("row", "_row", "_", "example", "sample", "record", "item")
-_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
@@ -133,7 +124,7 @@ class ByKeyword(Convention):
         """All that the trainer would offer the function for these replies."""
 
     def option_parameters(self) -> dict[str, Parameter]:
-        return {name: parameter for name, parameter in _named(self.parameters).items() if name not in self.supplied}
+        return {name: parameter for name, parameter in named(self.parameters).items() if name not in self.supplied}
 
     def needed_columns(self, options: Collection[str]) -> list[str]:
         return [name for name in self._required if name not in self.supplied and name not in options]
@@ -233,38 +224,9 @@ class Verifiers(ByKeyword):
         }
 
 
-def recognise(found: Any, plugin: Plugin) -> Convention | None:
-    """A reward function's convention. None for what makes an environment: a class, or a function of options alone."""
-    if inspect.isclass(found) or not callable(found):
-        return None
-    parameters = _signature(found, plugin).parameters
-    shown = f"{plugin.name}({', '.join(parameters)})"
-    names = _named(parameters).keys() - plugin.options.keys()
-
-    matches: list[type[Convention]] = [form for form in (Trl, Verl, Verifiers) if form.reply_parameters & names]
-    if _begins_with_a_row(parameters, plugin.options):
-        # `(row, completion)` is this project's form, although `verifiers` has a `completion` too.
-        matches = [RowAndResponse, *(form for form in matches if form is not Verifiers)]
-    if len(matches) > 1:
-        raise UserError(f"env: {shown} has parameters of both {matches[0].name} form and {matches[1].name}; use one")
-    if matches:
-        convention = matches[0](parameters)
-        has_slash = any(parameter.kind is Parameter.POSITIONAL_ONLY for parameter in parameters.values())
-        if has_slash and isinstance(convention, ByKeyword):
-            raise UserError(f"env: {shown} is called by keyword, so remove the / from its parameters")
-        return convention
-
-    unset = [name for name in required(parameters) if name not in plugin.options]
-    if "response" in unset:  # it is meant to grade, so no option would help
-        raise UserError(f"env: {shown} {UNKNOWN_FORM}")
-    if unset:
-        raise UserError(f"env: {shown} {UNKNOWN_FORM}. If this function makes an environment, set env.{unset[0]}")
-    return None
-
-
 def required(parameters: Parameters) -> list[str]:
     """The names of the parameters that have no default."""
-    return [name for name, parameter in _named(parameters).items() if parameter.default is Parameter.empty]
+    return [name for name, parameter in named(parameters).items() if parameter.default is Parameter.empty]
 
 
 def columns(task: Task) -> dict[str, Any]:
@@ -300,26 +262,7 @@ def _figures(values: Mapping[Any, Any]) -> dict[str, float]:
     return figures
 
 
-def _signature(function: Callable[..., Any], plugin: Plugin) -> inspect.Signature:
-    try:
-        return inspect.signature(function, eval_str=True)
-    except NameError:  # its annotations name what only a type checker imports, so its options go unchecked
-        signature = inspect.signature(function)
-        bare = [parameter.replace(annotation=Parameter.empty) for parameter in signature.parameters.values()]
-        return signature.replace(parameters=bare)
-    except ValueError:
-        raise UserError(f"env: {plugin.name} {UNKNOWN_FORM}") from None
-
-
-def _begins_with_a_row(parameters: Parameters, options: Collection[str]) -> bool:
-    positional = [name for name, parameter in parameters.items() if parameter.kind in _POSITIONAL]
-    first_two = positional[:2]
-    if len(first_two) < 2 or any(name in options for name in first_two):
-        return False
-    return first_two[0] in _ROW_NAMES or first_two == ["task", "response"]
-
-
-def _named(parameters: Parameters) -> dict[str, Parameter]:
+def named(parameters: Parameters) -> dict[str, Parameter]:
     """All but `*args` and `**kwargs`."""
     return {name: parameter for name, parameter in parameters.items() if parameter.kind not in _VARIADIC}
 

@@ -11,7 +11,6 @@ from reasonray.config.schema import Plugin
 from reasonray.core.errors import UserError
 from reasonray.envs.reward.calls import Calls
 from reasonray.envs.reward.conventions import (
-    UNKNOWN_FORM,
     Batch,
     Convention,
     Mark,
@@ -19,9 +18,9 @@ from reasonray.envs.reward.conventions import (
     Trl,
     Verifiers,
     Verl,
-    recognise,
     required,
 )
+from reasonray.envs.reward.recognition import UNKNOWN_FORM, recognise
 from reasonray.envs.scoring import Attempt
 
 
@@ -94,6 +93,8 @@ def find_functions(plugin: Plugin) -> list[Function]:
     Empty if the plug-in makes an environment.
     """
     file, names = split_plugin(plugin.name)
+    if ".py:" in file:
+        raise UserError("env: name the file once, and then its reward functions, as in mine.py:one,other")
     named: list[tuple[str, Any]] = []
     for name in map(str.strip, names.split(",")) if file else [names]:
         found = plugins.find("env", f"{file}:{name}" if file else name)

@@ -8,8 +8,8 @@ from reasonray.config.schema import Plugin
 from reasonray.core.errors import RunError, UserError, describe
 from reasonray.envs.base import Extended, extended
 from reasonray.envs.reward import Reward
-from reasonray.envs.reward.conventions import UNKNOWN_FORM
 from reasonray.envs.reward.function import find_functions
+from reasonray.envs.reward.recognition import UNKNOWN_FORM
 
 
 def build_env(plugin: Plugin) -> Extended:
