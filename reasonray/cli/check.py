@@ -7,7 +7,7 @@ from collections import Counter
 import psutil
 
 from reasonray.backends import gpus
-from reasonray.config.schema import Job
+from reasonray.config.schema import Job, Plugin, Role
 from reasonray.config.task_sources import env_names, for_source, task_sources
 from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR
@@ -82,7 +82,7 @@ def _sources(prepared: Prepared) -> str:
 
 def _prompts(prepared: Prepared) -> list[str]:
     """The first task's prompt, and that of each later source which poses its tasks in another way."""
-    shown = []
+    shown: list[tuple[Plugin, Role]] = []
     lines = []
     every_task = (task for tasks in prepared.tasks.by_key().values() for task in tasks)
     for key, (first, *_) in tasks_by_source(every_task).items():

@@ -125,7 +125,7 @@ def prompt_key(job: Job, key: str | None, role: str, setting: str) -> str:
 
 def own_settings(job: Job) -> dict[str, Any]:
     """What the sources set for their own tasks, by dotted key. Unlike a source's path, these are part of a run."""
-    settings = {}
+    settings: dict[str, Any] = {}
     for key, source in task_sources(job).items():
         given = _given(source, ("weight", *TASK_SETTINGS))
         settings |= {f"{key}.{name}": value for name, value in given.items()}
