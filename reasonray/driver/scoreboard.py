@@ -168,7 +168,7 @@ def _stage_notes(stage: StageSummary) -> Iterator[str]:
     failures = stage.counts.get("failures")
     if stage.assisted and failures:
         yield f"yield (not accuracy): {stage.outcomes[Outcome.CORRECT] / failures:.1%}"
-    elif stage.rescued is not None and not stage.evaluates and stage.episodes:
+    elif stage.rescued is not None and not stage.evaluates and stage.episodes and stage.has_accuracy:
         what = "that found a majority only now" if stage.unlabelled else "solved that no first attempt did"
         yield f"tasks {what}: {stage.rescued}"
 
