@@ -76,11 +76,14 @@ def grade(
     job: Annotated[
         str | None, typer.Option(metavar="FILE", help="Grade with this job's `env`, and with its judge if it has one.")
     ] = None,
+    source: inference.SourceName = None,
 ) -> None:
     """Grade existing answers. A row is a task plus `response`, or a list of `actions`."""
     from reasonray.cli.rows import read, source_of
     from reasonray.envs.runtime.grading import grade_rows
 
+    if source is not None and job is None:
+        raise UserError("--source: it names a source of the job that --job names")
     if job is None:
         plugin, rows = read(file, env, config, split, column or [], graded=True, options=option, limit=limit)
         verdicts = grade_rows(plugin, rows, workers, timeout)
@@ -89,7 +92,7 @@ def grade(
     else:
         from reasonray.inference.grading import grade_with_job
 
-        verdicts = grade_with_job(job, source_of(file, config, split, column or [], limit), workers, timeout)
+        verdicts = grade_with_job(job, source_of(file, config, split, column or [], limit), workers, timeout, source)
     for task, verdict in verdicts:
         row = {"id": task.id, "reward": verdict.reward, "outcome": verdict.outcome, "feedback": verdict.feedback}
         if verdict.metrics:

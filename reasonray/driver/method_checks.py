@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from reasonray.config.defaults import as_keys, with_defaults
 from reasonray.config.load import validate_job
 from reasonray.config.schema import ON_POLICY, Job, TaskSource
-from reasonray.config.task_sources import env_names, with_sources
+from reasonray.config.task_sources import ENV_KEY, env_names, with_sources
 from reasonray.core.errors import UserError, describe, suggest
 from reasonray.core.records import GENERATOR, VERIFIER, Task, eval_key
 from reasonray.envs.runtime.environments import Environments
@@ -140,7 +140,7 @@ def _check_procedure(job: Job, method: Method, envs: Environments, name: str) ->
             f"(docs/methods.md lists each method's); {suggest(name, offered)}"
         )
     procedure = offered[name]
-    for source in [eval_key(eval_set) for eval_set in job.tasks.eval] or [None]:  # `solve` has no eval set
+    for source in [eval_key(eval_set) for eval_set in job.tasks.eval] or [ENV_KEY]:  # `solve` has no eval set
         if procedure.votes and not envs.of(source).gives_answers:
             env = envs.plugin(source)
             raise UserError(f"evaluation.procedures: '{name}' votes, and {env.name} has no answers to vote on")

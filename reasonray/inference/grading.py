@@ -15,6 +15,7 @@ from reasonray.envs.runtime.environments import Environments
 from reasonray.envs.runtime.grading import grade_rows
 from reasonray.envs.runtime.read import read_for
 from reasonray.evaluation.agreement import agreement
+from reasonray.inference.source_choice import as_source
 from reasonray.inference.target import Target
 from reasonray.inference.workspace import Workspace
 from reasonray.methods.load import build_method
@@ -28,12 +29,13 @@ _OVERRIDES = ("tasks.eval=null", "evaluation.procedures=[]", "limits.max_error_s
 
 
 def grade_with_job(
-    job_file: str, source: Source, workers: int, seconds: float | None
+    job_file: str, source: Source, workers: int, seconds: float | None, source_name: str | None = None
 ) -> Iterator[tuple[Task, Verdict]]:
-    """Each row with its verdict from the job's `env`, in order."""
+    """Each row with its verdict from the job's `env`, or from that of the job's source of this name, in order."""
     workspace = Workspace()
     limit = [f"limits.step_seconds={seconds}"] if seconds else []
-    job = Target(job_file).job([workspace.override, *_OVERRIDES, *limit])
+    overrides = [workspace.override, *_OVERRIDES, *limit]
+    job = as_source(Target(job_file), source_name, overrides).job(overrides)
     envs = Environments(job)
     rows = read_for(envs.of(ENV_KEY), source, graded=True)
     if not envs.of(ENV_KEY).judges:

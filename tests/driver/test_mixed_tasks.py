@@ -335,3 +335,12 @@ def test_other_tasks_are_posed_as_the_source_that_is_named(mixed, monkeypatch, t
         reasonray.evaluate(run.folder, tasks="words-test.jsonl", source="words")
     with pytest.raises(Untrusted, match=r"echo\.py:Echo"):
         reasonray.evaluate(run.folder, "tasks.eval.words=words-test.jsonl")
+
+
+def test_grade_takes_the_environment_of_a_source(mixed, command):
+    Path("job.yaml").write_text(yaml.safe_dump(mixed))
+    write_jsonl(Path("replies.jsonl"), [row | {"response": "word1"} for row in words(1, 2)])
+    _, printed, _ = command("grade", "replies.jsonl", "--job", "job.yaml", "--source", "words")
+    assert [json.loads(line)["reward"] for line in printed.splitlines()] == [1, 0]
+    status, _, error = command("grade", "replies.jsonl", "--job", "job.yaml", "--source", "word")
+    assert status == 2 and "did you mean 'words'?" in error
