@@ -151,7 +151,7 @@ class Display:
 
     def round(self, result: RoundSummary, summary: Summary, title: str | None = None) -> None:
         """Print a round's table, its notes and its totals. A `title` takes the place of the round's number."""
-        if not self._results:
+        if not (self._results and (result.stages or result.scores)):  # round 0 may have had nothing to score
             return
         self._results.print(_as_rich_table(scoreboard.round_table(result, summary, title)))
         for line in scoreboard.round_notes(result):

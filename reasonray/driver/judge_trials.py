@@ -122,7 +122,7 @@ def _unscored(episode: Episode, label: str | None = None) -> Episode:
 def _judged_tasks(run: Run) -> list[Task]:
     """Of every set, each once, and with an id that names its set."""
     sets = run.prepared.tasks
-    tasks = {}
+    tasks: dict[tuple[str | None, str], Task] = {}
     for key, own in sets.by_key().items():
         for task in own:
             if run.prepared.envs.of(task.source).judges:

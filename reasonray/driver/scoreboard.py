@@ -26,7 +26,7 @@ def round_table(result: RoundSummary, summary: Summary, title: str | None = None
     """The round's score on each set, and then its accuracy in each stage that played training tasks without help."""
     scores = [each for score in result.scores.values() for each in (score, *score.sources.values())]
     columns = ["n"]
-    if any(each.has_accuracy for each in (*scores, *_unaided_stages(result))):
+    if any(score.has_accuracy for score in scores) or any(stage.has_accuracy for stage in _unaided_stages(result)):
         columns += ["accuracy", "95% interval", "with cut-off"]
     if summary.graded or any(stage.metrics or not stage.has_accuracy for stage in result.stages):
         columns.append("reward")
@@ -54,8 +54,8 @@ def round_notes(result: RoundSummary) -> Iterator[str]:
     for stage in result.stages:
         for note in _stage_notes(stage):
             yield f"{stage.name}, {note}"
-    if result.commonest_answer:
-        yield f"spread: {result.commonest_answer}"
+    if commonest := result.commonest_answer:
+        yield f"spread, the commonest answer's share of different tasks: {commonest.count} of {commonest.answers}"
     for name, score in result.scores.items():
         if score.too_long:
             yield f"{name}: {score.too_long} of {score.n} prompts are too long for the context, and score 0"

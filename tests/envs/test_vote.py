@@ -11,6 +11,7 @@ from reasonray import Outcome, Task, UserError, Verdict
 from reasonray.envs import Attempt
 from reasonray.envs.vote import Vote
 from reasonray.results.report import write_report
+from reasonray.results.trends import training_accuracy
 from tests.support.plugins import sums
 from tests.support.scripted_runs import ScriptedRun, sum_rows, write_jsonl
 
@@ -70,8 +71,7 @@ def test_without_any_answers_every_task_is_trained_on_and_nothing_is_called_accu
     assert (run.summary.best_round, run.summary.helped) == (1, None)
     assert "agreed" in run.shown and not re.search("accuracy|correct|solved", run.shown)
     assert "accuracy" not in (run.folder / "summary.json").read_text()
-    write_report(str(run.folder))
-    assert '"training": {}' in (run.folder / "report.html").read_text()  # the accuracy chart's points
+    assert not training_accuracy(run.summary)  # which the report draws
 
 
 def test_only_rows_with_answers_are_held_out(job, tmp_path):
@@ -95,6 +95,8 @@ def test_a_collapse_stops_the_run_at_its_best_round(job, tmp_path, has_validatio
     assert len(run.summary.rounds) == 3 and run.summary.finished and run.summary.best_round < 2
     assert has_validation or run.summary.best_round == 1
     assert "collapsed: after round 2, 12 of its 12 answers to different tasks are '7'" in run.shown
+    write_report(str(run.folder))
+    assert "since the policy collapsed" in (run.folder / "report.html").read_text()
 
 
 @pytest.mark.parametrize("setting", ["sampling.samples=1", "sampling.temperature=0", "ppo={}"])

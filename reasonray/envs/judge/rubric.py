@@ -1,6 +1,7 @@
 """The criteria that a task's replies are judged by: the job's, and then those of the row's `rubric` column."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from reasonray.core.records import Task
 from reasonray.tasks.cells import decoded
 
 _JINJA = SandboxedEnvironment(undefined=StrictUndefined)
+_LIKE_A_LIST = re.compile(r"\[.*\]", re.DOTALL)
 _KEYS = ("text", "weight")
 
 
@@ -28,7 +30,7 @@ class Rubric:
     """Raises ValueError to say what is wrong with the job's criteria, or with a row."""
 
     def __init__(self, written: Any) -> None:
-        self._criteria = [replace(criterion, name=criterion.text) for criterion in _read(written)]
+        self._criteria = [replace(criterion, name=criterion.text) for criterion in _read(decoded(written))]
         texts = [criterion.text for criterion in self._criteria]
         try:
             self._templates = [_JINJA.from_string(text) for text in texts]
@@ -60,6 +62,8 @@ def _read(written: Any) -> list[Criterion]:
     """A list of criteria, or a text with one on each line."""
     if written is None:
         return []
+    if isinstance(written, str) and _LIKE_A_LIST.fullmatch(written.strip()):
+        raise ValueError(f"the `rubric` looks like a list, and is not valid JSON: {written!r:.60}")
     if isinstance(written, str):
         return [Criterion(line.strip()) for line in written.splitlines() if line.strip()]
     if not isinstance(written, list):
