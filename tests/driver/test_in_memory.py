@@ -192,6 +192,28 @@ def test_a_run_resumes_only_with_the_same_rows_and_function(job, tmp_path, monke
         reasonray.export(job["output"], tmp_path / "model", kind="merge")
 
 
+METHOD = """
+from reasonray.methods import Method
+from reasonray.methods.rest import accepted
+
+async def once(group):
+    return [await group.play(prefill=opening)]
+
+class Once(Method):
+    async def round(self, r):
+        await r.train("generator", accepted, await r.explore("once", once))
+"""
+
+
+def test_a_cells_method_runs_with_a_function_for_trl(job):
+    def opens_well(completions, **kwargs):
+        return [float(text.startswith("Well")) for text in completions]
+
+    method = cell(METHOD, opening="Well, ")["Once"]
+    run = ScriptedRun(as_files(job | {"method": method(), "env": opens_well, "rounds": 1})).go()
+    assert [episode["reward"] for episode in run.rows("episodes", stage="once")] == [1] * 12
+
+
 def test_a_failure_in_a_cells_function_names_its_line(job):
     from reasonray.driver.preflight import try_grading
 

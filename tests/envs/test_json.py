@@ -299,3 +299,12 @@ def test_a_run_reports_fields_and_shows_nothing_of_held_out_answers(tmp_path, ro
             assert '{"n": integer, "<b>": string}' in prompt
             assert "secret" not in prompt and "hidden" not in prompt
     assert not ScriptedRun(run.folder / "job.yaml", script=orders).go().backend.requests  # it resumes
+
+
+def test_guidance_and_a_warm_start_come_from_the_answer():
+    env = Json()
+    task = env.prepare(Task("1", "Who?", TEXT))
+    beginnings = [env.guide(task, [], depth, random.Random(0)) for depth in range(1, 5)]
+    assert all(task.solution.startswith(guidance.begin) for guidance in beginnings[:3])
+    assert "Oslo" not in beginnings[2].begin and beginnings[3] is None
+    assert env.grade(task, task.solution).outcome == Outcome.CORRECT
