@@ -4,14 +4,18 @@ A model of a million parameters is warm-started on four-number Countdown, and th
 seen, where nearly every group starts all wrong. Finished runs are not repeated.
 """
 
+import functools
 import math
+import random
 import sys
 from pathlib import Path
 
 import reasonray
+from reasonray.envs.countdown.generate import Generator
 
 SEEDS = (0, 1, 2)
-STEPS = 100  # with help
+STEPS = 80  # with help
+TRAINING_PUZZLES = 900
 ENV = {"name": "countdown", "size": 4, "format": "compact", "demonstrations": "solution"}
 SHARED = {
     "roles": {"generator": {"system": ""}},
@@ -42,23 +46,34 @@ WARM_START = SHARED | {
     "rounds": 0,
 }
 HARD = SHARED | {
-    "env": ENV | {"numbers": [1, 10], "targets": [42, 50]},
-    "tasks": {
-        "train": {"path": "generated", "split": "train", "limit": 1500},
-        "validation": {"path": "generated", "split": "validation", "limit": 100},
-        "eval": {"path": "generated", "split": "test_seen", "limit": 1000},
-    },
+    "env": ENV,
     "method": "grpo",
-    "grpo": {"tasks_per_step": 16, "samples": 6, "learning_rate": 2e-3},
+    "grpo": {"tasks_per_step": 16, "samples": 6, "learning_rate": 1e-3},
     "train": {"micro_batch_tokens": 2048},
     "rounds": 1,
 }
 
 
+@functools.cache
+def hard_tasks():
+    """The range has few puzzles, so all that training does not need are held out to measure it."""
+    generator = Generator(size=4, numbers=(1, 9), targets=(42, 50), seed=0)
+
+    def distinct(split):
+        puzzles = {(tuple(sorted(puzzle.nums)), puzzle.target): puzzle for puzzle, _ in generator.puzzles(split)}
+        return [{"nums": list(puzzle.nums), "target": puzzle.target} for puzzle in puzzles.values()]
+
+    pool = distinct("train")
+    random.Random(0).shuffle(pool)
+    held_out = pool[TRAINING_PUZZLES:] + distinct("test_seen")
+    return {"train": pool[:TRAINING_PUZZLES], "validation": distinct("validation"), "eval": held_out}
+
+
 def train(folder, name, seed, *overrides):
     """Returns the run's folder, and its sampled tokens by stage."""
     output = folder / f"{name}-{seed}"
-    job = HARD | {"model": str(folder / "warm/models/generator/round-000"), "seed": seed, "output": str(output)}
+    model = folder / "warm/models/generator/round-000"
+    job = HARD | {"model": str(model), "tasks": hard_tasks(), "seed": seed, "output": str(output)}
     stages = reasonray.run(job, *overrides, local=True)["rounds"][1]["stages"]
     return output, {stage["name"]: stage["completion_tokens"] for stage in stages if not stage["scores"]}
 
