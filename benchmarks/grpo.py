@@ -1,6 +1,6 @@
 """Group RL beside TRL's, and beside ReST: `python -m benchmarks.grpo FOLDER [SIDE...]`.
 
-Both take the same steps of the same size, each at the learning rate that does best on the validation tasks with the
+Both take steps of the same size, each at the learning rate that does best on the validation tasks with the
 first seed. A run's time is that of its whole command. Finished runs are not repeated.
 """
 
@@ -14,11 +14,12 @@ from pathlib import Path
 from statistics import fmean
 
 import reasonray
-from benchmarks.trl_grpo import SAMPLES, STEPS, TASKS_PER_STEP
+from benchmarks.trl_grpo import SAMPLES, TASKS_PER_STEP
 
 JOBS = Path(__file__).parents[1] / "jobs"
 SEEDS = (0, 1, 2)
-RATES = (1e-4, 3e-4, 1e-3)
+STEPS = 22  # about as many as fit in a third of TRL's time
+RATES = (3e-4, 1e-4, 1e-3)
 # Like TRL's, these runs only train. A run needs a validation set, so it gets one task.
 UNSCORED = ("tasks.eval=null", "tasks.validation.limit=1")
 GRPO = ("method=grpo", "rounds=1", f"grpo={{steps: {STEPS}, tasks_per_step: {TASKS_PER_STEP}, samples: {SAMPLES}}}")
@@ -91,8 +92,8 @@ def runs_of(folder, side, train, rates):
 
 SIDES = {
     "trl": (run_trl, RATES),
-    "grpo": (partial(run_ours, GRPO), RATES),
-    "rest": (partial(run_ours, ()), (5e-4,)),  # the demo, with its default
+    "grpo": (partial(run_ours, GRPO), RATES[:2]),
+    "rest": (partial(run_ours, ["rounds=1"]), (5e-4,)),  # a round of the demo, at the default rate
 }
 
 
