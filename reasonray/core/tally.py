@@ -95,7 +95,7 @@ class Tally(BaseModel):
     roles: dict[str, Part] = {}  # episodes and asides, by role
     counts: dict[str, int] = {}  # whatever the method counts
     sources: dict[str, "Tally"] = {}  # by name, where the tasks are of a set that mixes several
-    step: StepCounts = StepCounts()
+    step: StepCounts = Field(default_factory=StepCounts)
     # Of whichever role judged answers whose truth is known. The second name is that of format 1.
     confusion: Confusion = Field(default=Confusion(), validation_alias=AliasChoices("confusion", "verdicts"))
     judge_confusion: Confusion = Confusion()  # of the verdicts that the environment's judges gave

@@ -22,6 +22,7 @@ from reasonray.evaluation.steps import StepSummary
 from reasonray.methods.base import Builder, Program
 from reasonray.methods.verify import verify_all, vetted
 from reasonray.store.manifests import Stage
+from reasonray.store.progress import past_training
 from reasonray.training.requests import supervised_objective
 
 P = ParamSpec("P")
@@ -116,7 +117,7 @@ class MethodRound:
         start = state.origin if settings.start == "fresh" else state.policy
         stage = Stage(round=self.number, name=f"train-{role}", kind="train", role=role)
         request = train_request(run, stage, examples, start, settings, supervised_objective(run.job, role, self.number))
-        trained = await train(run, stage, request, state.steps)
+        trained = await train(run, stage, request, state.steps, is_past=past_training(run.store, self.number))
         run.store.delete(request.checkpoint)
         self.stages.append(trained)
         self.states[role] = state.after(trained)

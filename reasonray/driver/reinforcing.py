@@ -164,7 +164,7 @@ class Reinforcing:
         request = series.place(
             train_request(run, stage, [selected], series.start, settings, objective, suffix), ends_round
         )
-        trained = await train(run, stage, request, self._state.steps)
+        trained = await train(run, stage, request, self._state.steps, is_past=self._has_ended)
         assert trained.training
         self._state = self._state.after(trained)
         # If the user has deleted the checkpoint, the learner needs every step to find its way back.

@@ -12,7 +12,6 @@ from reasonray.driver.run import Run
 from reasonray.store import tables
 from reasonray.store.files import REMEDY
 from reasonray.store.manifests import Stage, round_name
-from reasonray.store.progress import past_training
 from reasonray.store.weights import write_origin
 from reasonray.training.requests import Objective, TrainProgress, TrainRequest
 
@@ -42,11 +41,14 @@ def train_request(
     )
 
 
-async def train(run: Run, stage: Stage, request: TrainRequest, steps_before: int) -> Stage:
-    """Return the sealed stage, whose `training` has the new policy. Trackers count steps on from `steps_before`."""
+async def train(run: Run, stage: Stage, request: TrainRequest, steps_before: int, *, is_past: bool) -> Stage:
+    """Return the sealed stage, whose `training` has the new policy. Trackers count steps on from `steps_before`.
+
+    `is_past` says that the run has gone on from this round's training, so that the stage should be sealed.
+    """
     if sealed := run.ledger.open(stage):
         return sealed
-    if past_training(run.store, stage.round):  # new weights would be given the old ones' scores
+    if is_past:  # new weights would be given the old ones' scores
         raise DamagedFile(f"{run.store.location(stage.manifest)} is missing, and later work rests on it; {REMEDY}")
     run.ledger.require_weights([request.start])
 

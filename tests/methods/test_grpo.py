@@ -123,6 +123,14 @@ def test_a_kill_at_any_write_resumes_to_the_same_run(job, monkeypatch):
     env.close()
 
 
+def test_a_step_reads_no_more_of_the_store_for_coming_late(job, monkeypatch):
+    reads = Counter()
+    read = Store.read
+    monkeypatch.setattr(Store, "read", lambda self, name, *more: reads.update([name]) or read(self, name, *more))
+    ScriptedRun(job, "rounds=1", "grpo.steps=8", script=coin).go()
+    assert max(count for name, count in reads.items() if "-0001" in name) <= 3
+
+
 def test_more_rounds_go_on_from_the_checkpoint_or_without_it_from_the_examples(job):
     ScriptedRun(job, "rounds=1", script=coin).go()
     (first, *_) = ScriptedRun(job, script=coin).go().backend.orders
