@@ -18,11 +18,17 @@ from benchmarks.trl_grpo import SAMPLES, TASKS_PER_STEP
 
 JOBS = Path(__file__).parents[1] / "jobs"
 SEEDS = (0, 1, 2)
-STEPS = 22  # about as many as fit in a third of TRL's time
+STEPS = 20  # about as many as fit in a third of TRL's time
 RATES = (3e-4, 1e-4, 1e-3)
 # Like TRL's, these runs only train. A run needs a validation set, so it gets one task.
 UNSCORED = ("tasks.eval=null", "tasks.validation.limit=1")
-GRPO = ("method=grpo", "rounds=1", f"grpo={{steps: {STEPS}, tasks_per_step: {TASKS_PER_STEP}, samples: {SAMPLES}}}")
+# Without help, which TRL lacks, so that both sides play the same episodes in a step.
+GRPO = (
+    "method=grpo",
+    "rounds=1",
+    f"sampling.samples={SAMPLES}",
+    f"grpo={{steps: {STEPS}, tasks_per_step: {TASKS_PER_STEP}, help: []}}",
+)
 
 
 def remembered(file, measure):
@@ -60,17 +66,20 @@ def run_ours(settings, run, rate, seed):
     shutil.rmtree(output, ignore_errors=True)  # or a resumed run would seem quick
     overrides = [*UNSCORED, *settings, f"train.learning_rate={rate}", f"seed={seed}", f"output={output}"]
     seconds = timed("reasonray", "run", JOBS / "quickstart.yaml", *overrides)
-    rounds = json.loads((output / "summary.json").read_text())["rounds"]
-    stages = [stage for result in rounds for stage in result["stages"] if not stage["scores"]]
-    episodes = sum(sum(stage["outcomes"].values()) for stage in stages)
-    adapter = rounds[-1]["policies"]["generator"]["adapter"]
-    return {"seconds": seconds, "pace": episodes / steps_seconds(output), "adapter": str(output / adapter)}
+    result = json.loads((output / "summary.json").read_text())["rounds"][1]
+    adapter = output / result["policies"]["generator"]["adapter"]
+    return {"seconds": seconds, "pace": pace_of(output), "adapter": str(adapter)}
 
 
-def steps_seconds(output):
-    """From the first training stage's start to the last one's end, as TRL's steps are timed without its start."""
-    began = min(file.stat().st_mtime for file in output.glob("allocations/round-001/*"))
-    return max(file.stat().st_mtime for file in output.glob("stages/*/train-*")) - began
+def pace_of(output):
+    """Episodes a second. Like TRL's it leaves out the start, which a series' first update waits for."""
+    manifests = sorted(output.glob("stages/round-001/*"), key=lambda file: file.stat().st_mtime)
+    updates = [file for file in manifests if file.name.startswith("train-")]
+    if len(updates) < 2:
+        return None
+    began, ended = updates[0].stat().st_mtime, updates[-1].stat().st_mtime
+    between = [json.loads(file.read_text()) for file in manifests if began < file.stat().st_mtime < ended]
+    return sum(sum(stage["tally"]["outcomes"].values()) for stage in between) / (ended - began)
 
 
 def runs_of(folder, side, train, rates):
@@ -100,12 +109,11 @@ SIDES = {
 def show(folder, side):
     rate, runs = runs_of(folder, side, *SIDES[side])
     results = [json.loads((run / "result.json").read_text()) for run in runs]
-    seconds, pace = (fmean(result[figure] for result in results) for figure in ("seconds", "pace"))
+    seconds = fmean(result["seconds"] for result in results)
+    pace = f"{fmean(result['pace'] for result in results):.2f} episodes/s" if results[0]["pace"] else ""
     scores = [accuracy(run, "eval") for run in runs]
     by_seed = ", ".join(f"{100 * score:.1f}" for score in scores)
-    print(
-        f"| {side} | {rate:g} | {pace:.2f} episodes/s | {seconds:.0f} s | {fmean(scores):.1%} | {by_seed} |", flush=True
-    )
+    print(f"| {side} | {rate:g} | {pace} | {seconds:.0f} s | {fmean(scores):.1%} | {by_seed} |", flush=True)
 
 
 if __name__ == "__main__":
