@@ -63,7 +63,7 @@ class StepCounts(Counts):
     tokens: int = 0  # that were sampled. In a select stage, those of all groups, whether or not they gave examples
     surprisal: float = 0  # their negated log-probabilities
     squared_rewards: float = 0
-    mastered: list[str] = []  # the tasks whose episodes all succeeded
+    mastered: list[tuple[str, float]] = []  # each task whose episodes all succeeded, and their mean reward
     solved_in: list[tuple[str, str]] = []  # each task with a successful episode, and the file that has it
     groups: int = 0  # of first attempts
     uniform: int = 0  # of those, the ones whose rewards were all equal

@@ -18,17 +18,18 @@ class Curriculum:
         self._size = size
         self._streaks: Counter[str] = Counter()  # by task id: its groups in a row that were all right
         self._rests: Counter[str] = Counter()  # the turns that it has yet to sit out
+        self._rewards: dict[str, float] = {}  # the mean of its last group that was all right
         self._solved_in: dict[str, str] = {}  # the file of its latest success
 
-    def draw(self) -> tuple[list[Task], int]:
-        """The next step's tasks, and how many were passed over."""
+    def draw(self) -> tuple[list[Task], list[float]]:
+        """The next step's tasks, and the last mean reward of each that was passed over."""
         drawn: dict[str, Task] = {}
-        passed_over = 0
+        passed_over = []
         while len(drawn) < self._size:
             task = next(self._turns)
             if self._rests[task.id]:
                 self._rests[task.id] -= 1
-                passed_over += 1
+                passed_over.append(self._rewards[task.id])
             else:
                 drawn[task.id] = task
         return list(drawn.values()), passed_over
@@ -36,7 +37,8 @@ class Curriculum:
     def record(self, tasks: Sequence[Task], attempts: StepCounts, helped: StepCounts) -> None:
         """Learn how a step's tasks went, on their own and with help."""
         self._solved_in.update([*helped.solved_in, *attempts.solved_in])
-        mastered = set(attempts.mastered)
+        mastered = dict(attempts.mastered)
+        self._rewards |= mastered
         for task in tasks:
             self._streaks[task.id] = self._streaks[task.id] + 1 if task.id in mastered else 0
             self._rests[task.id] = min(MAX_REST, 2 ** min(self._streaks[task.id], MAX_REST) - 1)

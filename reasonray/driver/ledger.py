@@ -42,9 +42,8 @@ class Ledger:
             return None
         # A method of format 1 may have named a stage like one of the run's own, so today's description stands.
         stored = read_record(self._store, stage.manifest, Stage)
-        return stage.model_copy(
-            update={name: getattr(stored, name) for name in ("chunks", "tally", "training", "waited")}
-        )
+        results = ("chunks", "tally", "training", "learning_rates", "waited")
+        return stage.model_copy(update={name: getattr(stored, name) for name in results})
 
     def seal(self, stage: Stage) -> Stage:
         self._store.write(stage.manifest, stage.model_dump_json(indent=2).encode())

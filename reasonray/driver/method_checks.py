@@ -110,6 +110,8 @@ def checked_roles(job: Job, method: Method, envs: Environments, training_tasks: 
             if role not in known:
                 raise UserError(f"method: its `{hook}` has '{role}', and its `roles` do not; {suggest(role, known)}")
     _check_bases(job, method.eval_roles, "method")
+    if job.follow_up == "grpo" and GENERATOR not in method.trains:
+        raise UserError(f"grpo: it trains the generator, which {job.method.name} keeps frozen; `ppo` can follow that")
     if any(task.unlabelled for task in training_tasks):
         _check_can_vote(job)
     if method.needs_guidance and job.rounds and not has_guidance(envs, training_tasks):

@@ -129,7 +129,7 @@ class Reinforcing:
         self._stages += stages
         self._seconds.append(sum(stage.tally.seconds for stage in stages))
         step = summarise_step(number, sampled.attempts.tally, sampled.selected.tally, trained and trained.training)
-        if not self._has_ended:
+        if not self._has_ended and number >= self._begun - series.shape.ahead:  # earlier ones were tracked before
             log.info("%s: %s", sampled.attempts.name, step)
             for figure, value in step.figures.items():
                 self._run.track("rl", figure, value, number)
@@ -157,9 +157,10 @@ class Reinforcing:
     async def _update(self, number: int, selected: Stage, ends_round: bool, waited: float | None) -> Stage:
         run = self._run
         series = self._series
-        stage = self._stage("train", "train-", number).model_copy(update={"waited": waited})
         settings = run.job.train.model_copy(update={"full": False})  # engines swap adapters, and not whole models
         objective = series.objective(selected.tally)
+        record = {"learning_rates": objective.learning_rates, "waited": waited}
+        stage = self._stage("train", "train-", number).model_copy(update=record)
         suffix = f"-{series.name}-{number:04d}"
         request = series.place(
             train_request(run, stage, [selected], series.start, settings, objective, suffix), ends_round
@@ -168,7 +169,8 @@ class Reinforcing:
         assert trained.training
         self._state = self._state.after(trained)
         # If the user has deleted the checkpoint, the learner needs every step to find its way back.
-        series.trained(request, saved=trained.training.saved and run.store.exists(request.checkpoint))
+        saved = trained.training.saved and run.store.exists(request.checkpoint)
+        series.trained(request, trained.learning_rates, saved)
         return trained
 
     async def _drop_versions_before(self, number: int) -> None:

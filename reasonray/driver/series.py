@@ -56,7 +56,7 @@ class Draw:
     """What a step is to sample."""
 
     tasks: list[Task]
-    passed_over: int
+    passed_over: list[float]  # the last rewards of the tasks that sat out their turn
     solved_in: dict[str, str]  # by task id, an episode file with an earlier success
     spare_errors: float  # what earlier steps have left of their allowance
 
@@ -120,11 +120,15 @@ class Series:
         step = SeriesStep(self._label, self.steps, self._last_update, tuple(self._unsaved), ends_round, probed)
         return replace(request, step=step)
 
-    def trained(self, request: TrainRequest, saved: bool) -> None:
+    def trained(self, request: TrainRequest, learning_rates: Sequence[float], saved: bool) -> None:
         """`saved` says that the series' checkpoint holds this step."""
         assert request.step
         self._last_update = request.step.number
-        self._unsaved.append(replace(request, step=replace(request.step, unsaved=())))
+        objective = request.objective
+        assert isinstance(objective, PpoStep | GrpoStep)
+        if learning_rates:  # a resume may have changed the job's, and an update must be repeated as it was made
+            objective = objective.at(learning_rates)
+        self._unsaved.append(replace(request, objective=objective, step=replace(request.step, unsaved=())))
         if saved:
             self._unsaved.clear()
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pydantic import BaseModel
@@ -79,16 +80,16 @@ class CollapseWatch:
         self._window: deque[_Rewards] = deque()
         self._best: _Rewards | None = None
 
-    def add(self, step: int, attempts: Tally, passed_over: int) -> str | None:
-        """Returns the collapse in words, if there is one. Tasks that were `passed_over` count as solved."""
+    def add(self, step: int, attempts: Tally, passed_over: Sequence[float]) -> str | None:
+        """Returns the collapse in words, if there is one. `passed_over` has the last rewards of tasks that rest."""
         if not attempts.step.tokens:  # format 1 did not count what is needed
             return None
         mean_square = attempts.step.squared_rewards / attempts.judged
         self._window.append(
             _Rewards(
-                tasks=attempts.tasks + passed_over,
-                total=attempts.tasks * attempts.mean_reward + passed_over,
-                squares=attempts.tasks * mean_square + passed_over,
+                tasks=attempts.tasks + len(passed_over),
+                total=attempts.tasks * attempts.mean_reward + sum(passed_over),
+                squares=attempts.tasks * mean_square + sum(reward**2 for reward in passed_over),
             )
         )
         while self._is_full(list(self._window)[1:]):

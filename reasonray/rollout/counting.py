@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
+from statistics import fmean
 
 from reasonray.core.records import Episode, Example, Outcome
 from reasonray.core.tally import Mean, Part, StepCounts, Tally
@@ -67,7 +68,7 @@ def count_step(played: list[list[Episode]], file: str) -> StepCounts:
         if _any_success(graded):
             counts.solved_in.append((graded[0].task_id, file))
             if all(episode.outcome.is_success for episode in graded):
-                counts.mastered.append(graded[0].task_id)
+                counts.mastered.append((graded[0].task_id, fmean(episode.reward for episode in graded)))
     return counts
 
 

@@ -32,6 +32,8 @@ class Stage(BaseModel):
     chunks: int = 0
     tally: Tally = Tally()
     training: TrainResult | None = None
+    # Of a series' update.
+    learning_rates: list[float] = []
     waited: float | None = None  # seconds that the learner waited for these examples, where sampling runs ahead
 
     @model_validator(mode="before")

@@ -115,7 +115,7 @@ class GroupRl(Algorithm):
 
     def learning_rates(self, request: TrainRequest, update: int, updates: int) -> Sequence[float]:
         assert isinstance(request.objective, GrpoStep)
-        return [request.objective.learning_rate]
+        return request.objective.learning_rates
 
     def compute(self, examples: list[Example]) -> tuple[float, int]:
         return self.gradients[0].compute(examples, self._sampled_tokens)

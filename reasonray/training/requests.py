@@ -1,5 +1,6 @@
 """What the trainer is asked to do, what it reports, and how it fails. Importing this needs no torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -46,6 +47,14 @@ class PpoStep:
 
     settings: Ppo
 
+    @property
+    def learning_rates(self) -> list[float]:
+        return [self.settings.learning_rate, self.settings.critic_learning_rate]
+
+    def at(self, learning_rates: Sequence[float]) -> "PpoStep":
+        actor, critic = learning_rates
+        return PpoStep(self.settings.model_copy(update={"learning_rate": actor, "critic_learning_rate": critic}))
+
 
 @dataclass(frozen=True)
 class GrpoStep:
@@ -53,6 +62,14 @@ class GrpoStep:
 
     learning_rate: float
     sampled_tokens: int  # the loss is a mean over these, which include those of groups that gave no examples
+
+    @property
+    def learning_rates(self) -> list[float]:
+        return [self.learning_rate]
+
+    def at(self, learning_rates: Sequence[float]) -> "GrpoStep":
+        (rate,) = learning_rates
+        return GrpoStep(rate, self.sampled_tokens)
 
 
 Objective = Sft | Dpo | PpoStep | GrpoStep

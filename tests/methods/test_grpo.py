@@ -9,7 +9,9 @@ import pytest
 
 from reasonray import RunError, UserError
 from reasonray.config.load import load_job
+from reasonray.core.tally import StepCounts, Tally
 from reasonray.driver.resources import plan_resources
+from reasonray.evaluation.steps import CollapseWatch
 from reasonray.store.files import Store
 from tests.support.environments import worker_for
 from tests.support.scripted_runs import PLUGINS, ScriptedRun, sum_rows, write_jsonl
@@ -136,7 +138,9 @@ def test_more_rounds_go_on_from_the_checkpoint_or_without_it_from_the_examples(j
     (first, *_) = ScriptedRun(job, script=coin).go().backend.orders
     assert (first.step.number, first.step.unsaved) == (5, ())
     shutil.rmtree(f"{job['output']}/checkpoints")
-    (first, *_) = ScriptedRun(job, "rounds=3", "grpo.steps=1", script=coin).go().backend.orders
+    (first, *_) = ScriptedRun(job, "rounds=3", "grpo.learning_rate=0.5", script=coin).go().backend.orders
+    assert {earlier.objective.learning_rate for earlier in first.step.unsaved} == {1e-4}
+    assert first.objective.learning_rate == 0.5
     assert [earlier.step.number for earlier in first.step.unsaved] == list(range(1, 9))
     with pytest.raises(UserError, match=r"grpo\.samples"):
         ScriptedRun(job, "rounds=4", "grpo.samples=5").go()
@@ -169,6 +173,22 @@ def test_a_collapse_stops_the_run_at_its_best_round(job, tmp_path):
     assert summary.rounds[2].steps[-1].step < 14 and "the policy collapsed: the reward fell from 0." in run.shown
     again = ScriptedRun(job, *overrides, script=script).go()
     assert again.summary == summary and not again.backend.chunks
+
+
+def test_resting_tasks_with_large_rewards_are_no_collapse():
+    watch = CollapseWatch()
+    solved = Tally(tasks=32, outcomes={"correct": 32}, reward=320, step=StepCounts(tokens=1, squared_rewards=3200))
+    assert not any(watch.add(step, solved, [10.0] * 96 * (step > 4)) for step in range(12))
+
+
+def test_an_episode_that_is_too_long_leaves_its_group(job):
+    def script(prompt, adapter, rng):
+        return "so " * 15 * (rng.random() < 0.3) + coin(prompt, adapter, rng)
+
+    shortest = min(len(example["input_ids"]) for example in ScriptedRun(job, script=script).go().rows("examples"))
+    run = ScriptedRun(job, f"train.max_length={shortest + 10}", f"output={job['output']}-short", script=script).go()
+    assert "episodes longer than train.max_length" in run.shown
+    assert sum(example["advantage"] for example in run.rows("examples")) == pytest.approx(0)
 
 
 def test_max_hours_ends_a_series_early_and_a_resume_keeps_its_steps(job, monkeypatch):
@@ -219,5 +239,7 @@ def test_rounds_before_a_series_have_all_the_gpus(job):
 def test_settings_that_it_cannot_use_are_refused_or_named(job):
     with pytest.raises(UserError, match=r"sampling\.samples"):
         ScriptedRun(job, "sampling.samples=1")
+    with pytest.raises(UserError, match="keeps frozen"):
+        ScriptedRun(job, "method=lm2", "env=math")
     notes = ScriptedRun(job, "sampling.temperature=0.7", "sampling.top_p=0.9").prepared.tasks.notes
     assert any("goes without sampling.temperature, sampling.top_p" in note for note in notes)

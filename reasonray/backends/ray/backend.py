@@ -75,7 +75,7 @@ class RayBackend:
     async def run_chunk(self, request: ChunkRequest) -> Tally:
         tally = await self._chunks.run(request)
         for outcome, count in tally.outcomes.items():
-            self._metrics.record("episodes", count, request.stage.name, outcome)
+            self._metrics.record("episodes", count, request.stage.reported_name, outcome)
         return tally
 
     async def train(self, request: TrainRequest, report: Callable[[TrainProgress], None]) -> TrainResult:

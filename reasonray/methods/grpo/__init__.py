@@ -5,6 +5,7 @@ whose rewards are all equal teaches nothing, so a task that the model always fai
 """
 
 from collections import defaultdict
+from itertools import accumulate
 from statistics import fmean
 
 from reasonray.config.schema import GROUP_SIZE, GroupRl, Job
@@ -40,7 +41,9 @@ def weighted(group: Group) -> list[Example]:
     """The task's first attempts are one group, and so are those behind each beginning that help gave."""
     by_group: dict[str | None, list[Episode]] = defaultdict(list)
     for episode in rewarded(group.earlier):
-        if episode.label != REPAIR:
+        if _is_too_long(group, episode):  # it leaves before the mean is taken, as an error does
+            group.count("episodes longer than train.max_length")
+        elif episode.label != REPAIR:
             by_group[episode.label if is_helped(episode) else None].append(episode)
 
     examples = []
@@ -58,3 +61,9 @@ def weighted(group: Group) -> list[Example]:
             examples += [group.weighted_example(episode, episode.reward - mean) for episode in episodes]
     group.report().step += counts
     return examples
+
+
+def _is_too_long(group: Group, episode: Episode) -> bool:
+    limit = group.job.train.max_length
+    growth = (len(turn.prompt_ids) + len(turn.completion_ids) - turn.rewound for turn in episode.turns)
+    return limit is not None and max(accumulate(growth)) > limit

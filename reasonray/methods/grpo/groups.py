@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from reasonray.core.records import GENERATOR, Episode, Outcome
+from reasonray.rollout.ranking import TIE
 
 # Labels of the episodes that help plays.
 HELPED = "help"  # followed by the number of its beginning
 REPAIR = "repair"  # a try at a right answer to take beginnings from. It is never trained on
-
-EQUAL = 1e-9  # rewards that are this close differ only by rounding
 
 
 def rewarded(episodes: Iterable[Episode]) -> list[Episode]:
@@ -22,7 +21,7 @@ def rewarded(episodes: Iterable[Episode]) -> list[Episode]:
 
 def is_mixed(episodes: Sequence[Episode]) -> bool:
     rewards = [episode.reward for episode in episodes]
-    return bool(rewards) and max(rewards) - min(rewards) > EQUAL
+    return bool(rewards) and max(rewards) - min(rewards) > TIE
 
 
 def is_all_wrong(episodes: Sequence[Episode]) -> bool:

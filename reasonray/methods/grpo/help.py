@@ -17,6 +17,7 @@ from reasonray.models.renderer import Renderer
 from reasonray.rollout import Brief, Group, Player
 from reasonray.rollout.conversation import Conversation
 from reasonray.rollout.prompts import TurnPrompt
+from reasonray.rollout.ranking import with_truncated_last
 
 DEPTHS = (1, 2, 4, 8)  # of the environment's guidance. They double, so that a long solution costs few groups
 SHARES = (0.25, 0.5, 0.75)  # of the tokens of a right answer
@@ -48,6 +49,7 @@ class _Helper:
     def __init__(self, group: Group, failure: Episode) -> None:
         self.episodes: list[Episode] = []
         self.groups = 0
+        self._beginnings = 0  # that were tried
         self._group = group
         self._failure = failure  # the latest
         self._opening = failure.turns[0].messages
@@ -96,7 +98,8 @@ class _Helper:
     async def _stays_all_wrong(self, beginning: Beginning) -> bool:
         """Play a group behind the beginning, unless that is a right answer already. Returns whether to go deeper."""
         group = self._group
-        alone = await group.play(sample=-1 - self.groups, script=[*beginning.replies, beginning.text])
+        self._beginnings += 1
+        alone = await group.play(sample=-self._beginnings, script=[*beginning.replies, beginning.text])
         if alone.outcome == Outcome.CORRECT:
             return False
 
@@ -104,6 +107,7 @@ class _Helper:
         conversations = [group.conversation(GENERATOR, n, f"{HELPED}{self.groups}") for n in range(group.samples)]
         players = [_BegunPlayer(conversation, beginning, f"{HELPED} {self.groups}") for conversation in conversations]
         episodes = await asyncio.gather(*(player.play(parent=self._failure) for player in players))
+        episodes = with_truncated_last(episodes)
         self.episodes += episodes
         if not is_all_wrong(rewarded(episodes)):
             return False

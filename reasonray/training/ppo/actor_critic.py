@@ -63,8 +63,7 @@ class ActorCritic(Algorithm):
 
     def learning_rates(self, request: TrainRequest, update: int, updates: int) -> Sequence[float]:
         assert isinstance(request.objective, PpoStep)
-        settings = request.objective.settings
-        return [settings.learning_rate, settings.critic_learning_rate]
+        return request.objective.learning_rates
 
     def compute(self, examples: list[Example]) -> tuple[float, int]:
         """Returns the sum of both models' losses, and the actor's tokens."""
