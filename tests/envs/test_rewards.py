@@ -5,10 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from reasonray import Outcome
 from reasonray.config.schema import Plugin, Source
+from reasonray.envs import Attempt
+from reasonray.envs.reward.conventions import Mark
+from reasonray.envs.reward.scale import Scale
 from reasonray.envs.runtime.grading import grade_rows
 from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.read import read_for
+from reasonray.envs.runtime.sessions import SessionHost
+from reasonray.envs.runtime.worker import Move
 from tests.support.scripted_runs import ScriptedRun, in_turn, write_jsonl
 
 
@@ -51,6 +57,31 @@ def test_scores_keep_their_order_and_only_a_usual_scale_says_what_is_right():
     assert [verdict.reward for verdict in verdicts] == [-7, -1, 0.5, 1, 2.5, 0.8, 0]
     outcomes = ["scored", "wrong", "wrong", "correct", "scored", "correct", "truncated"]
     assert [verdict.outcome for verdict in verdicts] == outcomes
+
+
+def test_only_a_jobs_one_function_with_a_positive_weight_says_what_is_right():
+    formatted = Scale({"accuracy": 1, "format": 1}, None, is_bounded=False)
+    for mark in (Mark(1), Mark(1, outcome=Outcome.CORRECT)):
+        assert formatted.verdict({"accuracy": Mark(None), "format": mark}).outcome == "scored"
+        penalty = Scale({"rude": -1}, None, is_bounded=False).verdict({"rude": mark})
+        assert (penalty.reward, penalty.outcome) == (-1, "scored")
+
+
+@pytest.mark.parametrize(
+    ("reading", "outcomes"),
+    [
+        ("each[0]['content']", ["wrong", "correct"]),
+        ("each[-1].get('content')", ["wrong", "correct"]),
+        ("each[0]", ["error", "correct"]),  # it reads text, and goes on getting that
+    ],
+)
+def test_an_empty_first_reply_does_not_hide_what_a_function_reads(reading, outcomes):
+    Path("mine.py").write_text(f"def f(completions): return [{reading} == 'A' for each in completions]")
+    env = build_env(Plugin(name=f"{Path('mine.py').resolve()}:f"))
+    (task,) = read_for(env, Source(path=str(write_jsonl(Path("t.jsonl"), [{"question": "Which?"}]))))
+    host = SessionHost(env, debugging=False)
+    moves = [Move(reply, task, attempts=(Attempt(task, (reply,)),)) for reply in ("", "A")]
+    assert [move.verdicts(host.play(move))[0].outcome for move in moves] == outcomes
 
 
 def test_a_function_that_reads_messages_gets_them_from_rows_of_text():
@@ -96,6 +127,50 @@ def f(row, response):
     return threading.current_thread() is threading.main_thread()
 """
     assert [verdict.reward for verdict in grade(code, "abc")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def setup(): return sqlite3.connect(':memory:')\ndef f(row, response, state): return asks(state)",
+        "connection = functools.cache(sqlite3.connect)\ndef f(row, response): return asks(connection(':memory:'))",
+    ],
+)
+def test_a_slow_function_keeps_its_connection(code):
+    asking = """
+import functools, sqlite3, time
+pauses = [0.35]
+def asks(database):
+    time.sleep(pauses.pop() if pauses else 0)
+    try:
+        return database.execute("select 1").fetchone()[0]
+    except sqlite3.Error:
+        return 0
+"""
+    assert [verdict.reward for verdict in grade(asking + code, "abcd")] == [1, 1, 1, 1]
+
+
+def test_a_function_with_state_overlaps_if_the_job_asks():
+    code = "import threading\ndef setup(): return threading.Barrier(3)\n"
+    code += "def f(row, response, state): return state.wait(5) < 3"
+    assert [verdict.reward for verdict in grade(code, "abc", concurrency=3)] == [1, 1, 1]
+
+
+def test_a_function_that_computes_is_not_threaded_for_a_slow_one_or_a_throttled_machine():
+    code = """
+import threading, time
+from reasonray.envs.reward import calls
+def slow(row, response):
+    time.sleep(0.25)
+    return 0
+def computes(row, response):
+    calls._processor_seconds = lambda: 0.0  # as if the process were given no processor
+    end = time.monotonic() + (0.35 if response == "a" else 0)
+    while time.monotonic() < end:
+        pass
+    return threading.current_thread() is threading.main_thread()
+"""
+    assert [verdict.reward for verdict in grade(code, "abc", "slow, computes")] == [1, 1, 1]
 
 
 def run_on(job, code, replies, *overrides):
@@ -166,3 +241,15 @@ def f(completions, trainer_state, **kwargs):
     replies = {"only": ["-2", "-5", "skip", "-1" + " and so on" * 9]}
     run = run_on(job, code, replies, "method=grpo", "sampling.samples=4")
     assert sorted((row["reward"], row["advantage"]) for row in run.rows("examples")) == [(-5, -1), (-5, -1), (-2, 2)]
+
+
+def test_adaptive_sampling_stops_at_a_scored_reply_that_beats_another(job):
+    code = "def f(completions): return [float(text) for text in completions]"
+    run = run_on(job, code, {"only": ["2", "3", "4"]}, "sampling.samples=8", "sampling.enough=1")
+    assert len(run.rows("episodes", stage="attempt")) == 2
+
+
+def test_rest_can_do_without_partial_credit(job):
+    code = "def f(row, response): return float(response)"
+    replies = {"partly": ["0.2", "0.6", "0"], "right": ["1", "0", "0"]}
+    assert trained_on(run_on(job, code, replies, "select.partial_credit=false")) == [("right", 1)]

@@ -2,7 +2,7 @@
 
 - `conventions` knows how functions written for this project, TRL, verl and verifiers are called.
 - `function` finds each one, and gives it its options.
-- `calls` lets slow calls overlap.
+- `calls` lets slow calls overlap, where `thread_safety` finds nothing against it.
 - `scale` makes one verdict of their scores.
 """
 
@@ -63,7 +63,7 @@ class Reward(OneAnswer, Extended):
             is_bounded=not self.is_foreign,
         )
         self.concurrency: int = own.get("concurrency") or CONCURRENCY
-        self._calls = Calls(self.concurrency)
+        self._calls = Calls(self.concurrency, is_asked_for=own.get("concurrency") is not None)
 
     def as_table(self, tasks: list[Task]) -> list[Task]:
         """The tasks with None for each column that only other rows have, as in a data set of TRL's."""

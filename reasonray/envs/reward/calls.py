@@ -2,7 +2,8 @@
 
 Async functions share one event loop. A plain function runs on the main thread, since many rely on that: math-verify's
 time limits are signals, and a SQLite connection belongs to one thread. Only when such a call is seen to do nothing but
-wait do the calls behind it start in threads. So a function that computes is never run twice at a time.
+wait, and nothing ties its function to that thread, do that function's other calls start in threads. So a function that
+computes is never run twice at a time.
 """
 
 import asyncio
@@ -20,11 +21,14 @@ from typing import Any
 
 import psutil
 
+from reasonray.envs.reward.thread_safety import may_be_thread_bound
+
 WATCH_SECONDS = 0.1
 IDLE_SHARE = 0.05  # a process that uses less of a processor is waiting
 THREAD_NAME = "reward-call"
 
 Call = Callable[[], Any]
+RewardFunction = Callable[..., Any]
 
 
 class _NeedsMainThread(BaseException):
@@ -38,23 +42,29 @@ def require_main_thread() -> None:
 
 
 class Calls:
-    """For the main thread. `begin` returns a function that waits for the call's result."""
+    """For the main thread. `begin` and `begin_async` return a function that waits for the call's result."""
 
-    def __init__(self, concurrency: int) -> None:
+    def __init__(self, concurrency: int, is_asked_for: bool) -> None:
+        """A job that has asked for its `concurrency` vouches that its functions are safe in threads."""
         self._concurrency = concurrency
+        self._is_asked_for = is_asked_for
         self._slots = asyncio.Semaphore(concurrency)
         self._lock = threading.Lock()
-        self._queued: dict[Call, None] = {}  # plain calls that have not started, in order
+        self._queued: dict[Call, RewardFunction] = {}  # calls that may yet start in threads, in order
+        self._on_main_thread: RewardFunction | None = None  # the function whose call runs there now
         self._in_threads: dict[Call, Future[Any]] = {}
         self._may_use_threads = concurrency > 1
         self._watcher: threading.Thread | None = None
 
-    def begin(self, call: Call, is_async: bool) -> Call:
-        if is_async:
-            task = self._loop.create_task(self._in_a_slot(call))
-            return functools.partial(self.awaited, task)  # while it waits for one, the loop runs them all
-        with self._lock:
-            self._queued[call] = None
+    def begin_async(self, call: Call) -> Call:
+        task = self._loop.create_task(self._in_a_slot(call))
+        return functools.partial(self.awaited, task)  # while it waits for one, the loop runs them all
+
+    def begin(self, call: Call, function: RewardFunction, has_state: bool) -> Call:
+        """`call` calls the plain `function`. What its `setup` made is often for one caller at a time."""
+        if self._is_asked_for or not has_state:
+            with self._lock:
+                self._queued[call] = function
         return lambda: self.awaited(self._result(call))
 
     def awaited(self, result: Any) -> Any:
@@ -77,30 +87,42 @@ class Calls:
 
     def _result(self, call: Call) -> Any:
         with self._lock:
-            self._queued.pop(call, None)
+            self._on_main_thread = self._queued.pop(call, None)
             future = self._in_threads.pop(call, None)
             if self._queued and self._may_use_threads and not self._watcher:
                 self._watcher = threading.Thread(target=self._watch, daemon=True)
                 self._watcher.start()
-        if future is None:
-            return call()
+        if future is not None:
+            try:
+                return future.result()
+            except _NeedsMainThread:
+                self._may_use_threads = False
         try:
-            return future.result()
-        except _NeedsMainThread:
-            self._may_use_threads = False
-        return call()
+            return call()
+        finally:
+            self._on_main_thread = None
 
     def _watch(self) -> None:
-        """Until the queue is empty, looks for a moment at which the process only waits."""
+        """Until the queue is empty, looks for a moment at which a function only waits."""
         while True:
+            function = self._on_main_thread
             is_waiting = _only_waits()
             with self._lock:
-                if is_waiting and self._may_use_threads:
-                    self._in_threads |= {call: self._threads.submit(call) for call in self._queued}
-                    self._queued.clear()
-                if not self._queued:
+                if is_waiting and function is not None and function is self._on_main_thread:
+                    self._start_in_threads(function)
+                if not (self._queued and self._may_use_threads):
                     self._watcher = None
                     return
+
+    def _start_in_threads(self, function: RewardFunction) -> None:
+        """Its queued calls. Those of a function that is not safe there only leave the queue."""
+        calls = [call for call, called in self._queued.items() if called is function]
+        for call in calls:
+            del self._queued[call]
+        if not (calls and self._may_use_threads):
+            return
+        if self._is_asked_for or not may_be_thread_bound(function, vars(self).get("_loop")):
+            self._in_threads |= {call: self._threads.submit(call) for call in calls}
 
 
 def _only_waits() -> bool:
@@ -109,12 +131,19 @@ def _only_waits() -> bool:
     Children compute, and many at once would miss the time limits that they meet alone.
     """
     used_before = _processor_seconds()
+    started = time.monotonic()
     time.sleep(WATCH_SECONDS)
     if _processor_seconds() - used_before > IDLE_SHARE * WATCH_SECONDS:
         return False
+    # On a busy or throttled machine, a function that computes may have been given no processor at all.
+    process = psutil.Process()
+    was_held_up = time.monotonic() - started > 2 * WATCH_SECONDS
+    wants_to_run = psutil.LINUX and process.status() != psutil.STATUS_SLEEPING  # there, it is the main thread's
+    if was_held_up or wants_to_run:
+        return False
     main_frame = sys._current_frames()[threading.main_thread().ident or 0]
     in_debugger = any(frame.f_globals.get("__name__") == "pdb" for frame, _ in traceback.walk_stack(main_frame))
-    return not in_debugger and not psutil.Process().children()
+    return not in_debugger and not process.children()
 
 
 def _processor_seconds() -> float:

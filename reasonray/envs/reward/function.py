@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from reasonray.config import plugins
@@ -69,22 +70,43 @@ class Function:
         return [self._begin_call(calls, Batch(batch, self._reads_messages)) for batch in batches]
 
     def _begin_call(self, calls: Calls, batch: Batch) -> Callable[[], list[Mark]]:
-        call = functools.partial(self.convention.call, self._function, batch, self.options)
-        result = calls.begin(call, self._is_async)
+        result = self._begin_result(calls, batch)
 
         def marks() -> list[Mark]:
             try:
                 return self.convention.marks(result(), batch)
-            except TypeError as error:
-                can_change = isinstance(self.convention, Trl | Verifiers) and not batch.as_messages
-                if not (can_change and "string indices" in str(error)):
+            except (TypeError, AttributeError, IndexError) as error:
+                if not self._wants_messages(calls, batch, error):
                     raise
-            # It reads `completion[0]["content"]`, since its training script made messages of the rows' texts.
             found = self._begin_call(calls, Batch(batch.attempts, as_messages=True))()
             self._reads_messages = True
             return found
 
         return marks
+
+    def _begin_result(self, calls: Calls, batch: Batch) -> Callable[[], Any]:
+        call = functools.partial(self.convention.call, self._function, batch, self.options)
+        if self._is_async:
+            return calls.begin_async(call)
+        return calls.begin(call, self._function, has_state=self._setup is not None)
+
+    def _wants_messages(self, calls: Calls, batch: Batch, error: Exception) -> bool:
+        """Whether it read `completion[0]["content"]`, since its training script made messages of the rows' texts."""
+        if batch.as_messages or not isinstance(self.convention, Trl | Verifiers):
+            return False
+        if "string index out of range" not in str(error):
+            return _took_text_for_messages(error)
+        # An empty reply also fails a function that reads its first letter. One that is not empty tells the two apart.
+        filled = Batch([replace(attempt, actions=(".",)) for attempt in batch.attempts])
+        try:
+            self._begin_result(calls, filled)()
+        except Exception as second_error:
+            return _took_text_for_messages(second_error)
+        return False
+
+
+def _took_text_for_messages(error: Exception) -> bool:
+    return "string indices" in str(error) or "'str' object has no attribute 'get'" in str(error)
 
 
 def find_functions(plugin: Plugin) -> list[Function]:

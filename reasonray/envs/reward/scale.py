@@ -36,15 +36,20 @@ class Scale:
         return Verdict(reward, self._outcome(marks, scores, reward), feedback, answer, metrics)
 
     def _outcome(self, marks: Mapping[str, Mark], scores: dict[str, float], reward: float) -> Outcome:
-        """A function's own word comes first, and an error of any one is that of all."""
+        """An error of any function is that of all. Only a job's one function can say what is right.
+
+        Where there are several, the one that gave a score may be about the format alone. And under a negative weight,
+        1 is a function's worst score.
+        """
         stated = [marks[name].outcome for name in scores]
         if Outcome.ERROR in stated:
             return Outcome.ERROR
-        if len(stated) == 1 and stated[0]:
+        is_decisive = len(self.weights) == 1 and min(self.weights.values()) > 0
+        if is_decisive and stated[0]:
             return stated[0]
         if self.score_range:
             return Outcome.CORRECT if reward >= 1 else Outcome.WRONG
-        if len(scores) > 1:
+        if not is_decisive:
             return Outcome.SCORED
         (score,) = scores.values()
         return _outcome_of(snapped(score))
