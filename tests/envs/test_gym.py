@@ -55,3 +55,14 @@ def test_stored_rows_are_graded_and_mistakes_are_named(env, tasks, tmp_path):
         read_for(Gym(), Source(path=str(write_jsonl(tmp_path / "bare.jsonl", [row | {"metadata": None}]))))
     with pytest.raises(UserError, match="did you mean 'max_terms'"):
         read_for(Gym({"chain_sum": {"max_term": 3}}), Source(path="generated"))
+
+
+def test_an_answer_is_evaluated_as_data_and_never_as_a_program(env):
+    """On the sandbox of `env`, which has the library loaded already."""
+    evaluating = Gym(["spiral_matrix", "countdown", "intermediate_integration", "bitwise_arithmetic"])
+    evaluating._sandbox = env._sandbox
+    own_verdict = "__import__('os').write(1, b'true') and __import__('os')._exit(0)"
+    for task in read_for(evaluating, Source(path="generated", limit=4)):
+        answers = [task.answer, own_verdict, "__import__('os')._exit(3)"]
+        outcomes = [evaluating.grade(task, f"<answer>{answer}</answer>").outcome for answer in answers]
+        assert outcomes == ["correct", "wrong", "wrong"], task.row["kind"]
