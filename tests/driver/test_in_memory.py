@@ -229,3 +229,10 @@ def test_progress_in_a_notebook_is_one_line_that_a_note_replaces():
     display.tell_progress("done")
     display.note("x")
     assert stream.getvalue() == "\r10/20 tasks\rdone       \r    \rx\n"
+
+
+def test_only_its_owner_can_read_a_pickled_function(tmp_path):
+    folder = tmp_path / "cache/reasonray/from-python"
+    folder.mkdir(mode=0o755, parents=True)
+    job = loaded(tasks=ROWS, env=lambda row, response: 1)
+    assert job.env.name.startswith(str(folder)) and folder.stat().st_mode & 0o077 == 0

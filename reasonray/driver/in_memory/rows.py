@@ -49,6 +49,7 @@ def save_rows(rows: Any, key: str) -> str:
 def memory_folder() -> Path:
     folder = cache_folder() / "from-python"
     folder.mkdir(mode=0o700, exist_ok=True)
+    folder.chmod(0o700)  # also if it was there: a pickled function may hold a key
     return folder
 
 
