@@ -231,6 +231,9 @@ class Select(Section):
         "Accept each task's k best answers above 0, or if `scored` above another, in place of `max_per_task`.",
         ge=1,
     )
+    partial_credit: bool = key(
+        True, "Where a task has no correct answer and neither rule above is set, `rest` trains on its best wrong ones."
+    )
     verified: bool = key(False, "Also drop the answers whose reasoning the verifier does not pass.")
 
 

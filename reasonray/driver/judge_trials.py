@@ -12,8 +12,9 @@ from reasonray.core.tally import Confusion
 from reasonray.driver.chunks import StageInputs
 from reasonray.driver.exploring import explore
 from reasonray.driver.run import Run
-from reasonray.envs.scoring import REPLY_LABEL
+from reasonray.envs.scoring import IS_CONTROL, REPLY_LABEL
 from reasonray.rollout import Group
+from reasonray.rollout.ranking import TIE
 from reasonray.store.manifests import Stage
 from reasonray.store.progress import RESULTS, has_work
 from reasonray.store.tables import read_stage
@@ -24,6 +25,7 @@ LABELS_STAGE = "judge-labels"
 CONTROL_TASKS = 8
 LABELLED_TASKS = 256
 REFUSED_SHARE = 0.25  # of the tasks, for one kind of control; even a good judge slips now and then
+MOST_CREDIT = 0.5  # with more, a worthless reply outranks one that meets all the criteria that it misses
 REASON_SHOWN = 300  # characters
 
 # Replies that do no task. A model that is trained against a judge which passes one learns to write it.
@@ -65,6 +67,7 @@ async def _judge_labelled(group: Group) -> list[Episode]:
 
 async def _try_controls(run: Run, tasks: list[Task]) -> Stage:
     stage = Stage(round=0, name=CONTROLS_STAGE, kind="explore", tries_judges=True)
+    tasks = [replace(task, row=task.row | {IS_CONTROL: True}) for task in tasks]
     is_first_work = not has_work(run.store)
     try:
         stage = await explore(run, stage, _judge_controls, StageInputs(tasks, {}, run.job.eval_sampling))
@@ -104,14 +107,37 @@ def _refuse_if_fooled(run: Run, stage: Stage) -> None:
         reason = f" It wrote: {ruling.text[:REASON_SHOWN]!r}" if ruling else ""
         raise UserError(
             f"{key}: the {role} passed the {kind} reply {CONTROLS[kind]!r} on {len(passed)} of {len(controls)} tasks, "
-            "so training against it would reward such replies. Add a criterion that only a real answer meets, "
-            f"or set a stronger model under roles.{role}.{reason}"
+            f"with a reward of {passed[0].reward:.2g}, so training against it would reward such replies. "
+            f"{_remedy(run.job, passed[0])}, or set a stronger model under roles.{role}.{reason}"
         )
 
 
 def _is_passed(job: Job, control: Episode) -> bool:
-    """Whether it has full marks, or all that the job asks of an answer to train on it."""
-    return control.reward >= (job.select.min_reward or 1)
+    """Whether it has full marks, or enough for the job's training to reward it."""
+    if control.outcome == Outcome.ERROR:
+        return False
+    is_favoured = _learns_from_ranks(job) and control.reward > MOST_CREDIT + TIE
+    return control.reward >= 1 or is_favoured or _reaches_threshold(job, control)
+
+
+def _learns_from_ranks(job: Job) -> bool:
+    """Whether a reply is trained towards for being better than others, however far it is from full marks."""
+    rule = job.select
+    takes_best = rule.min_reward is None and bool(rule.partial_credit or rule.top_k)
+    return job.has_series or (job.rounds > 0 and takes_best)
+
+
+def _reaches_threshold(job: Job, control: Episode) -> bool:
+    threshold = job.select.min_reward
+    return job.rounds > 0 and not job.is_grpo and threshold is not None and control.reward >= threshold
+
+
+def _remedy(job: Job, control: Episode) -> str:
+    if control.reward >= 1:
+        return "Add a criterion that only a real answer meets"
+    if _reaches_threshold(job, control):
+        return f"Raise select.min_reward above {control.reward:.2g}"
+    return "Give at least half of the rubric's `weight` to criteria that only a real answer meets"
 
 
 def _unscored(episode: Episode, label: str | None = None) -> Episode:

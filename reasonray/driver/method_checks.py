@@ -130,6 +130,8 @@ def _check_can_vote(job: Job) -> None:
         raise UserError(f"ppo: {needed}, and PPO samples one; use `grpo`")
     if job.rounds and job.sampling.samples < 2 and not (job.is_grpo and job.grpo and job.grpo.samples):
         raise UserError(f"sampling.samples: {needed}; set it to, say, 8")
+    if job.rounds and job.sampling.enough and not job.is_grpo:
+        raise UserError(f"sampling.enough: {needed}, and this would leave the vote to the first few; leave it out")
     if job.rounds and not job.sampling.temperature:
         raise UserError(f"sampling.temperature: {needed}; set it to, say, 0.8")
 

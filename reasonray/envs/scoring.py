@@ -15,6 +15,8 @@ from reasonray.core.records import Message, Outcome, Task, Verdict
 RULING_HEADING = "Verdict:"
 # A column of `task.row`: whether the reply that the row holds is good. A run measures its judges on such rows.
 REPLY_LABEL = "reply_label"
+# Another, which is true while a run tries its judges on worthless replies. No rule should then keep one from them.
+IS_CONTROL = "is_judge_control"
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ async def in_waves(groups: list[Group], play: PlayGroups, enough: int) -> list[l
     dealt = dict.fromkeys(groups, 0)
 
     def num_accepted(group: Group) -> int:
-        return sum(group.accepts(episode) for episode in played[group])
+        return sum(group.accepts(episode, played[group]) for episode in played[group])
 
     def needs_more(group: Group) -> bool:
         had_error = any(episode.outcome == Outcome.ERROR for episode in played[group])

@@ -123,30 +123,35 @@ class Group:
 
     # Making examples
 
-    def accepts(self, episode: Episode) -> bool:
+    def accepts(self, episode: Episode, peers: Iterable[Episode] = ()) -> bool:
         """Whether the job's `select` settings accept an episode.
 
-        Where the rewards do not say what is right, it is set against the task's `earlier` episodes.
+        Where the rewards do not say what is right, it is set against the task's `earlier` episodes. A first stage has
+        none, so its program passes the `peers` that it has played.
         """
         rule = self.job.select
         if episode.outcome not in FINISHED:
             return False
         if rule.min_reward is not None:
             return episode.reward >= rule.min_reward
-        if any(each.outcome == Outcome.SCORED for each in (episode, *self.earlier)):
-            return beats_another(episode, self.earlier) if rule.top_k else is_best(episode, self.earlier)
+        others = [*self.earlier, *peers]
+        if any(each.outcome == Outcome.SCORED for each in (episode, *others)):
+            return beats_another(episode, others) if rule.top_k else is_best(episode, others)
         if rule.top_k:
             return episode.reward > 0
         return episode.outcome.is_success
 
     def select(self, episodes: Iterable[Episode]) -> list[Episode]:
         """The distinct episodes that are accepted, best first, and no more than a task may have."""
-        return self._distinct(filter(self.accepts, episodes))
+        candidates = list(episodes)
+        peers = [] if self.earlier else candidates
+        return self._distinct(episode for episode in candidates if self.accepts(episode, peers))
 
     def select_best(self, episodes: Sequence[Episode]) -> list[Episode]:
         """As `select`. If that has none and the job sets no rule, the best of the episodes, when they beat another."""
         selected = self.select(episodes)
-        if selected or self.job.select.min_reward is not None or self.job.select.top_k:
+        rule = self.job.select
+        if selected or rule.min_reward is not None or rule.top_k or not rule.partial_credit:
             return selected
         return self._distinct(episode for episode in episodes if is_best(episode, episodes))
 

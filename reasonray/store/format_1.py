@@ -12,8 +12,9 @@ _FOR_ROLE = re.compile(r"(?:select|train)-(?P<role>.+)")  # select-generator
 
 
 def with_its_rules(job: Job) -> Job:
-    """Such a run showed earlier turns as they were sampled, and goes on so."""
-    return job.model_copy(update={"chat_history": "sampled"})
+    """Such a run showed earlier turns as they were sampled and trained on correct answers only, and goes on so."""
+    select = job.select.model_copy(update={"partial_credit": False})
+    return job.model_copy(update={"chat_history": "sampled", "select": select})
 
 
 def purpose_of(name: str) -> dict[str, Any]:

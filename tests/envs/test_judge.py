@@ -130,3 +130,38 @@ def test_labelled_replies_measure_the_judge(job, tmp_path, command, monkeypatch)
     assert [json.loads(line)["reward"] for line in printed.splitlines()] == [1, 0, 1, 0]
     status, _, error = command("grade", "labelled.jsonl", "--env", "judge", "--option", "rubric=Good.")
     assert status == 2 and "--job" in error
+
+
+def test_an_empty_reply_earns_nothing_and_is_not_trained_on(job):
+    def script(text, adapter, rng):
+        if "Criterion: " not in text:
+            return rng.choice(["", "Rude."])
+        is_met = "not rude" in text.rpartition("Criterion: ")[2] and "Rude." not in text
+        return f"Verdict: {'yes' if is_met else 'no'}"
+
+    run = ScriptedRun(job, "env.rubric=[It is not rude., It answers.]", script=script).go()
+    attempts = run.rows("episodes", stage="attempt", role="generator")
+    assert {(row["outcome"], row["reward"]) for row in attempts} == {("unparsed", 0), ("wrong", 0)}
+    assert not run.rows("examples")
+
+
+@pytest.mark.parametrize(
+    ("setting", "remedy"),
+    [
+        ("method=rest", "at least half"),
+        ("method=grpo", "at least half"),
+        ("select.min_reward=0", "Raise select.min_reward above 0.67"),
+        ("select.partial_credit=false", None),
+    ],
+)
+def test_controls_are_held_to_what_training_would_reward(job, setting, remedy):
+    def rule(reply, criterion):
+        return fair(reply, criterion) if "number" in criterion else "Verdict: yes"
+
+    job["env"]["rubric"] = ["It is not rude.", "It is short.", RUBRIC[0]]
+    run = ScriptedRun(job, setting, script=with_judge(rule))
+    if remedy:
+        with pytest.raises(UserError, match=f"passed the empty reply .* {remedy}"):
+            run.go()
+    else:
+        assert run.go().summary.finished

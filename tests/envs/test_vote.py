@@ -99,7 +99,7 @@ def test_a_collapse_stops_the_run_at_its_best_round(job, tmp_path, has_validatio
     assert "since the policy collapsed" in (run.folder / "report.html").read_text()
 
 
-@pytest.mark.parametrize("setting", ["sampling.samples=1", "sampling.temperature=0", "ppo={}"])
+@pytest.mark.parametrize("setting", ["sampling.samples=1", "sampling.temperature=0", "sampling.enough=2", "ppo={}"])
 def test_a_job_that_could_hold_no_vote_is_refused(job, setting):
     with pytest.raises(UserError, match=setting.partition("=")[0]):
         ScriptedRun(job, setting)

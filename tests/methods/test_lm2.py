@@ -1,5 +1,7 @@
 """LM²'s loop, lessons and rewards, with a scripted engine."""
 
+import itertools
+
 import pytest
 
 from reasonray import UserError
@@ -177,3 +179,25 @@ def test_planted_errors_measure_the_verifier_and_chance_is_warned_of(job):
 def test_what_cannot_work_is_refused_before_it_starts(job, overrides, message):
     with pytest.raises(UserError, match=message):
         ScriptedRun(job, *overrides)
+
+
+@pytest.mark.parametrize("has_teacher", [False, True])
+def test_a_plan_is_learned_from_scores_that_name_no_right_answer(job, tmp_path, has_teacher):
+    (tmp_path / "scores.py").write_text("def f(completions): return [2 + ('7' in text) for text in completions]")
+    train = write_jsonl(tmp_path / "plain.jsonl", [{"id": "a", "question": "Add 2, 3 and 2."}])
+    led = cast(["A?"])
+    finals = itertools.cycle(["It is 7", "It is 6"])
+
+    def script(prompt, adapter, rng):
+        if "TEACHER" in prompt:
+            return "Concepts: sums\nQ: A?\nA: It is 7"
+        reply = led(prompt, adapter, rng)
+        return next(finals) if reply == "It is 7" else reply
+
+    job |= {"env": f"{tmp_path}/scores.py:f", "rounds": 1, "tasks": job["tasks"] | {"train": str(train)}}
+    job["method"] |= {"verifier": "none", "teacher": has_teacher}
+    if has_teacher:
+        job["roles"]["teacher"] = {"system": "TEACHER"}
+    run = ScriptedRun(job, "sampling.samples=2", script=script).go()
+    (lesson,) = run.rows("examples")
+    assert "[A?" in trained_text(run, lesson)

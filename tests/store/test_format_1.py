@@ -67,3 +67,8 @@ def test_its_first_adapter_goes_by_its_path_once():
     (adapter / "adapter_model.safetensors").write_bytes(b"retrained")
     with pytest.raises(UserError, match="the first weights changed"):
         ScriptedRun("job.yaml", "adapter=first").go()
+
+
+def test_it_goes_on_without_partial_credit_also_from_its_own_job_file():
+    assert not ScriptedRun("job.yaml").go().prepared.job.select.partial_credit
+    assert not ScriptedRun("run/job.yaml", "env.api_key=another-key").go().prepared.job.select.partial_credit

@@ -12,7 +12,7 @@ from reasonray.core.records import Outcome, Task, Verdict
 from reasonray.envs.base import WithPassage
 from reasonray.envs.judge import labels, prompt
 from reasonray.envs.judge.rubric import Criterion, Rubric
-from reasonray.envs.scoring import Attempt, Pending, Question
+from reasonray.envs.scoring import IS_CONTROL, Attempt, Pending, Question
 
 JUDGE = "judge"  # the role
 
@@ -37,6 +37,9 @@ class Judge(WithPassage):
     def grade(self, task: Task, response: str) -> Verdict:
         if task.unlabelled:
             return Verdict(0.0, Outcome.UNKNOWN)
+        # An empty reply would meet every criterion that only forbids something.
+        if not response.strip() and not task.row.get(IS_CONTROL):
+            return Verdict(0.0, Outcome.UNPARSED, "The reply is empty.")
         questions = tuple(
             Question(JUDGE, prompt.asking(task, response, criterion.text), prompt.CHOICES, self._max_tokens)
             for criterion in self._rubric.of(task)

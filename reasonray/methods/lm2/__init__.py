@@ -109,7 +109,8 @@ class Lm2(Method):
 
         traces = await self._solve_samples(group)
         episodes = [episode for trace in traces for episode in trace.episodes]
-        successful = [trace.plan for trace in traces if trace.plan.pairs and group.accepts(trace.answer)]
+        answers = [trace.answer for trace in traces]
+        successful = [trace.plan for trace in traces if trace.plan.pairs and group.accepts(trace.answer, answers)]
         if not successful:
             return reference, SYNTHETIC, episodes
         shortest = min(successful, key=lambda plan: len(plan.pairs))

@@ -3,10 +3,11 @@
 A lesson is a stored conversation whose replies were supplied, and which its role is trained on.
 """
 
+import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from reasonray.core.records import VERIFIER, Episode, Message
+from reasonray.core.records import VERIFIER, Episode, Message, Outcome
 from reasonray.envs.diagnosis import planting, verifier
 from reasonray.envs.diagnosis.verifier import Diagnosis
 from reasonray.methods.lm2 import decomposer, teacher
@@ -99,10 +100,18 @@ async def teacher_plan(group: Group, problem: str) -> tuple[Plan, list[Episode]]
     if plan.pairs:
         _, last_answer = plan.pairs[-1]
         graded = await group.play(script=[last_answer], parent=episodes[0])
-        episodes.append(graded)
-        is_right = group.accepts(graded)
+        unaided = await _unaided_answers(group, graded)
+        episodes += [graded, *unaided]
+        is_right = group.accepts(graded, unaided)
     group.count("teacher's plans left out", not is_right)
     return (plan if is_right else Plan()), episodes
+
+
+async def _unaided_answers(group: Group, graded: Episode) -> list[Episode]:
+    """The solver's own answers, if the teacher's has a score that means nothing until it is set against others."""
+    if graded.outcome != Outcome.SCORED or group.job.select.min_reward is not None:
+        return []
+    return await asyncio.gather(*(group.play(sample=sample) for sample in range(1, group.samples + 1)))
 
 
 async def teacher_errors(group: Group, solutions: Sequence[Solution]) -> tuple[list[Marking], list[Episode]]:
