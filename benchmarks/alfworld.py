@@ -14,7 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from reasonray.config.schema import Limits, Plugin
+from reasonray.config.pools import Limits
+from reasonray.config.schema import Plugin
 from reasonray.core.records import Task
 from reasonray.envs.runtime.worker import EnvWorker, Move
 from tests.support.command import reasonray

@@ -25,7 +25,7 @@ import torch
 import transformers
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
-from reasonray.config.schema import Train
+from reasonray.config.training import Train
 from reasonray.core.errors import first_line
 from reasonray.core.records import Example, Policy
 from reasonray.core.requests import Request

@@ -17,7 +17,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from benchmarks.measure import flops, matmul_limit, now, paired
-from reasonray.config.schema import Train
+from reasonray.config.training import Train
 from reasonray.core.records import Example
 from reasonray.core.requests import Request
 from reasonray.engines.base import EngineSpec

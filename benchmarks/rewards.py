@@ -8,7 +8,8 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from reasonray.config.schema import Limits, Plugin, Source
+from reasonray.config.pools import Limits
+from reasonray.config.schema import Plugin, Source
 from reasonray.envs import Attempt, gym
 from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.read import read_for

@@ -15,7 +15,8 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from reasonray.config.schema import Limits, Plugin, Source
+from reasonray.config.pools import Limits
+from reasonray.config.schema import Plugin, Source
 from reasonray.envs.code import Code, extract_program
 from reasonray.envs.code.problems import read_problem
 from reasonray.envs.runtime.worker import EnvWorker, Move

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from reasonray.config.schema import Section
+from reasonray.config.section import Section
 
 T = TypeVar("T")
 

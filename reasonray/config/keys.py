@@ -7,7 +7,8 @@ from typing import Any, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from reasonray.config.schema import Job, Plugin, Section
+from reasonray.config.schema import Job, Plugin
+from reasonray.config.section import Section
 
 ANY_NAME = "NAME"  # in a dotted key, a key of the user's choice
 ANY_PLACE = "N"  # in a dotted key, a place in a list

@@ -16,7 +16,8 @@ from pydantic import ValidationError
 from reasonray.config.keys import SOURCE_LISTS, field_at
 from reasonray.config.mistakes import best_clue, explain, key_path
 from reasonray.config.namesakes import copy_settings, training_sources
-from reasonray.config.schema import Job, Location, TaskSource
+from reasonray.config.schema import Job, TaskSource
+from reasonray.config.section import Location
 from reasonray.config.short_forms import expand, split_parts
 from reasonray.config.sources import PARTS
 from reasonray.core.errors import UserError, first_line, suggest

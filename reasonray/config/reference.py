@@ -11,7 +11,7 @@ from reasonray.config.schema import Plugin, Source, TaskSource
 INTRO = """\
 # Job file
 
-<!-- Generated from reasonray/config/schema.py by `make docs`. -->
+<!-- Generated from the schema in reasonray/config/ by `make docs`. -->
 
 A job file is YAML and needs only `model`, `tasks` and what differs from the defaults. Unknown keys are
 refused. Relative paths start at the job file's folder.

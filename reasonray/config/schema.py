@@ -1,12 +1,10 @@
-"""Every key of a job file. `docs/job-file.md` is generated from these descriptions."""
+"""A job file's keys, with those of `training` and `pools`. `docs/job-file.md` is generated from their descriptions."""
 
 import re
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -16,40 +14,12 @@ from pydantic import (
     model_validator,
 )
 
+from reasonray.config.pools import Endpoint, Engine, EnginePool, EnvWorkers, Limits
+from reasonray.config.section import Location, Section, free, key
+from reasonray.config.training import GroupRl, Ppo, SeriesName, Train
 from reasonray.core.records import GENERATOR
 
 SCRATCH_MODEL = "scratch"  # the `model` of a job with an `architecture`
-GROUP_SIZE = 8  # group RL's answers to a task, by default
-# How a series samples: from the policy's own distribution, which is the one whose log-probabilities engines report.
-ON_POLICY: dict[str, Any] = {"temperature": 1.0, "top_p": 1.0, "top_k": None, "enough": None}
-
-SeriesName = Literal["ppo", "grpo"]  # the objectives that alternate sampling and updating in many small steps
-HelpSource = Literal["guidance", "success", "reflection"]
-
-
-def key(default: Any, doc: str, **bounds: Any) -> Any:
-    """A key that is part of what a run means: a resumed run refuses a change to it."""
-    return Field(default, description=doc, **bounds)
-
-
-def free(default: Any, doc: str, **bounds: Any) -> Any:
-    """A key that may change on resume."""
-    return Field(default, description=doc, json_schema_extra={"free": True}, **bounds)
-
-
-def _without_secret(location: str) -> str:
-    if "://" in location and urlsplit(location).password:
-        raise ValueError("a URI must not hold a password; pass credentials as environment variables")
-    return location
-
-
-Location = Annotated[str, Field(min_length=1), AfterValidator(_without_secret)]
-
-
-class Section(BaseModel):
-    """A mapping in a job file. It refuses unknown keys, and cannot be changed."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
 class Plugin(Section):
@@ -88,26 +58,6 @@ class Source(Section):
 # The annotation of a built-in environment's option that names one source or several. Such files are treated as task
 # files are: their paths start at the job file, `submit` sends them along, and a resumed run lets them move.
 Files = list[str | Source] | str | Source | None
-
-
-class GroupRl(Section):
-    steps: int | None = free(
-        None, "Updates in a round. Default: enough for one pass over `tasks_per_round`, or over all tasks.", ge=1
-    )
-    tasks_per_step: int | None = key(
-        None, "Groups in an update. Default: 32, or as few as 2 to give a round about 24 steps.", ge=1
-    )
-    samples: int | None = key(
-        None, "Answers in a group. Default: 8, or with `method: grpo` any `sampling.samples` that the job sets.", ge=2
-    )
-    learning_rate: float | None = free(
-        None, "It is constant. Default: 1e-4, or with `method: grpo` any `train.learning_rate` that the job sets.", gt=0
-    )
-    help: list[HelpSource] = key(
-        ["guidance", "success", "reflection"],
-        "Where [help](grpo.md#help-for-all-wrong-groups) looks for a right answer, in order. `[]` turns it off.",
-    )
-    ahead: int = key(1, "With GPUs of their own, engines sample this many steps ahead of the trainer.", ge=0, le=6)
 
 
 class WorkedExample(Section):
@@ -244,113 +194,12 @@ class Verifier(Section):
     )
 
 
-class Lora(Section):
-    rank: int = key(16, "The adapter's rank, PEFT's `r`.", ge=1, le=512)
-    alpha: float | None = key(None, "PEFT's `lora_alpha`. Default: twice the rank.", gt=0)
-    targets: list[str] | None = key(
-        None,
-        "PEFT's `target_modules`. Default: [the linear layers that engines serve](models.md#lora-targets).",
-        min_length=1,
-    )
-
-
-class Train(Section):
-    start: Literal["fresh", "continue"] = key(
-        "fresh", "Begin each round's training from the weights of round 0, or continue from the last round's."
-    )
-    data: Literal["all", "round"] = key("all", "Train on the examples of all rounds, or of this one.")
-    objective: Literal["sft", "dpo"] = key("sft", "The generator's loss. The warm start and other roles use SFT.")
-    beta: float = key(0.1, "DPO's beta: higher keeps the model nearer to where it began.", gt=0)
-    full: bool = key(False, "Fine-tune every weight instead of a LoRA adapter.")
-    lora: Lora = key(Lora(), "The adapter.")
-    learning_rate: float | None = key(
-        None, "The peak learning rate. Default: 5e-4, or 1e-5 with `full`; a tenth of that for DPO.", gt=0
-    )
-    epochs: int | None = key(
-        None, "Passes over the examples. Default: 1, or up to 3 to give a small set about 24 steps.", ge=1
-    )
-    max_length: int | None = key(
-        None, "Examples of more tokens are dropped, not truncated. Default: `engine.context`.", ge=2
-    )
-    batch_size: int | None = free(
-        None,
-        "Examples in a step, over all workers. Default: half the square root of their number, from 4 to 128.",
-        ge=1,
-    )
-    micro_batch_tokens: int | None = free(
-        None,
-        "Tokens in one forward pass; this sets memory use. Default: up to 16384, as the GPU allows, else 512.",
-        ge=1,
-    )
-    workers: int | None = free(None, "Training workers, one GPU each. Default: one per GPU, or 1.", ge=1)
-    min_workers: int | None = free(None, "Train on as few as this while GPUs are lacking. Default: `workers`.", ge=1)
-    accelerator: str | None = free(None, "The workers' GPU type. Default: `engine.accelerator`.")
-    fsdp: bool = free(False, "Shard the model's layers over the workers, for a model too large for one GPU.")
-    checkpoint_seconds: float = free(300.0, "Seconds between checkpoints: the most that a lost worker costs.", ge=0)
-
-
 class WarmStart(Section):
     tasks: Annotated[Sources, AfterValidator(_without_weights)] = free(
         None, "Rows with a `response` or a worked solution to imitate. Default: `tasks.train`."
     )
     learning_rate: float | None = key(None, "The peak learning rate. Default: as for `train`.", gt=0)
     epochs: int | None = key(None, "Passes over the examples. Default: as for `train`.", ge=1)
-
-
-class Ppo(Section):
-    steps: int = free(100, "How many times to sample and then update. Raise it to go on with a finished run.", ge=1)
-    tasks_per_step: int = key(256, "Tasks in a step, taken in turn. Each gets one answer, at temperature 1.", ge=1)
-    batch_size: int = key(64, "Episodes in an update. A step makes one pass over its episodes.", ge=1)
-    segment: Literal["line", "token"] = key("line", "The part of a reply that counts as one action.")
-    learning_rate: float = free(1e-5, "The learning rate of the actor's adapter.", gt=0)
-    critic_learning_rate: float = free(1e-4, "The learning rate of the critic's adapter and value head.", gt=0)
-    clip: float = key(0.2, "How far a segment's probability ratio may stray from 1.", gt=0, lt=1)
-    gamma: float = key(1.0, "The discount for each segment.", gt=0, le=1)
-    gae_lambda: float = key(1.0, "The lambda of the advantage estimate; lower trusts the critic more.", ge=0, le=1)
-    kl: float = key(0.0, "The weight of a KL penalty for leaving the policy that PPO began from.", ge=0)
-
-
-class Replicas(Section):
-    replicas: int | None = free(None, "The most replicas. Default: 1, or 4 for each GPU of the job.", ge=1)
-    min_replicas: int = free(0, "Replicas to keep when idle, on a cluster that autoscales.", ge=0)
-
-
-class EnvWorkers(Replicas):
-    gpus: float = free(
-        0.0,
-        "The share of a GPU for each worker, taken from the job's. `replicas` then defaults to what fits on one GPU.",
-        ge=0,
-        le=1,
-    )
-
-
-class EnginePool(Replicas):
-    replicas: int | None = free(None, "The most replicas. Default: 1; for the shared pool, all that fit.", ge=1)
-    gpus: float = free(1.0, "GPUs for each replica of a GPU job: a fraction, or several for tensor parallel.", gt=0)
-    accelerator: str | None = free(None, "Ray's name of a GPU type, such as `L4` or `A100`.")
-
-    @field_validator("gpus")
-    @classmethod
-    def _whole_above_one(cls, gpus: float) -> float:
-        if gpus > 1 and gpus % 1:
-            raise ValueError("more than one GPU must be a whole number")
-        return gpus
-
-
-class Endpoint(Section):
-    url: Location = free(..., "The base URL of an OpenAI-compatible chat API, which usually ends in `/v1`.")
-    model: str = key(..., "The name that it serves the model under.", min_length=1)
-    key_variable: str | None = free(
-        None, "The environment variable that holds the API key. Default: none is sent.", pattern=r"^[A-Z_][A-Z\d_]*$"
-    )
-    concurrency: int = free(64, "The most requests in flight.", ge=1)
-
-    @field_validator("url")
-    @classmethod
-    def _is_http(cls, url: str) -> str:
-        if not re.fullmatch(r"https?://[^\s?]+", url):
-            raise ValueError("should begin with http:// or https://, and have no query")
-        return url
 
 
 class Role(Section):
@@ -375,36 +224,6 @@ class Role(Section):
         if self.chat_template and not self.model:
             raise ValueError("`chat_template` is for the role's own `model`; for the job's, set it at the top level")
         return self
-
-
-class Engine(EnginePool):
-    kind: Literal["auto", "vllm", "transformers"] = free("auto", "`auto` is vLLM on GPUs, else Transformers.")
-    context: int | None = key(
-        None,
-        "The most tokens in an episode, prompts included. Default: `max_tokens` + 3584, within the model's limit.",
-        ge=2,
-    )
-    max_batch: int | None = free(
-        None, "Sequences that a replica writes at once. Default: 256 on a GPU, 1024 from 70 GiB, else 64.", ge=1
-    )
-    sleep: bool = free(
-        True, "While the trainer has their GPUs, vLLM engines sleep instead of stopping, where the cluster allows it."
-    )
-    vllm_args: dict[str, Any] = free({}, "More vLLM engine arguments, such as `gpu_memory_utilization`.")
-
-
-class Limits(Section):
-    retries: int = free(2, "Further tries after a fault, such as a crashed grader or worker.", ge=0)
-    step_seconds: float | None = free(
-        None, "An environment step that takes longer is an `error`. Default: the environment's own limit.", gt=0
-    )
-    stall_seconds: float = free(
-        300.0, "Replace an engine or a trainer that has work and makes no progress for so long.", gt=0
-    )
-    idle_seconds: float = free(60.0, "On a cluster that autoscales, release a replica after so long idle.", gt=0)
-    wait_seconds: float = free(3600.0, "Stop after waiting so long for nodes, storage or an endpoint.", gt=0)
-    max_error_share: float = free(0.05, "Stop when a larger share of a stage's episodes ends in `error`.", ge=0, le=1)
-    max_overlong_share: float = free(0.1, "Stop when a larger share of a round's examples is too long.", ge=0, le=1)
 
 
 class Job(Section):

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from reasonray.config.defaults import as_keys, with_defaults
 from reasonray.config.load import validate_job
-from reasonray.config.schema import ON_POLICY, Job, TaskSource
+from reasonray.config.schema import Job, TaskSource
 from reasonray.config.task_sources import ENV_KEY, env_names, with_sources
+from reasonray.config.training import ON_POLICY
 from reasonray.core.errors import UserError, describe, suggest
 from reasonray.core.records import GENERATOR, VERIFIER, Task, eval_key
 from reasonray.envs.runtime.environments import Environments

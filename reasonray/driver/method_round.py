@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from reasonray.config.schema import SeriesName, Train
+from reasonray.config.training import SeriesName, Train
 from reasonray.core.errors import UserError, suggest
 from reasonray.core.records import GENERATOR, VERIFIER, Outcome, Policy, Task
 from reasonray.core.tally import Tally

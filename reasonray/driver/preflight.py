@@ -3,8 +3,9 @@
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from reasonray.config.schema import Job, Train
+from reasonray.config.schema import Job
 from reasonray.config.task_sources import longest_reply, task_sources
+from reasonray.config.training import Train
 from reasonray.core.errors import RunError, UserError, first_line
 from reasonray.core.records import GENERATOR, Outcome, Task, Verdict
 from reasonray.driver.prepare import Prepared

@@ -8,9 +8,10 @@ from functools import cached_property
 
 from jinja2 import TemplateError
 
-from reasonray.config.schema import Job, Lora, Role
+from reasonray.config.schema import Job, Role
 from reasonray.config.shipping import pack_plugin
 from reasonray.config.task_sources import TRAIN_KEY, by_key, envs_in_use, named_plugins, task_sources
+from reasonray.config.training import Lora
 from reasonray.core.errors import UserError, describe, first_line
 from reasonray.core.records import GENERATOR, Policy, Task, derive_seed
 from reasonray.driver.chat_checks import chat_notes

@@ -9,7 +9,8 @@ from typing import Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from reasonray.config.schema import EnginePool, EnvWorkers, Job
+from reasonray.config.pools import EnginePool, EnvWorkers
+from reasonray.config.schema import Job
 from reasonray.core.errors import UserError, first_line
 from reasonray.models.memory import GIB
 

@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from reasonray.config.schema import GROUP_SIZE, ON_POLICY, Sampling, SeriesName
+from reasonray.config.schema import Sampling
+from reasonray.config.training import GROUP_SIZE, ON_POLICY, SeriesName
 from reasonray.core.errors import UserError
 from reasonray.core.records import Outcome, Policy, Task
 from reasonray.core.tally import StepCounts, Tally

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 
-from reasonray.config.schema import Train
+from reasonray.config.training import Train
 from reasonray.core.errors import DamagedFile
 from reasonray.core.records import Policy, TrainResult, derive_seed
 from reasonray.core.tally import Tally

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from reasonray.config.schema import Endpoint
+from reasonray.config.pools import Endpoint
 from reasonray.core.requests import Completion, Request
 from reasonray.models.find import Weights
 

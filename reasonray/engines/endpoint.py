@@ -12,7 +12,7 @@ from typing import Any
 
 import openai
 
-from reasonray.config.schema import Endpoint
+from reasonray.config.pools import Endpoint
 from reasonray.core.errors import RunError, UserError, first_line
 from reasonray.core.requests import Completion, Request
 from reasonray.engines.base import EngineStatus

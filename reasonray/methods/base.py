@@ -7,7 +7,8 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Protocol
 
-from reasonray.config.schema import Job, SeriesName
+from reasonray.config.schema import Job
+from reasonray.config.training import SeriesName
 from reasonray.core.records import GENERATOR, Episode, Example
 from reasonray.methods.ppo import rewarded
 from reasonray.rollout import Group

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from reasonray.config.locations import HUB_NAME
-from reasonray.config.schema import Endpoint, Job
+from reasonray.config.pools import Endpoint
+from reasonray.config.schema import Job
 from reasonray.config.task_sources import task_sources
 from reasonray.core.errors import UserError, first_line
 from reasonray.core.records import digest

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from reasonray.config.schema import Train
+from reasonray.config.training import Train
 
 GIB = 2**30
 

@@ -5,8 +5,9 @@ import time
 from dataclasses import replace
 from typing import Any, get_args
 
-from reasonray.config.schema import Section, SeriesName
+from reasonray.config.section import Section
 from reasonray.config.task_sources import max_tokens_of
+from reasonray.config.training import SeriesName
 from reasonray.core.records import GENERATOR, Episode, Task, derive_seed
 from reasonray.driver import preflight
 from reasonray.driver.prepare import Prepared

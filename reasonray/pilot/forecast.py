@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from reasonray.config.schema import SeriesName
+from reasonray.config.training import SeriesName
 from reasonray.core.records import GENERATOR
 from reasonray.driver.answer_spread import SPREAD_STAGE, SPREAD_TASKS
 from reasonray.driver.prepare import Prepared

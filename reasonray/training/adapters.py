@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file, save, save_file
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from reasonray.config.schema import Train
+from reasonray.config.training import Train
 from reasonray.core.records import ADAPTER_WEIGHTS
 from reasonray.models import layers
 from reasonray.models.find import Weights

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from reasonray.config.schema import Job, Ppo, Train
+from reasonray.config.schema import Job
+from reasonray.config.training import Ppo, Train
 from reasonray.core.errors import RunError
 from reasonray.core.records import Policy
 from reasonray.models.find import Weights

@@ -11,7 +11,7 @@ import pytest
 from reasonray import Task, UserError, evaluate
 from reasonray.config import plugins
 from reasonray.config.load import load_job
-from reasonray.config.schema import Limits
+from reasonray.config.pools import Limits
 from reasonray.config.shipping import pack_plugin, unpack_plugin
 from reasonray.core.records import Policy
 from reasonray.driver.fingerprints import fingerprints

@@ -11,7 +11,7 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from reasonray import RunError, UserError
-from reasonray.config.schema import Endpoint
+from reasonray.config.pools import Endpoint
 from reasonray.core.requests import Request
 from reasonray.engines.endpoint import RETRIES, EndpointEngine
 from reasonray.models.renderer import EndpointRenderer

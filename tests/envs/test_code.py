@@ -4,7 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from reasonray.config.schema import Limits, Plugin, Source
+from reasonray.config.pools import Limits
+from reasonray.config.schema import Plugin, Source
 from reasonray.core.errors import UserError
 from reasonray.envs.code import Code
 from reasonray.envs.runtime.read import read_for

@@ -11,7 +11,8 @@ from reasonray import UserError
 from reasonray.cli.rows import env_plugin, read
 from reasonray.config.load import load_job
 from reasonray.config.locations import locate_tasks
-from reasonray.config.schema import Limits, Source
+from reasonray.config.pools import Limits
+from reasonray.config.schema import Source
 from reasonray.config.shipping import pack_plugin, unpack_plugin
 from reasonray.envs.runtime.grading import grade_rows
 from reasonray.envs.runtime.load import build_env

@@ -3,7 +3,8 @@ from contextlib import closing
 import pytest
 
 from reasonray import Task
-from reasonray.config.schema import Limits, Plugin
+from reasonray.config.pools import Limits
+from reasonray.config.schema import Plugin
 from reasonray.envs.runtime.worker import EnvWorker, Move
 from tests.support.scripted_runs import PLUGINS
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from reasonray.config.schema import Train
+from reasonray.config.training import Train
 from reasonray.models import memory
 from reasonray.models.loading import auto_class
 from reasonray.models.shapes import shape_of

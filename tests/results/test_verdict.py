@@ -15,7 +15,8 @@ from safetensors.numpy import save_file
 
 from reasonray import UserError
 from reasonray.cli.status import describe
-from reasonray.config.schema import Limits, Plugin
+from reasonray.config.pools import Limits
+from reasonray.config.schema import Plugin
 from reasonray.core.records import Policy
 from reasonray.driver.display import Display
 from reasonray.envs.runtime.worker import EnvWorker

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 import torch
 
-from reasonray.config.schema import Ppo, Train
+from reasonray.config.training import Ppo, Train
 from reasonray.core.records import Example, Policy, PreferencePair, SegmentedExample
 from reasonray.core.tally import Tally
 from reasonray.models.find import Weights

@@ -8,7 +8,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from reasonray.config.schema import Train
+from reasonray.config.training import Train
 from reasonray.core.errors import UserError
 from reasonray.core.records import Policy
 from reasonray.models.find import Weights

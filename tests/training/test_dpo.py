@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from reasonray.config.schema import Train
+from reasonray.config.training import Train
 from reasonray.core.records import Policy
 from reasonray.training.adapters import lora_config
 from reasonray.training.fused import fuse_lora

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from reasonray import RunError
-from reasonray.config.schema import Train
+from reasonray.config.training import Train
 from reasonray.models import devices, kernels
 from reasonray.models.find import Weights
 from reasonray.models.kernels import fuse_norms

@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from reasonray.config.schema import Ppo, Train
+from reasonray.config.training import Ppo, Train
 from reasonray.core.records import SegmentedExample
 from reasonray.training.adapters import lora_config
 from reasonray.training.logprobs import Scorer

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import psutil
 
 from reasonray.backends import gpus
-from reasonray.config.schema import EnginePool, Job
+from reasonray.config.pools import EnginePool
+from reasonray.config.schema import Job
 from reasonray.core.errors import UserError
 from reasonray.driver import preflight, resources
 from reasonray.driver.prepare import Prepared

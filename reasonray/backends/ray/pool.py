@@ -20,7 +20,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from reasonray.backends.ray import nodes
 from reasonray.backends.ray.actors import call
 from reasonray.backends.ray.start_watch import StartWatch
-from reasonray.config.schema import Limits
+from reasonray.config.pools import Limits
 from reasonray.core.errors import RunError, UserError, first_line
 from reasonray.driver.observations import WorkerReport
 from reasonray.driver.resources import PoolPlan

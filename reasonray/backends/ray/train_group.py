@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from reasonray.backends.ray.actors import call
 from reasonray.backends.ray.train_mailbox import Mailbox
 from reasonray.backends.ray.train_messages import GroupSpec, Heartbeat, WorkerStarted
-from reasonray.config.schema import Limits
+from reasonray.config.pools import Limits
 from reasonray.core.errors import RunError, UserError
 from reasonray.core.records import TrainResult
 from reasonray.driver.display import duration

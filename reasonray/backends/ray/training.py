@@ -16,7 +16,7 @@ from reasonray.backends.ray.train_group import WorkerGroup
 from reasonray.backends.ray.train_mailbox import read_examples
 from reasonray.backends.ray.train_messages import GroupSpec
 from reasonray.backends.trainer_memory import with_micro_batch
-from reasonray.config.schema import Limits
+from reasonray.config.pools import Limits
 from reasonray.core.errors import RunError, UserError
 from reasonray.core.records import TrainResult
 from reasonray.driver.observations import WorkerReport

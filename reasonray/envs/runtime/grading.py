@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from queue import SimpleQueue
 
-from reasonray.config.schema import Limits, Plugin
+from reasonray.config.pools import Limits
+from reasonray.config.schema import Plugin
 from reasonray.core.errors import UserError
 from reasonray.core.records import Outcome, Task, Verdict
 from reasonray.envs.base import Extended

@@ -19,7 +19,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import IO, Any, Protocol
 
-from reasonray.config.schema import Limits, Plugin
+from reasonray.config.pools import Limits
+from reasonray.config.schema import Plugin
 from reasonray.core.errors import RunError
 from reasonray.core.records import Guidance, Message, Outcome, Task, Verdict
 from reasonray.envs.scoring import Attempt, Scores

@@ -8,7 +8,8 @@ from collections import defaultdict
 from itertools import accumulate
 from statistics import fmean
 
-from reasonray.config.schema import GROUP_SIZE, GroupRl, Job
+from reasonray.config.schema import Job
+from reasonray.config.training import GROUP_SIZE, GroupRl
 from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR, Episode, Example
 from reasonray.core.tally import StepCounts

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import BeforeValidator, Field
 
-from reasonray.config.schema import Section
+from reasonray.config.section import Section
 from reasonray.core.errors import suggest
 from reasonray.core.records import Message
 from reasonray.models.reasoning import final_answer

@@ -9,7 +9,7 @@ import peft
 import torch
 from torch import Tensor
 
-from reasonray.config.schema import Ppo
+from reasonray.config.training import Ppo
 from reasonray.core.records import Example, SegmentedExample
 from reasonray.training import plan
 from reasonray.training.algorithms import Algorithm, Schedule

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from reasonray.config.schema import Ppo
+from reasonray.config.training import Ppo
 from reasonray.core.records import Example, SegmentedExample
 
 DUAL_CLIP = 3.0  # the largest ratio that counts where the advantage is negative (Ye et al. 2020)

@@ -17,7 +17,8 @@ from reasonray.backends.faults import ChunkRetrier, Failed
 from reasonray.backends.ray import actors, engines, nodes, pool, start_watch
 from reasonray.backends.ray.nodes import Cluster, NodeKind
 from reasonray.config.load import load_job
-from reasonray.config.schema import Limits, Sampling
+from reasonray.config.pools import Limits
+from reasonray.config.schema import Sampling
 from reasonray.core.records import Policy
 from reasonray.core.requests import Request
 from reasonray.driver.observations import Observations
