@@ -128,7 +128,8 @@ class Reinforcing:
         stages = [*_as_waited_for(sampled.stages, trained), trained] if trained else sampled.stages
         self._stages += stages
         self._seconds.append(sum(stage.tally.seconds for stage in stages))
-        step = summarise_step(number, sampled.attempts.tally, sampled.selected.tally, trained and trained.training)
+        training = trained.training if trained else None
+        step = summarise_step(number, sampled.attempts.tally, sampled.selected.tally, training)
         if not self._has_ended and number >= self._begun - series.shape.ahead:  # earlier ones were tracked before
             log.info("%s: %s", sampled.attempts.name, step)
             for figure, value in step.figures.items():

@@ -62,7 +62,9 @@ class Gradients:
         trainable = [parameter for parameter in scorer.model.parameters() if parameter.requires_grad]
         replicated = [parameter for parameter in trainable if not isinstance(parameter, DTensor)]
         self._sharded: list[Any] = [parameter for parameter in trainable if isinstance(parameter, DTensor)]
-        self.parameter_groups = [{"params": group} for group in (replicated, self._sharded) if group]
+        self.parameter_groups: list[dict[str, Any]] = [
+            {"params": group} for group in (replicated, self._sharded) if group
+        ]
         # FSDP sums the sharded parameters' gradients. The others are views of one buffer, so a step takes one
         # all-reduce. Every worker makes exactly that call, with or without examples, so uneven shares cannot hang.
         sizes = [parameter.numel() for parameter in replicated]

@@ -222,7 +222,8 @@ def test_gpu_pins_are_fresh_and_are_the_tested_versions_where_vllm_allows():
     assert chosen.items() <= locked.items()
     tested = pins("constraints.txt")
     differing = {name for name in tested.keys() & locked.keys() if tested[name] != locked[name]}
-    assert differing == {"torch", "numpy", "opentelemetry-proto"}
+    # reasoning-gym, which the images lack, holds tabulate back.
+    assert differing == {"torch", "numpy", "opentelemetry-proto", "tabulate"}
     assert {"boto3", "google-api-python-client"} <= locked.keys()
     assert "://" not in (ROOT / "docker/requirements-gpu.txt").read_text()
 
