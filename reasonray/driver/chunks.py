@@ -31,14 +31,14 @@ class StageInputs:
     sampling: Sampling
     over: Sequence[Stage] = ()  # the stages whose episodes it builds on
     beside: Sequence[Stage] = ()  # more stages on the same tasks, whose chunks it shares
-    min_chunks: int = MIN_CHUNKS
+    min_chunks: int | None = None  # in place of `MIN_CHUNKS`
     spare_errors: float = 0  # that it may have beyond `limits.max_error_share`
     solved_in: Mapping[str, str] = field(default_factory=dict)  # by task id, an episode file with an earlier success
 
 
-def split_into_chunks(tasks: Sequence[Task], sampling: Sampling, min_chunks: int = MIN_CHUNKS) -> list[list[str]]:
+def split_into_chunks(tasks: Sequence[Task], sampling: Sampling, min_chunks: int | None = None) -> list[list[str]]:
     """The task ids of each chunk, in order. A task that alone has more than `CHUNK_TOKENS` is a chunk of its own."""
-    max_tasks = max(1, min(CHUNK_EPISODES // sampling.samples, len(tasks) // min_chunks))
+    max_tasks = max(1, min(CHUNK_EPISODES // sampling.samples, len(tasks) // (min_chunks or MIN_CHUNKS)))
     chunks: list[list[str]] = []
     tokens = 0
     for task in tasks:

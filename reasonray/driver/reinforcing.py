@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from reasonray.core.records import Policy
-from reasonray.driver.chunks import MIN_CHUNKS, StageInputs
+from reasonray.driver.chunks import StageInputs
 from reasonray.driver.exploring import explore
 from reasonray.driver.roles import RoleState
 from reasonray.driver.run import Run
@@ -59,7 +59,7 @@ class Reinforcing:
         self._begun = last_step(run.store, number, series.name)
         self._has_ended = past_training(run.store, number)  # it was scored, so its steps are fixed
         self._lag = 0
-        self._min_chunks = MIN_CHUNKS
+        self._min_chunks = 1  # one for each replica; more would only be more files
         self._first_policy = state.policy
         self._versions = {series.steps: state.policy}  # after each of the last few steps
         self._sampling: dict[int, asyncio.Task[Sampled]] = {}  # by step

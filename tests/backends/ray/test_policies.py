@@ -163,6 +163,7 @@ def test_a_worker_that_cannot_see_the_drivers_marker_refuses_to_start(tmp_path, 
 @pytest.mark.parametrize("adapter", [None, "one whose loading hangs"])
 def test_an_engine_has_stalled_only_if_it_has_work_and_takes_no_step(adapter, tmp_path):
     Probe([], [], []).write(tmp_path)
+    (tmp_path / "adapter_config.json").write_text('{"lora_alpha": 1}')
     engine = SimpleNamespace(
         steps=lambda: steps, generate=lambda *_: asyncio.Future(), load=lambda *_: asyncio.Future()
     )
