@@ -101,7 +101,7 @@ def runs_of(folder, side, train, rates):
 
 SIDES = {
     "trl": (run_trl, RATES),
-    "grpo": (partial(run_ours, GRPO), RATES[:2]),
+    "grpo": (partial(run_ours, GRPO), RATES[:2]),  # its rate is constant, where TRL's decays
     "rest": (partial(run_ours, ["rounds=1"]), (5e-4,)),  # a round of the demo, at the default rate
 }
 
