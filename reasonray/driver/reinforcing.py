@@ -59,7 +59,7 @@ class Reinforcing:
         self._begun = last_step(run.store, number, series.name)
         self._has_ended = past_training(run.store, number)  # it was scored, so its steps are fixed
         self._lag = 0
-        self._min_chunks = 1  # one for each replica; more would only be more files
+        self._min_chunks = 1
         self._first_policy = state.policy
         self._versions = {series.steps: state.policy}  # after each of the last few steps
         self._sampling: dict[int, asyncio.Task[Sampled]] = {}  # by step
@@ -76,6 +76,7 @@ class Reinforcing:
         else:
             plan = await run.backend.go_online()
             self._lag = series.shape.ahead if plan.overlaps else 0
+            # A chunk for each replica. More would only be more files.
             self._min_chunks = max(pool.max_replicas for pool in plan.all_pools)
 
         steps: list[StepSummary] = []
