@@ -29,7 +29,9 @@ SAMPLING_SECONDS = 50  # for its round's sampling
 MIN_TASKS = 4
 MAX_TASKS = 2048
 MAX_UNTIMED = 32  # tasks whose cost nothing has shown: episodes of unknown length, and calls to an endpoint
-SERIES_STEPS = 2
+# Of a series. Two small steps would play too few tasks to say whether the job can learn.
+MIN_STEPS = 2
+MAX_STEPS = 8
 EVAL_SET = "eval"  # the name of the small run's only eval set
 
 
@@ -124,9 +126,10 @@ class Flight:
         if settings is None:
             return None
         shape = shape_of(self._whole, name)
-        affordable = round_size * self._job.sampling.samples // (SERIES_STEPS * shape.sampling.samples)
-        tasks_per_step = max(1, min(affordable, shape.tasks_per_step))
-        return settings.model_copy(update={"steps": min(SERIES_STEPS, shape.steps), "tasks_per_step": tasks_per_step})
+        affordable_tasks = round_size * self._job.sampling.samples // shape.sampling.samples
+        tasks_per_step = max(1, min(affordable_tasks // MIN_STEPS, shape.tasks_per_step))
+        steps = min(shape.steps, MAX_STEPS, max(MIN_STEPS, affordable_tasks // tasks_per_step))
+        return settings.model_copy(update={"steps": steps, "tasks_per_step": tasks_per_step})
 
     async def _round_size(self, evaluated: int) -> int:
         """How many tasks the small run's round can take, judging by round 0's evaluation of so many."""
