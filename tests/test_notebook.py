@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-import nbformat
 import pytest
 
-from tests.support.kernel import kernel
+nbformat = pytest.importorskip("nbformat")  # the environment of the vLLM tests has no Jupyter
+
+from tests.support.kernel import kernel  # noqa: E402
 
 NOTEBOOK = Path(__file__).parents[1] / "examples/notebook.ipynb"
 
