@@ -65,7 +65,8 @@ def test_a_missing_verdict_is_an_error_of_the_whole_group(job):
         play(job, "OneShort")
 
 
-def test_grade_scores_the_rows_of_one_task_together(command, tmp_path):
+def test_grade_scores_the_rows_of_one_task_together(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(HERE.parents[2]))  # the worker loads this file, which imports `tests`
     rows = [("a?", "long"), ("b?", "longest"), ("a?", "no"), ("c?", "<think>")]
     file = write_jsonl(tmp_path / "rows.jsonl", [{"question": asked, "response": reply} for asked, reply in rows])
     status, printed, error = command("grade", file, "--env", f"{HERE}:Shortest")
