@@ -4,6 +4,7 @@ Its tokenizer is unknown, so the tokens here are those of `EndpointRenderer`, wh
 """
 
 import asyncio
+import math
 import os
 import re
 import time
@@ -14,8 +15,10 @@ import openai
 
 from reasonray.config.pools import Endpoint
 from reasonray.core.errors import RunError, UserError, first_line
+from reasonray.core.records import Message
 from reasonray.core.requests import Completion, Request
 from reasonray.engines.base import EngineStatus
+from reasonray.models.reasoning import STANDARD, split_reply
 from reasonray.models.renderer import EndpointRenderer
 
 RETRIES = 12  # the client waits as long as `Retry-After` asks, or else longer each time
@@ -24,6 +27,8 @@ BUSY_PAUSE = 30.0  # seconds, where the server names none
 REFUSED = (400, 401, 403, 404, 422)  # statuses that blame the job's settings, such as its key or its model's name
 # How servers say that a prompt does not fit, as in "This model's maximum context length is 4096 tokens".
 _TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum model length", re.IGNORECASE)
+REASONING_FIELDS = ("reasoning", "reasoning_content")  # of a reply, as vLLM and as DeepSeek name it
+BYTES_PER_TOKEN = 4  # to estimate the tokens where a server does not count them
 
 
 class EndpointEngine:
@@ -73,11 +78,11 @@ class EndpointEngine:
             reason = first_line(error).replace(self._key, "***")[:500]
             error_type = UserError if refused else RunError
             raise error_type(f"{self._endpoint.url}: {reason}") from None
-        return self._completion(answer)
+        return self._completion(request, answer)
 
     def _chat_arguments(self, request: Request, seed: int) -> dict[str, Any]:
         arguments: dict[str, Any] = {
-            "messages": self._renderer.messages(request.prompt_ids),
+            "messages": [_without_reasoning(message) for message in self._renderer.messages(request.prompt_ids)],
             "max_completion_tokens": request.max_tokens,
             "temperature": request.temperature,
             "top_p": request.top_p,
@@ -89,13 +94,17 @@ class EndpointEngine:
             arguments["extra_body"] = {"top_k": request.top_k}
         return arguments
 
-    def _completion(self, answer: Any) -> Completion:
+    def _completion(self, request: Request, answer: Any) -> Completion:
         if not getattr(answer, "choices", None):
             raise RunError(f"{self._endpoint.url}: its answer is not a chat completion")
         choice = answer.choices[0]
-        ids = self._renderer.encode(choice.message.content or "")
-        usage = (answer.usage.prompt_tokens, answer.usage.completion_tokens) if answer.usage else (0, 0)
-        if choice.finish_reason in ("length", "content_filter"):
+        is_cut_off = choice.finish_reason in ("length", "content_filter")
+        ids = self._renderer.encode(_reply_text(choice.message, is_cut_off))
+        usage = (
+            getattr(answer.usage, "prompt_tokens", None) or math.ceil(len(request.prompt_ids) / BYTES_PER_TOKEN),
+            getattr(answer.usage, "completion_tokens", None) or math.ceil(len(ids) / BYTES_PER_TOKEN),
+        )
+        if is_cut_off:
             return Completion(ids, [], "length", usage)
         return Completion([*ids, self._renderer.end_of_turn], [], "end", usage)
 
@@ -118,6 +127,26 @@ class EndpointEngine:
             else:
                 self._busy_since = None
                 return answer
+
+
+def _reply_text(message: Any, is_cut_off: bool) -> str:
+    """A reply in the standard form, with the reasoning that the server gives apart from the answer."""
+    answer = message.content or ""
+    given = (getattr(message, name, None) for name in REASONING_FIELDS)
+    reasoning = next((text.strip() for text in given if isinstance(text, str) and text.strip()), "")
+    if not reasoning:
+        return answer
+    if is_cut_off and not answer.strip():
+        return STANDARD.opening + reasoning
+    return STANDARD.opening + reasoning + STANDARD.closing + answer.lstrip()
+
+
+def _without_reasoning(message: Message) -> Message:
+    """An earlier reply goes back as the server's own clients would send it, and its reasoning is not paid for again."""
+    if message["role"] != "assistant":
+        return message
+    reasoning, answer = split_reply(message["content"])
+    return {**message, "content": answer} if reasoning and answer is not None else message
 
 
 def _api_key(endpoint: Endpoint) -> str:

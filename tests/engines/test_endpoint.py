@@ -14,6 +14,7 @@ from reasonray import RunError, UserError
 from reasonray.config.pools import Endpoint
 from reasonray.core.requests import Request
 from reasonray.engines.endpoint import RETRIES, EndpointEngine
+from reasonray.models.reasoning import split_reply
 from reasonray.models.renderer import EndpointRenderer
 from tests.support import models
 from tests.support.cluster import free_port
@@ -35,6 +36,25 @@ def test_messages_arrive_whole_and_the_servers_token_counts_are_kept(monkeypatch
         (answer,) = ask(mock.url)
     assert (CHAT.decode(answer.token_ids), answer.finish, answer.usage) == ("Déjà 2", "end", (11, 3))
     assert mock.requests[0]["messages"] == MESSAGES and "another" not in mock.requests[0]["authorization"]
+
+
+@pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
+def test_reasoning_is_kept_in_the_reply_and_is_not_sent_back(field):
+    replies = iter([completion("2", **{field: "One more."}), completion(None, "length", **{field: "One"})])
+    with MockEndpoint(lambda _: next(replies)) as mock:
+        (answer,) = ask(mock.url)
+        earlier = {"role": "assistant", "content": CHAT.decode(answer.token_ids)}
+        (cut_off,) = ask(mock.url, messages=[*MESSAGES, earlier, MESSAGES[-1]])
+    assert split_reply(earlier["content"]) == ("One more.", "2")
+    assert split_reply(CHAT.decode(cut_off.token_ids)) == ("One", None)
+    assert mock.requests[1]["messages"][2] == {"role": "assistant", "content": "2"}
+
+
+def test_tokens_that_a_server_does_not_count_are_estimated():
+    status, body, headers = completion("four" * 10)
+    with MockEndpoint(lambda _: (status, body | {"usage": None}, headers)) as mock:
+        (answer,) = ask(mock.url)
+    assert answer.usage[0] > 0 and answer.usage[1] == 10
 
 
 def test_it_waits_as_long_as_a_rate_limit_asks(monkeypatch):

@@ -5,8 +5,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-def completion(text, finish="stop"):
-    choice = {"index": 0, "finish_reason": finish, "message": {"role": "assistant", "content": text}}
+def completion(text, finish="stop", **fields):
+    choice = {"index": 0, "finish_reason": finish, "message": {"role": "assistant", "content": text, **fields}}
     return 200, {"choices": [choice], "usage": {"prompt_tokens": 11, "completion_tokens": 3, "total_tokens": 14}}, {}
 
 
