@@ -43,6 +43,7 @@ BUILT_IN: dict[Kind, dict[str, str]] = {
         "lm2": "reasonray.methods.lm2:Lm2",
         "ladder": "reasonray.methods.ladder:Ladder",
         "grpo": "reasonray.methods.grpo:Grpo",
+        "distill": "reasonray.methods.distill:Distill",
         "diagnose": "reasonray.methods.diagnose:Diagnose",
     },
 }

@@ -194,6 +194,13 @@ class Verifier(Section):
     )
 
 
+class Teacher(Section):
+    tries: int = key(1, "The most answers that it gives to a task. It stops at the first that is right.", ge=1)
+    max_tokens: int | None = key(
+        None, "The most new tokens in one of its replies, reasoning included. Default: the generator's.", ge=1
+    )
+
+
 class WarmStart(Section):
     tasks: Annotated[Sources, AfterValidator(_without_weights)] = free(
         None, "Rows with a `response` or a worked solution to imitate. Default: `tasks.train`."
@@ -246,7 +253,7 @@ class Job(Section):
     )
     method: Plugin = key(
         Plugin(name="rest"),
-        "[What a round does](methods.md): `rest`, `rerest`, `smart`, `guided`, `lm2`, `ladder`, `grpo`, "
+        "[What a round does](methods.md): `rest`, `rerest`, `smart`, `guided`, `lm2`, `ladder`, `grpo`, `distill`, "
         "or `path.py:Class`. With options, a mapping that has it as `name`.",
     )
     tasks: Tasks = key(
@@ -285,6 +292,9 @@ class Job(Section):
     verifier: Verifier = key(
         Verifier(),
         "How the [verifier](lm2.md#the-verifier-in-any-method), a model that checks answers, replies. It is greedy.",
+    )
+    teacher: Teacher = key(
+        Teacher(), "How `roles.teacher` answers what the generator cannot, under `distill` and `ladder`."
     )
     train: Train = key(Train(), "How a role is fine-tuned on its examples in each round.")
     warm_start: WarmStart | None = key(

@@ -10,6 +10,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 # The roles that any job can have. A method names its other roles itself.
 GENERATOR = "generator"
 VERIFIER = "verifier"
+TEACHER = "teacher"  # never trained
 
 PROBE_FILE = "probe.json"  # in the folder of each adapter that a run has trained
 ADAPTER_CONFIG = "adapter_config.json"  # PEFT's files

@@ -31,6 +31,7 @@ class StageInputs:
     sampling: Sampling
     over: Sequence[Stage] = ()  # the stages whose episodes it builds on
     beside: Sequence[Stage] = ()  # more stages on the same tasks, whose chunks it shares
+    recalls: bool = False  # it reads what the stage of its name stored in earlier rounds
     min_chunks: int | None = None  # in place of `MIN_CHUNKS`
     spare_errors: float = 0  # that it may have beyond `limits.max_error_share`
     solved_in: Mapping[str, str] = field(default_factory=dict)  # by task id, an episode file with an earlier success
@@ -88,19 +89,22 @@ class ChunkedStage:
         total = sum(self.done.values(), Tally())
         started = time.time() - total.seconds
         left = iter([number for number in range(len(self._chunks)) if number not in self.done])
+        earlier_files = self._run.ledger.earlier_files(self._stage) if inputs.recalls else {}
 
         async def take_chunks() -> None:
             nonlocal total
             for number in left:
+                task_ids = self._chunks[number]
                 request = ChunkRequest(
                     stage=self._stage,
                     chunk=number,
-                    tasks=[by_id[task_id] for task_id in self._chunks[number]],
+                    tasks=[by_id[task_id] for task_id in task_ids],
                     work=self._work,
                     earlier=[source.file(number) for source in inputs.over],
                     policies=dict(inputs.policies),
                     sampling=inputs.sampling,
                     started=started,
+                    recalled=sorted({file for task_id in task_ids for file in earlier_files.get(task_id, ())}),
                     solved_in=inputs.solved_in,
                 )
                 tally = await run_chunk(request)

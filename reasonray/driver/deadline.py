@@ -47,8 +47,9 @@ def _seconds_left(max_hours: float, summary: Summary) -> float:
 
 
 def _evaluations(summary: Summary) -> list[StageSummary]:
-    """The last round's."""
-    return [stage for stage in summary.rounds[-1].stages if stage.evaluates and not stage.before_warm_start]
+    """The last round's, as far as every round has them."""
+    stages = summary.rounds[-1].stages
+    return [stage for stage in stages if stage.evaluates and not (stage.before_warm_start or stage.role)]
 
 
 def _size_file(number: int) -> str:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from reasonray.core.records import VALIDATION_KEY, Policy, Task, eval_key, eval_stage
+from reasonray.core.records import TEACHER, VALIDATION_KEY, Policy, Task, eval_key, eval_stage
 from reasonray.driver.answer_spread import answer_spread
 from reasonray.driver.chunks import StageInputs
 from reasonray.driver.exploring import explore
@@ -13,7 +13,17 @@ from reasonray.driver.run import Run
 from reasonray.evaluation.breakdown import break_down
 from reasonray.evaluation.fields import accuracy_by_field
 from reasonray.evaluation.measuring import answer_and_measure
-from reasonray.evaluation.summary import VALIDATION, RoundSummary, Score, measures, score, scoring_stage, summarise
+from reasonray.evaluation.summary import (
+    VALIDATION,
+    RoundSummary,
+    Score,
+    StageSummary,
+    measures,
+    score,
+    scoring_stage,
+    summarise,
+)
+from reasonray.methods.teaching import answer_as_teacher
 from reasonray.methods.verify import procedures
 from reasonray.store.manifests import Stage
 
@@ -52,6 +62,22 @@ async def evaluate(
         stages=[summarise(stage) for stage in (*trials, *made_by, *scorer.stages)],
         before_warm_start=before_warm_start,
     )
+
+
+async def score_teacher(run: Run) -> list[StageSummary]:
+    """The teacher's answers to the eval sets, or else to held-out validation tasks. It is frozen, so once will do."""
+    prepared = run.prepared
+    if not (prepared.method.scores_teacher and run.job.rounds):
+        return []
+    sets = [(eval_stage(name), eval_key(name), tasks) for name, tasks in prepared.tasks.eval.items()]
+    if not sets and prepared.tasks.validation and not prepared.tasks.validation_is_trained_on:
+        sets = [(VALIDATION, VALIDATION_KEY, prepared.tasks.validation)]
+    stages = []
+    for name, key, tasks in sets:
+        stage = Stage(round=0, name=f"{name}.{TEACHER}", kind="explore", scores=key, role=TEACHER)
+        inputs = StageInputs(tasks, {TEACHER: prepared.policies[TEACHER]}, run.job.eval_sampling)
+        stages.append(summarise(await explore(run, stage, answer_as_teacher, inputs)))
+    return stages
 
 
 class _Scorer:

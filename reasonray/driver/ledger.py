@@ -59,6 +59,18 @@ class Ledger:
         self._store.write(stage.allocation, Allocation(chunks=chunks, stage=stage).model_dump_json().encode())
         return chunks
 
+    def earlier_files(self, stage: Stage) -> dict[str, list[str]]:
+        """By task id, the chunks that were given the task in the stages of this name in earlier rounds."""
+        files: dict[str, list[str]] = {}
+        for number in range(stage.round):
+            earlier = stage.model_copy(update={"round": number})
+            if not self._store.exists(earlier.allocation):
+                continue
+            for chunk, task_ids in enumerate(read_record(self._store, earlier.allocation, Allocation).chunks):
+                for task_id in task_ids:
+                    files.setdefault(task_id, []).append(earlier.file(chunk))
+        return files
+
     def committed(self, stage: Stage, chunks: int) -> Committed:
         """The chunks of an unsealed stage that are in the store."""
         files = {f"{stage.folder}/{name}" for name in self._store.names(stage.folder)}

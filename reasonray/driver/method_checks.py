@@ -9,7 +9,7 @@ from reasonray.config.schema import Job, TaskSource
 from reasonray.config.task_sources import ENV_KEY, env_names, with_sources
 from reasonray.config.training import ON_POLICY
 from reasonray.core.errors import UserError, describe, suggest
-from reasonray.core.records import GENERATOR, VERIFIER, Task, eval_key
+from reasonray.core.records import GENERATOR, TEACHER, VERIFIER, Task, eval_key
 from reasonray.envs.runtime.environments import Environments
 from reasonray.methods.base import Method
 from reasonray.methods.load import build_method
@@ -110,6 +110,8 @@ def checked_roles(job: Job, method: Method, envs: Environments, training_tasks: 
         for role in named:
             if role not in known:
                 raise UserError(f"method: its `{hook}` has '{role}', and its `roles` do not; {suggest(role, known)}")
+    if method.scores_teacher and TEACHER not in roles:
+        raise UserError(f"method: it sets `scores_teacher`, and its `roles` have no '{TEACHER}'")
     _check_bases(job, method.eval_roles, "method")
     if job.follow_up == "grpo" and GENERATOR not in method.trains:
         raise UserError(f"grpo: it trains the generator, which {job.method.name} keeps frozen; `ppo` can follow that")

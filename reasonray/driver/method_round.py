@@ -90,11 +90,12 @@ class MethodRound:
         over: Sequence[Stage] = (),
         roles: Sequence[str] | None = None,
         assisted: bool = False,
+        recalls: bool = False,
     ) -> Stage:
         _check_stages(over, "`over` is a list of what `await r.explore` returned, as in over=[tries]")
         stage = Stage(round=self.number, name=name, kind="explore", assisted=assisted)
         inputs = self._inputs(self._run.prepared.method.roles if roles is None else roles, over)
-        stage = await explore(self._run, stage, program, inputs)
+        stage = await explore(self._run, stage, program, replace(inputs, recalls=recalls))
         self.stages.append(stage)
         return stage
 

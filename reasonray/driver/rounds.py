@@ -6,10 +6,11 @@ from functools import partial
 
 from reasonray.core.records import GENERATOR
 from reasonray.driver.deadline import seconds_for_steps, tasks_in_time
-from reasonray.driver.evaluating import evaluate
+from reasonray.driver.evaluating import evaluate, score_teacher
 from reasonray.driver.method_round import MethodRound
 from reasonray.driver.roles import RoleState, policies_of, starting_from
 from reasonray.driver.run import Run
+from reasonray.evaluation.sides import side_by_side
 from reasonray.evaluation.summary import RoundSummary, Summary
 from reasonray.methods.grpo import group_rl
 from reasonray.methods.warm_start import warm_start
@@ -115,7 +116,10 @@ async def _end_round(run: Run, summary: Summary, ended: MethodRound, is_last: bo
     """Score the round's policies, and record and show the result."""
     result = await evaluate(run, ended.number, policies_of(ended.states), ended.stages)
     result.steps = ended.steps
+    if ended.number == 0:
+        result.stages += await score_teacher(run)
     summary.add(result)
+    summary.side_by_side = side_by_side(summary)
     summary.collapse = ended.collapse or result.collapse
     for name, score in result.scores.items():
         if score.has_accuracy:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from reasonray.core.records import Outcome
+from reasonray.evaluation import sides
 from reasonray.evaluation.summary import Accuracy, RoundSummary, Score, StageSummary, Summary
 from reasonray.store.files import Store
 
@@ -35,6 +36,7 @@ def round_table(result: RoundSummary, summary: Summary, title: str | None = None
     for name, score in result.scores.items():
         label = "training tasks" if summary.is_trained_on(name) else name
         rows += _score_rows(label, score, summary.stage_of(result, name))
+    rows += [_stage_row(stage.name, stage) for stage in result.stages if stage.evaluates and stage.role]
     for stage in _unaided_stages(result):
         rows.append(_stage_row(stage.name, stage))
         rows += [_stage_row(f"  {name}", own) for name, own in stage.sources.items() if own.episodes]
@@ -85,6 +87,10 @@ def conclusion(summary: Summary, store: Store) -> Iterator[str]:
         yield f"Stopped, since the policy collapsed: {summary.collapse}."
     yield verdict.choice(summary)
     yield from verdict.weights(summary, store)
+    for name, models in summary.side_by_side.items():
+        yield f"{name}, with the student of round {summary.judged.round}:"
+        yield from (f"  {line}" for line in sides.table(models, summary.is_graded(name)))
+        yield f"  {verdict.against_teacher(summary, store, name)}"
     if summary.sources:
         tasks = "training" if summary.chosen_by == "training" else "validation"
         yield f"By source, on the {tasks} tasks, which chose the round and so flatter it:"

@@ -6,6 +6,7 @@ from statistics import fmean
 from reasonray.core.errors import UserError
 from reasonray.core.records import Outcome
 from reasonray.evaluation.paired import Difference, difference
+from reasonray.evaluation.sides import teacher_stages
 from reasonray.evaluation.summary import VALIDATION, RoundSummary, Score, Summary
 from reasonray.store.files import Store
 from reasonray.store.manifests import Stage
@@ -95,6 +96,16 @@ def measure_sources(store: Store, summary: Summary) -> list[Gain]:
     return [measure(store, summary, VALIDATION, source=source) for source in summary.sources]
 
 
+def gap_to_teacher(store: Store, summary: Summary, name: str) -> Difference:
+    """The score of the round that the run is judged by, less the teacher's. In reward, where rewards are graded."""
+    stage = Stage(round=0, name=teacher_stages(summary)[name].name, kind="explore")
+    student = task_scores(store, summary, summary.judged, name)
+    teacher, student = without_errors([_scores_in(store, stage, name, len(student)), student])
+    if summary.is_graded(name):
+        return difference([student[task].reward - teacher[task].reward for task in student], 0)
+    return difference([student[task].accuracy - teacher[task].accuracy for task in student], 0)
+
+
 def without_errors(sides: list[dict[str, TaskScore]]) -> list[dict[str, TaskScore]]:
     """Give a task that has an error on any side the same score on all sides, so that it counts as unchanged."""
     errored = {task: score for side in sides for task, score in side.items() if score.errored}
@@ -105,7 +116,12 @@ def task_scores(
     store: Store, summary: Summary, result: RoundSummary, name: str, source: str | None = None
 ) -> dict[str, TaskScore]:
     """A result's score on each task of a set or of one of its sources, in the order of their ids."""
-    stage = read_record(store, _stage(summary, result, name, source).manifest, Stage)
+    return _scores_in(store, _stage(summary, result, name, source), name, result.score_of(name, source).n, source)
+
+
+def _scores_in(store: Store, stage: Stage, name: str, expected: int, source: str | None = None) -> dict[str, TaskScore]:
+    """`name` is that of the set that the stage scored, and `expected` the number of its tasks."""
+    stage = read_record(store, stage.manifest, Stage)
     prefix = f"{source}/" if source else ""  # of the task ids
     answers: dict[str, list[dict]] = {}
     for file in stage.files:
@@ -113,7 +129,6 @@ def task_scores(
         for row in table.to_pylist():
             if row["outcome"] != Outcome.UNGRADED and row["task_id"].startswith(prefix):
                 answers.setdefault(row["task_id"], []).append(row)
-    expected = result.score_of(name, source).n
     if len(answers) != expected:
         raise UserError(
             f"{store.uri}: its {stage.folder} has episodes for {len(answers)} of the {expected} tasks of '{name}'"

@@ -61,8 +61,28 @@ class Score(Accuracy):
         return self.outcomes[Outcome.TRUNCATED] / sum(self.outcomes.values())
 
 
+class Side(Accuracy):
+    """How one model did on a set, and the tokens that it took for a task."""
+
+    has_accuracy: bool
+    reward: float
+    prompt_tokens: float
+    completion_tokens: float
+
+
+class SideBySide(BaseModel):
+    base: Side  # before this run trained it
+    student: Side | None  # in the round that the run is judged by; None until it has been trained
+    teacher: Side
+
+    @property
+    def by_name(self) -> dict[str, Side]:
+        return {name: side for name, side in self if side}
+
+
 class StageSummary(BaseModel):
     name: str
+    role: str | None = None  # as in its `Stage`
     seconds: float
     prompt_tokens: int
     completion_tokens: int
@@ -159,6 +179,7 @@ class Summary(BaseModel):
     chosen_by: Literal["validation", "training"] = "validation"  # the tasks behind each `validation` score
     base: RoundSummary | None = None  # the model before its warm start; round 0 lists its stages
     rounds: list[RoundSummary] = []
+    side_by_side: dict[str, SideBySide] = {}  # by the set's name, where the job has a teacher
 
     def add(self, result: RoundSummary) -> None:
         """The best round is the earliest with the top validation score. A run of format 1 may have none."""
@@ -175,7 +196,7 @@ class Summary(BaseModel):
         """The stage that scored a set, or a source of the validation set, for one of the results."""
         key = eval_key(name) if name in result.eval and source is None else VALIDATION_KEY
         listed_in = self.rounds[0] if result.before_warm_start and self.rounds else result
-        # Any later stage with the same purpose tried another way of answering.
+        # Any later stage with the same purpose tried another way of answering, or scored the teacher.
         return next(
             stage
             for stage in listed_in.stages
@@ -318,6 +339,7 @@ def summarise(stage: Stage) -> StageSummary:
         **stage.tally.model_dump(include=copied_from_tally),
         rescued=stage.tally.rescued if stage.over else None,
         name=stage.name,
+        role=stage.role,
         assisted=stage.assisted,
         agreement=agreement(stage.tally.confusion) if stage.tally.confusion.n else None,
         judge_agreement=agreement(stage.tally.judge_confusion) if stage.tally.judge_confusion.n else None,

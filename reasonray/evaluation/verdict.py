@@ -1,8 +1,9 @@
 """A run's result in words, the same in the terminal and in the report."""
 
 from reasonray.core.records import Outcome
-from reasonray.evaluation.gains import Gain
+from reasonray.evaluation.gains import Gain, gap_to_teacher
 from reasonray.evaluation.paired import Difference
+from reasonray.evaluation.sides import teaching_cost
 from reasonray.evaluation.summary import Summary
 from reasonray.store.files import Store
 
@@ -79,6 +80,15 @@ def account(gain: Gain) -> list[str]:
     if abs(after.truncated - before.truncated) >= VISIBLE:
         lines += _truncation(gain)
     return lines
+
+
+def against_teacher(summary: Summary, store: Store, name: str) -> str:
+    """How far the student is from its teacher on a set, and what the teaching cost."""
+    gap = gap_to_teacher(store, summary, name)
+    change = f"{_points(gap.difference)} points (95% interval {_points(gap.low)} to {_points(gap.high)})"
+    if summary.is_graded(name):
+        change = f"{gap.difference:+.3f} in reward (95% interval {gap.low:+.3f} to {gap.high:+.3f})"
+    return f"The student against the teacher: {change}: {gap.verdict}. {teaching_cost(summary)}"
 
 
 def _truncation(gain: Gain) -> list[str]:

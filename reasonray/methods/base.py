@@ -32,11 +32,13 @@ class Round(Protocol):
         over: Sequence[Stage] = (),
         roles: Sequence[str] | None = None,
         assisted: bool = False,
+        recalls: bool = False,
     ) -> Stage:
         """Play `program` on each of the round's tasks, and store the episodes that it returns.
 
         The episodes of the stages in `over` are the group's `earlier`. `roles` are those that the program
         plays; by default, all of the method's. An `assisted` stage's successes are not shown as accuracy.
+        If it `recalls`, the episodes that it stored in earlier rounds are the group's `recalled`.
         """
 
     async def train(self, role: str, build: Builder, *stages: Stage) -> None:
@@ -92,6 +94,8 @@ class Method(ABC):
     needs_guidance: bool = False
     # Whether one of its `Way`s is `executed`. A run then tests the sandbox before it starts.
     runs_programs: bool = False
+    # Whether the generator learns the answers of `roles.teacher`. The verdict then sets the two side by side.
+    scores_teacher: bool = False
 
     @cached_property
     def trains(self) -> Sequence[str]:

@@ -46,6 +46,7 @@ HOOKS = {
     "min_rounds": _NUMBER,
     "needs_guidance": _FLAG,
     "runs_programs": _FLAG,
+    "scores_teacher": _FLAG,
     "round": _FUNCTION,
     "eval_program": _FUNCTION,
     "ppo_round": _FUNCTION,

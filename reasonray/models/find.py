@@ -136,7 +136,9 @@ def _renderer(job: Job, key: str, weights: Weights, read_json: Callable[[str], d
 def _context(job: Job, config: dict[str, Any]) -> int:
     """The job's `engine.context`, or else room for a prompt and the longest reply, within the model's limit."""
     source_limits = [source.max_tokens for source in task_sources(job).values() if source.max_tokens]
-    longest_reply = max(job.sampling.max_tokens, job.eval_sampling.max_tokens, *source_limits)
+    longest_reply = max(
+        job.sampling.max_tokens, job.eval_sampling.max_tokens, job.teacher.max_tokens or 0, *source_limits
+    )
     wanted = job.engine.context or longest_reply + PROMPT_ROOM
     limit = config.get("max_position_embeddings") or config.get("n_positions") or wanted
     if job.engine.context and wanted > limit:

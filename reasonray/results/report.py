@@ -90,6 +90,10 @@ def _page(run: RunFolder, trusted: bool) -> str:
         "choice": verdict.choice(summary) if has_trained else "",
         "changes": changes,
         "source_gains": measure_sources(run.store, summary) if has_trained else [],
+        "teacher_notes": {
+            name: verdict.against_teacher(summary, run.store, name) if has_trained else ""
+            for name in summary.side_by_side
+        },
         "warnings": list(trends.warnings(summary)),
         "settings": settings(run.job),
         "data": _chart_data(run, counts, changes),

@@ -37,7 +37,9 @@ log = logging.getLogger(__name__)
 class Group:
     """A task, its episodes so far, and the means to play more of them and to make examples of them."""
 
-    def __init__(self, task: Task, earlier: list[Episode], services: Services) -> None:
+    def __init__(
+        self, task: Task, earlier: list[Episode], services: Services, recalled: Sequence[Episode] = ()
+    ) -> None:
         self.task = task
         self.job = services.setup.job
         self.round = services.request.stage.round
@@ -48,6 +50,7 @@ class Group:
         self.earlier = [episode for episode in earlier if episode.outcome != Outcome.UNGRADED]
         ungraded = [episode for episode in earlier if episode.outcome == Outcome.UNGRADED]
         self.asides = [episode for episode in ungraded if episode.role not in services.setup.judges]
+        self.recalled = recalled  # its episodes in the same stage of earlier rounds, if the stage asks for those
         self.max_examples = self.job.select.top_k or self.job.select.max_per_task
         self.reported: Tally | None = None  # what the program has counted and measured, if anything
         self._services = services

@@ -1,6 +1,6 @@
 """What a rollout worker is given: once for the run, and with each chunk."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,6 +38,7 @@ class ChunkRequest:
     policies: dict[str, Policy]  # of the roles that take part
     sampling: Sampling
     started: float  # when the stage would have begun, had it never been interrupted
+    recalled: Sequence[str] = ()  # episode files of the same stage in earlier rounds, which may hold these tasks
     solved_in: Mapping[str, str] = field(default_factory=dict)  # by task id, an episode file with an earlier success
     set_aside: frozenset[str] = frozenset()  # tasks that crash their worker, recorded as errors instead of played
     trial: bool = False  # commit nothing

@@ -20,6 +20,7 @@ from reasonray.rollout.adaptive import in_waves
 from reasonray.rollout.batcher import Batcher
 from reasonray.rollout.counting import count_episodes, count_examples_by_source, count_step, reported_by
 from reasonray.rollout.group import Group
+from reasonray.rollout.journal import CallJournal
 from reasonray.rollout.pairs import with_rejected
 from reasonray.rollout.pieces import pieces
 from reasonray.rollout.ranking import with_truncated_last
@@ -46,13 +47,18 @@ class RolloutWorker:
 
     async def run(self, request: ChunkRequest, engines: Mapping[str, Generate], env: Play | None) -> Tally:
         """`engines` are by role. A select stage needs neither them nor an environment."""
-        earlier = await self._read_earlier(request)
-        services = self._services(request, engines, env)
-        groups = [Group(task, earlier[task.id], services[task.source]) for task in request.tasks]
+        earlier = await self._read_by_task(request, request.earlier)
+        # Users delete old episodes.
+        still_there = [file for file in request.recalled if await asyncio.to_thread(self._store.exists, file)]
+        recalled = await self._read_by_task(request, still_there)
+        journal = CallJournal(self._store, self._setup, request)
+        await journal.open()
+        services = self._services(request, engines, env, journal)
+        groups = [Group(task, earlier[task.id], services[task.source], recalled[task.id]) for task in request.tasks]
         try:
             if request.stage.kind == "select":
                 return await self._select(request, groups)
-            return await self._explore(request, groups)
+            return await self._explore(request, groups, journal)
         except (UserError, RunError, BdbQuit):
             raise
         except Exception as error:
@@ -60,7 +66,7 @@ class RolloutWorker:
                 raise
             raise MethodFailed(describe(error)) from error
 
-    async def _explore(self, request: ChunkRequest, groups: list[Group]) -> Tally:
+    async def _explore(self, request: ChunkRequest, groups: list[Group], journal: CallJournal) -> Tally:
         # Only first attempts are adaptive: a later stage builds on however many those were.
         players = request.policies.keys() - self._setup.judges
         if request.sampling.enough and players and not request.earlier:
@@ -81,6 +87,8 @@ class RolloutWorker:
             tally.step = count_step(played, file)
         if not request.trial:
             await asyncio.to_thread(tables.write_episodes, self._store, file, episodes, tally)
+            if not tally.error:  # or the chunk may be played again
+                await journal.discard()
         return tally
 
     async def _select(self, request: ChunkRequest, groups: list[Group]) -> Tally:
@@ -107,23 +115,31 @@ class RolloutWorker:
         await asyncio.to_thread(tables.write_examples, self._store, request.stage.file(request.chunk), kept, tally)
         return tally
 
-    async def _read_earlier(self, request: ChunkRequest) -> dict[str, list[Episode]]:
-        """By task id, the episodes of the stages that this one builds on."""
-        earlier: dict[str, list[Episode]] = {task.id: [] for task in request.tasks}
-        for file in request.earlier:
+    async def _read_by_task(self, request: ChunkRequest, files: list[str]) -> dict[str, list[Episode]]:
+        """By task id, the episodes of the chunk's tasks. The files may hold those of others too."""
+        by_task: dict[str, list[Episode]] = {task.id: [] for task in request.tasks}
+        for file in files:
             for episode in await asyncio.to_thread(tables.read_episodes, self._store, file):
-                if episode.task_id in earlier:  # the search for a crashing task plays a part of a chunk
-                    earlier[episode.task_id].append(episode)
-        return earlier
+                if episode.task_id in by_task:
+                    by_task[episode.task_id].append(episode)
+        return by_task
 
     def _services(
-        self, request: ChunkRequest, engines: Mapping[str, Generate], env: Play | None
+        self, request: ChunkRequest, engines: Mapping[str, Generate], env: Play | None, journal: CallJournal
     ) -> dict[str | None, Services]:
         """By source. All of them batch their requests together."""
 
-        async def sample(key: tuple[str, Request], seeds: list[int]) -> list[Completion]:
+        async def sample_together(key: tuple[str, Request], seeds: list[int]) -> list[Completion]:
             role, engine_request = key
             return await engines[role](engine_request, seeds)
+
+        batched_sample = Batcher(sample_together)
+
+        async def sample(key: tuple[str, Request], seed: int) -> Completion:
+            role, engine_request = key
+            if journal.keeps(role):
+                return await journal.sample(role, engines[role], engine_request, seed)
+            return await batched_sample(key, seed)
 
         async def play(_: None, moves: list[Move]) -> list[Reply]:
             assert env
@@ -137,14 +153,13 @@ class RolloutWorker:
 
         # An environment worker serves one call at a time anyway, and a call costs more than most moves.
         act = functools.partial(Batcher(play, one_at_a_time=True), None)
-        batched_sample = Batcher(sample)
         job = self._setup.job
         services = {}
         for source in {task.source for task in request.tasks}:
             setup = replace(self._setup, job=for_source(job, source))
             own_request = replace(request, sampling=sampling_for(job, source, request.sampling))
             prompt = functools.partial(self._prompt, source)
-            services[source] = Services(setup, own_request, prompt, batched_sample, act, self._trained, recall)
+            services[source] = Services(setup, own_request, prompt, sample, act, self._trained, recall)
         return services
 
 

@@ -22,7 +22,7 @@ class Stage(BaseModel):
     kind: Literal["explore", "select", "train"]  # it makes episodes, examples or weights
     over: list[str] = []  # the stages that it builds on
     assisted: bool = False  # its episodes had help from the task's solution
-    role: str | None = None  # whom it selects for or trains
+    role: str | None = None  # whom it selects for or trains, or scores in place of the method's own roles
     scores: str | None = None  # the job's key for the task set that it scores, such as `tasks.eval`
     before_warm_start: bool = False  # it scores the model as the job was given it
     tries_judges: bool = False  # it plays set replies, to test the environment's judges

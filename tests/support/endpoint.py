@@ -1,8 +1,22 @@
 """A mock of an OpenAI-compatible chat API, on loopback."""
 
+import functools
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def ask_endpoints(monkeypatch):
+    """Has a scripted run send the requests of a role on an endpoint to its server, and not to the script."""
+    from reasonray.engines.endpoint import EndpointEngine
+    from tests.support.scripted_runs import ScriptedBackend
+
+    @functools.cache
+    def engine(backend, role):
+        endpoint = backend.prepared.models[role].endpoint
+        return EndpointEngine(endpoint).generate if endpoint else backend._generate
+
+    monkeypatch.setattr(ScriptedBackend, "_engine", engine)
 
 
 def completion(text, finish="stop", **fields):

@@ -53,7 +53,7 @@ class ScriptedBackend:
         self.dropped.append(adapter)
 
     async def run_chunk(self, order):
-        tally = await self._worker.run(order, dict.fromkeys(order.policies, self._generate), self._play)
+        tally = await self._worker.run(order, {role: self._engine(role) for role in order.policies}, self._play)
         self.chunks.append(order.stage.file(order.chunk))
         return tally
 
@@ -80,6 +80,9 @@ class ScriptedBackend:
         if saves:
             self._store.write(order.checkpoint, str(step.number).encode())
         return saves
+
+    def _engine(self, role):
+        return self._generate
 
     async def _play(self, moves):
         return self._env.play(moves)

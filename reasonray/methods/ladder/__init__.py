@@ -1,8 +1,8 @@
 """The ladder: a task that plain attempts fail climbs through the other methods' pieces until one solves it.
 
-Each piece is a rung: another strategy, a reflection, a decomposition, and last the environment's guidance (`rungs`).
-The rungs share a budget of tokens by how much each solved before (`budget`). The generator is then trained on the
-successes, as if each had been its first attempt (`selection`).
+Each piece is a rung: another strategy, a reflection, a decomposition, and the environment's guidance (`rungs`).
+These share a budget of tokens by how much each solved before (`budget`). A teacher, if the job names one, answers all
+that is left. The generator is then trained on the successes, as if each had been its first attempt (`selection`).
 """
 
 import asyncio
@@ -15,14 +15,15 @@ from pydantic import PositiveInt
 from reasonray.config.schema import Job
 from reasonray.config.task_sources import env_names
 from reasonray.core.errors import UserError
-from reasonray.core.records import GENERATOR, Episode, Turn
+from reasonray.core.records import GENERATOR, TEACHER, Episode, Turn
 from reasonray.methods.base import Method, Round
 from reasonray.methods.ladder.budget import Budget, Record
-from reasonray.methods.ladder.rungs import ROLES, Rung, climb, expected_replies
+from reasonray.methods.ladder.rungs import ROLES, AnyRung, climb, expected_replies
 from reasonray.methods.ladder.selection import best_successes, strategy_success_rates
 from reasonray.methods.lm2.decomposer import DECOMPOSER
 from reasonray.methods.smart import Smart
 from reasonray.methods.smart.strategies import Strategies
+from reasonray.methods.teaching import ask_teacher, require_teacher
 from reasonray.rollout import Group, Player, Way
 from reasonray.rollout.conversation import Conversation
 from reasonray.rollout.player import way_taken
@@ -34,14 +35,17 @@ class Ladder(Method):
 
     def __init__(
         self,
-        rungs: list[Rung] | None = None,
+        rungs: list[AnyRung] | None = None,
         budget: PositiveInt | None = None,
         strategies: Strategies | None = None,
         shots: PositiveInt = 4,
     ) -> None:
         if rungs and len(set(rungs)) < len(rungs):
             raise ValueError("a rung is listed twice")
-        self._rungs = rungs or []
+        if rungs and TEACHER in rungs[:-1]:
+            raise ValueError("the teacher is the top rung, so list it last")
+        self.scores_teacher = TEACHER in (rungs or [])
+        self._rungs = [rung for rung in rungs or [] if rung != "teacher"]  # those that share the budget
         self._job_lists_rungs = rungs is not None
         self._job_lists_strategies = bool(strategies)
         self._budget_tokens = budget
@@ -50,6 +54,8 @@ class Ladder(Method):
 
         self.warm_roles = tuple(role for rung in self._rungs for role in ROLES[rung] if role != GENERATOR)
         self.roles = (GENERATOR, *self.warm_roles)
+        if self.scores_teacher:
+            self.roles += (TEACHER,)
         self.needs_guidance = "guidance" in self._rungs
         self.runs_programs = "strategy" in self._rungs and self._smart.runs_programs
 
@@ -67,6 +73,8 @@ class Ladder(Method):
             budget.spend(rung, stage.tally)
             stages.append(stage)
         self._records = budget.records
+        if self.scores_teacher:
+            stages.append(await ask_teacher(r, stages))
 
         await r.train(GENERATOR, partial(best_successes, self._smart, strategy_success_rates(stages)), *stages)
 
@@ -81,6 +89,8 @@ class Ladder(Method):
         # A pool serves one base at a time, and full training gives the generator a base of its own.
         can_serve_decomposer = not job.train.full or bool(job.role(DECOMPOSER).engine)
         if self._job_lists_rungs:
+            if self.scores_teacher:
+                require_teacher(job, "the last of method.rungs")
             if "decomposition" in self._rungs and job.rounds and not can_serve_decomposer:
                 raise UserError("method.rungs: decomposition needs roles.decomposer.engine with train.full")
             return job
@@ -92,8 +102,9 @@ class Ladder(Method):
             "reflection": reads_instructions,
             "decomposition": reads_instructions and can_serve_decomposer and envs <= {"math", "choice"},
             "guidance": guides,
+            "teacher": TEACHER in job.roles,
         }
-        rungs = [rung for rung in get_args(Rung) if supported[rung]]
+        rungs = [rung for rung in get_args(AnyRung) if supported[rung]]
         return job.model_copy(update={"method": job.method.model_copy(update={"rungs": rungs})})
 
 

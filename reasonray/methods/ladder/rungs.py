@@ -14,6 +14,7 @@ from reasonray.methods.smart import Smart
 from reasonray.rollout import Group
 
 Rung = Literal["strategy", "reflection", "decomposition", "guidance"]  # from the lowest up; each names its stage
+AnyRung = Literal[Rung, "teacher"]  # the top one is outside the budget, and `methods/teaching.py` plays it
 ROLES = {
     "strategy": [GENERATOR],
     "reflection": [REFLECTOR],

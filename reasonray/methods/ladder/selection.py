@@ -2,22 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 
-from reasonray.core.records import Example
+from reasonray.core.records import TEACHER, Example
 from reasonray.methods.guided import without_hints
 from reasonray.methods.retry import standalone
 from reasonray.methods.smart import Smart
+from reasonray.methods.teaching import lessons
 from reasonray.rollout import Group
 from reasonray.store.manifests import Stage
 
 
 def best_successes(smart: Smart, success_rates: Mapping[str, float], group: Group) -> list[Example]:
-    """The examples of all the rungs. Guided episodes are selected as Guided-ReST does, and the rest as SMART does."""
+    """The examples of all the rungs. Guided and taught episodes have their own rules, and the rest have SMART's."""
     outranked = _outranked_strategies(group, smart, success_rates)
     guided = [episode for episode in group.earlier if episode.stage == "guidance"]
-    unguided = [
-        episode for episode in group.earlier if episode.stage != "guidance" and episode.episode_id not in outranked
+    taught = [episode for episode in group.earlier if episode.stage == TEACHER]
+    unaided = [
+        episode
+        for episode in group.earlier
+        if episode.stage not in ("guidance", TEACHER) and episode.episode_id not in outranked
     ]
-    return smart.accepted(group, unguided) + without_hints(group, guided)
+    return smart.accepted(group, unaided) + without_hints(group, guided) + lessons(group, group.select(taught))
 
 
 def strategy_success_rates(stages: Sequence[Stage]) -> dict[str, float]:

@@ -13,14 +13,13 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from reasonray.config.schema import Job
 from reasonray.core.errors import UserError
-from reasonray.core.records import GENERATOR, VERIFIER, Episode, Example, Outcome
+from reasonray.core.records import GENERATOR, TEACHER, VERIFIER, Episode, Example, Outcome
 from reasonray.envs.diagnosis.verifier import numbered
 from reasonray.methods.base import Method, Procedure, Round
 from reasonray.methods.lm2 import lessons
 from reasonray.methods.lm2.decomposer import DECOMPOSER, Plan, socratic
 from reasonray.methods.lm2.lessons import MODEL_LABELLED, SYNTHETIC
 from reasonray.methods.lm2.loop import ErrorClass, Feedback, Loop, Trace
-from reasonray.methods.lm2.teacher import TEACHER
 from reasonray.methods.ppo import in_segments
 from reasonray.methods.rest import attempt
 from reasonray.methods.verify import verify, verify_all

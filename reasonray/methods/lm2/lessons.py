@@ -7,12 +7,11 @@ import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from reasonray.core.records import VERIFIER, Episode, Message, Outcome
+from reasonray.core.records import TEACHER, VERIFIER, Episode, Message, Outcome
 from reasonray.envs.diagnosis import planting, verifier
 from reasonray.envs.diagnosis.verifier import Diagnosis
 from reasonray.methods.lm2 import decomposer, teacher
 from reasonray.methods.lm2.decomposer import DECOMPOSER, Plan
-from reasonray.methods.lm2.teacher import TEACHER
 from reasonray.rollout import Group
 
 # A lesson's label says where it came from.

@@ -7,8 +7,6 @@ from reasonray.core.records import Message
 from reasonray.envs.diagnosis.verifier import TYPES, numbered, parts
 from reasonray.methods.lm2.decomposer import Plan, chat
 
-TEACHER = "teacher"  # the role that writes lessons; it is never trained
-
 PLAN_SYSTEM = (
     'Break a problem down for a student. First write a line "Concepts:" with the theorems and formulas that it '
     'needs. Then, for each step, write a line "Q:" with one sub-question, and after "A:" its worked answer. '
