@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reasonray.models.kernels import MIN_ONEDNN_WEIGHTS, linear
+from reasonray.models.kernels import is_large_projection, linear
+from reasonray.models.products import Bfloat16Linear
 
 EXPECTED_ROWS = 64  # of a product's input; oneDNN chooses the layout by it
 
@@ -14,12 +15,11 @@ EXPECTED_ROWS = 64  # of a product's input; oneDNN chooses the layout by it
 def prepack(model: Any) -> None:
     """Change the model in place. It can then only run forward, and its projections' `weight` tensors are empty."""
     for name, module in model.named_modules():
-        if type(module) is not torch.nn.Linear or not name.endswith(("_proj", "lm_head")):
-            continue
-        if module.weight.numel() < MIN_ONEDNN_WEIGHTS:
+        in_bfloat16 = isinstance(module, Bfloat16Linear)
+        if not (in_bfloat16 or is_large_projection(name, module)):
             continue
         # A step with few rows waits for memory, so 16-bit weights halve it. The arithmetic stays float32.
-        if torch.backends.quantized.engine == "x86" and _fits_16_bits(module.weight):
+        if not in_bfloat16 and torch.backends.quantized.engine == "x86" and _fits_16_bits(module.weight):
             weight = torch.ops.quantized.linear_prepack_fp16(module.weight, module.bias)
             module.forward = partial(torch.ops.quantized.linear_dynamic_fp16, W_prepack=weight)  # type: ignore[method-assign]
         elif torch.backends.mkldnn.is_available():

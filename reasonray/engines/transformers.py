@@ -26,8 +26,8 @@ from reasonray.engines.padded_decoder import PaddedDecoder
 from reasonray.engines.prepack import prepack
 from reasonray.engines.sampling import Sample, choose_tokens
 from reasonray.models.devices import pick_device
-from reasonray.models.find import load_tokenizer
-from reasonray.models.loading import load_model, precision
+from reasonray.models.find import Weights, load_tokenizer
+from reasonray.models.loading import choose_products, load_model, precision
 from reasonray.models.packing import enable_packing
 from reasonray.models.rope import Rope
 
@@ -58,7 +58,7 @@ class TransformersEngine:
         self._adapters = Adapters(self.model)
         self._rope = Rope(self.model)
         with torch.inference_mode():
-            self.decoder = _make_decoder(self.model, self._adapters, self._rope)
+            self.decoder = _make_decoder(self.model, spec.weights, self._adapters, self._rope)
             num_logits = self.decoder.all_logits([0], None).shape[1]
         unknown = unknown_ids(self._tokenizer, num_logits)
         self._unknown_ids = torch.tensor(unknown, dtype=torch.long, device=self.model.device)
@@ -219,10 +219,11 @@ class TransformersEngine:
         return "length" if len(token_ids) >= request.max_tokens else None
 
 
-def _make_decoder(model: Any, adapters: Adapters, rope: Rope) -> Decoder:
+def _make_decoder(model: Any, weights: Weights, adapters: Adapters, rope: Rope) -> Decoder:
     if not enable_packing(model):
         return PaddedDecoder(model, adapters, rope)
     if model.device.type == "cpu":
+        choose_products(model, weights)
         prepack(model)
     return PackedDecoder(model, adapters, rope)
 

@@ -32,13 +32,30 @@ class AttentionSettings:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` without gradients. On an AMD CPU, oneDNN's product is a third faster than the default, MKL's."""
+    """`F.linear` without gradients. On an AMD CPU, oneDNN's product is a third faster than the default, MKL's.
+
+    With a float32 input and a bfloat16 matrix, only the product is in bfloat16.
+    """
     if not x.numel():  # as for an expert that got no token; oneDNN refuses an empty input
         return x.new_empty(*x.shape[:-1], len(weight))
+    if x.dtype == torch.float32 and weight.dtype == torch.bfloat16:
+        product = _onednn_linear if weight.is_mkldnn else F.linear  # which itself calls oneDNN for this dtype
+        y = product(x.bfloat16(), weight).float()
+        return y if bias is None else y.add_(bias)
     large = weight.numel() >= MIN_ONEDNN_WEIGHTS
     if large and x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        return _onednn_linear(x, weight, bias)
     return F.linear(x, weight, bias)
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+
+
+def is_large_projection(name: str, module: Any) -> bool:
+    """Whether a module may get another kernel. Others, such as routers, may have code that reads their matrix."""
+    is_plain = type(module) is torch.nn.Linear
+    return is_plain and name.endswith(("_proj", "lm_head")) and module.weight.numel() >= MIN_ONEDNN_WEIGHTS
 
 
 def causal_attention(query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:

@@ -7,7 +7,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from reasonray.core.errors import UserError
-from reasonray.models import devices, quantization
+from reasonray.models import devices, products, quantization
 from reasonray.models.find import Weights
 from reasonray.models.kernels import fuse_norms
 from reasonray.models.quantization import FOUR_BIT
@@ -47,6 +47,19 @@ def load_model(weights: Weights, device: torch.device, *, master_weights: bool =
     return model
 
 
+def choose_products(model: Any, weights: Weights) -> None:
+    """Give a frozen model bfloat16 products, if it was published in bfloat16 and its CPU has them.
+
+    Call this after the model's trials, which are strictest in float32.
+    """
+    if model.device.type != "cpu" or model.dtype != torch.float32 or is_4bit(model):
+        return
+    config = load_config(weights)  # the model's own names the dtype that it was loaded in
+    published_in = config.dtype or config.get_text_config().dtype
+    if published_in == torch.bfloat16 and products.has_bfloat16_instructions():
+        products.use_bfloat16_products(model)
+
+
 def load_config(weights: Weights) -> Any:
     return AutoConfig.from_pretrained(weights.name, revision=weights.revision, trust_remote_code=False)
 
@@ -67,8 +80,10 @@ def is_4bit(model: Any) -> bool:
 
 
 def precision(model: Any) -> str:
-    """The name of the dtype of a model's weights, or `4bit`."""
-    return FOUR_BIT if is_4bit(model) else devices.dtype_name(model.dtype)
+    """The name of the dtype of a model's matrices, or `4bit`."""
+    if is_4bit(model):
+        return FOUR_BIT
+    return devices.dtype_name(torch.bfloat16 if products.has_bfloat16_products(model) else model.dtype)
 
 
 def save_random_model(config: Any, seed: int, folder: str) -> None:

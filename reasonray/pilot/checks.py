@@ -98,30 +98,31 @@ def _devices(whole: Prepared, measured: Measurements) -> Iterator[Check]:
     for pool, report in _reports(measured):
         if report.device == "endpoint":
             continue
-        dtype = _planned_dtype(whole, pool, is_trainer=report in measured.observed.trainers)
+        dtypes = _planned_dtypes(whole, pool, is_trainer=report in measured.observed.trainers)
         on_planned_device = (report.device == "cuda") == bool(pool.gpus)
-        ok = on_planned_device and dtype in (None, report.dtype)
+        ok = on_planned_device and (not dtypes or report.dtype in dtypes)
         device = report.gpu.name if report.gpu else report.device
         description = f"{pool.name} on {device} in {report.dtype}"
         if not ok:
             planned_device = "cuda" if pool.gpus else "the CPU"
-            description += f", not {planned_device} in {dtype or report.dtype}"
+            description += f", not {planned_device} in {' or '.join(dtypes) or report.dtype}"
         as_planned[description] = ok
     if as_planned:
         yield Check("devices", all(as_planned.values()), "; ".join(as_planned))
 
 
-def _planned_dtype(whole: Prepared, pool: PoolPlan, is_trainer: bool) -> str | None:
-    """None where the job leaves it to vLLM, or its models differ."""
+def _planned_dtypes(whole: Prepared, pool: PoolPlan, is_trainer: bool) -> list[str]:
+    """Empty where the job leaves it to vLLM, or its models differ."""
     in_4_bits = [bool(model.weights.quantization) for model in whole.models.values() if not model.endpoint]
     if any(in_4_bits):
-        return FOUR_BIT if all(in_4_bits) else None
+        return [FOUR_BIT] if all(in_4_bits) else []
     if is_trainer and whole.job.train.full:
-        return "float32"
+        return ["float32"]
     quantized = any("quantization_config" in model.config for model in whole.models.values())
     if not is_trainer and (quantized or whole.job.engine.vllm_args.keys() & {"dtype", "quantization"}):
-        return None
-    return "bfloat16" if pool.gpus else "float32"
+        return []
+    # On a CPU it depends on the model and on the worker's processor, which the driver does not know.
+    return ["bfloat16"] if pool.gpus else ["float32", "bfloat16"]
 
 
 def _all_reduce(measured: Measurements) -> Iterator[Check]:

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from reasonray.models.kernels import linear
+from reasonray.models.products import Bfloat16Linear, input_dtype
 
 
 def fuse_lora(model: Any) -> None:
     """Replace the forward pass of PEFT's plain LoRA layers, which copies each input and output several times."""
     for layer in model.modules():
-        if type(layer) is peft.tuners.lora.Linear and type(layer.base_layer) is torch.nn.Linear:
+        if type(layer) is peft.tuners.lora.Linear and type(layer.base_layer) in (torch.nn.Linear, Bfloat16Linear):
             layer.forward = partial(_lora_forward, layer)
 
 
@@ -24,7 +25,7 @@ def _lora_forward(layer: Any, x: Tensor) -> Tensor:
     (adapter,) = layer.active_adapters
     down = layer.lora_A[adapter].weight
     up = layer.lora_B[adapter].weight
-    return _Lora.apply(x.to(base.weight.dtype), base.weight, base.bias, down, up, layer.scaling[adapter])
+    return _Lora.apply(x.to(input_dtype(base)), base.weight, base.bias, down, up, layer.scaling[adapter])
 
 
 class _Lora(torch.autograd.Function):

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from reasonray.models.kernels import linear
 from reasonray.models.memory import LOGIT_CHUNK
+from reasonray.models.products import Bfloat16Linear
 
 # Outputs of the output layer on which no cap has an effect, and on which any cap is reached.
 TINY_LOGIT = 2.0**-12
@@ -56,7 +57,7 @@ def target_logprobs(head: Any, transform: LogitTransform, hidden: Tensor, target
         return -F.cross_entropy(transform(head(states)).float(), tokens, reduction="none")
 
     chunks = list(zip(hidden.split(LOGIT_CHUNK), targets.split(LOGIT_CHUNK), strict=True))
-    if type(head) is torch.nn.Linear and not head.weight.requires_grad:
+    if type(head) in (torch.nn.Linear, Bfloat16Linear) and not head.weight.requires_grad:
         return torch.cat([_FrozenHead.apply(states, head, transform, tokens) for states, tokens in chunks])
     # Logits outweigh a small model, so all but the last chunk's are recomputed in the backward pass.
     recomputed = [checkpoint(logprobs, *chunk, use_reentrant=False) for chunk in chunks[:-1]]
@@ -74,7 +75,7 @@ class _FrozenHead(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, head: torch.nn.Linear, transform: LogitTransform, targets: Tensor) -> Tensor:
         with torch.autocast(hidden.device.type, enabled=False):
-            logits = transform(linear(hidden.to(head.weight.dtype), head.weight, head.bias))  # [tokens, vocabulary]
+            logits = transform(_outputs(head, hidden))  # [tokens, vocabulary]
             logprobs = logits.log_softmax(-1, dtype=torch.float32)  # bfloat16 would be off by up to 0.04 a token
             chosen = logprobs.gather(1, targets[:, None])  # [tokens, 1]
             if ctx.needs_input_grad[0]:
@@ -91,3 +92,9 @@ class _FrozenHead(torch.autograd.Function):
     def backward(ctx: Any, grad_logprobs: Tensor) -> tuple[Tensor | None, ...]:
         (negated_gradient,) = ctx.saved_tensors  # [tokens, hidden size]
         return negated_gradient * (-ctx.scale * grad_logprobs[:, None]), None, None, None
+
+
+def _outputs(head: torch.nn.Linear, hidden: Tensor) -> Tensor:
+    if isinstance(head, Bfloat16Linear):  # called as a module, so that it refines its largest logits
+        return head(hidden)
+    return linear(hidden.to(head.weight.dtype), head.weight, head.bias)

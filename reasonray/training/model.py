@@ -9,7 +9,7 @@ import torch
 
 from reasonray.core.records import Example
 from reasonray.models.find import Weights, load_tokenizer
-from reasonray.models.loading import load_model
+from reasonray.models.loading import choose_products, load_model
 from reasonray.models.lora import read_lora
 from reasonray.store.files import Store
 from reasonray.training.adapters import add_new_adapter, add_stored_adapter, add_text_only_keys
@@ -38,7 +38,10 @@ class ModelBuilder:
     def frozen_base(self, weights: Weights) -> Scorer:
         if weights not in self._frozen:
             self._frozen.clear()  # free the last base first
-            self._frozen[weights] = Scorer(load_model(weights, self._worker.device))
+            scorer = Scorer(load_model(weights, self._worker.device))
+            if scorer.packs:  # as in the engine; other models hand some matrices straight to a float32 kernel
+                choose_products(scorer.model, weights)
+            self._frozen[weights] = scorer
         return self._frozen[weights]
 
     def build(self, request: TrainRequest) -> TrainableModel:

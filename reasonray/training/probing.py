@@ -9,9 +9,8 @@ import torch
 
 from reasonray.core.records import Example
 from reasonray.models import devices
-from reasonray.models.loading import is_4bit
+from reasonray.models.loading import precision
 from reasonray.models.probe import HALF_NOISE, TARGET_EFFECT, Probe, distance
-from reasonray.models.quantization import FOUR_BIT
 from reasonray.training import plan
 from reasonray.training.logprobs import Scorer
 
@@ -57,8 +56,7 @@ def make_probe(peft_model: Any, scorer: Scorer, example: Example) -> Probe:
             break
         gain = raised_gain
         tuned = raised
-    dtype = FOUR_BIT if is_4bit(scorer.model) else devices.dtype_name(devices.compute_dtype(device))
-    return Probe(ids, base, tuned, gain, dtype)
+    return Probe(ids, base, tuned, gain, precision(scorer.model))
 
 
 @contextmanager

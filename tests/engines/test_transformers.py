@@ -32,7 +32,8 @@ def generate(engine, *jobs, **options):
     ("architecture", "saved_as"),
     [*((name, torch.float32) for name in models.ARCHITECTURES if name != "phi3"), ("llama", torch.bfloat16)],
 )
-def test_rows_that_join_share_and_leave_get_the_plain_models_logits(tmp_path, architecture, saved_as):
+def test_rows_that_join_share_and_leave_get_the_plain_models_logits(tmp_path, architecture, saved_as, monkeypatch):
+    monkeypatch.setattr("reasonray.models.products.has_bfloat16_instructions", lambda: False)
     changes, packs = models.ARCHITECTURES[architecture]
     folder = models.make_model(tmp_path / "model", architecture, **changes)
     rng = random.Random(0)

@@ -133,7 +133,8 @@ def test_a_driver_too_old_for_torch(failed, monkeypatch):
 def test_an_engine_in_another_dtype(failed, monkeypatch):
     status = TransformersEngine.status
     monkeypatch.setattr(TransformersEngine, "status", lambda engine: replace(status(engine), dtype="float16"))
-    assert failed() == {"devices": "engine on cpu in float16, not the CPU in float32; training on cpu in float32"}
+    detail = "engine on cpu in float16, not the CPU in float32 or bfloat16; training on cpu in float32"
+    assert failed() == {"devices": detail}
 
 
 def test_a_gpu_job_on_the_cpu_whose_gpu_is_never_given_back(failed, monkeypatch):
