@@ -1,6 +1,6 @@
 """Improve a language model on your tasks with its own verified work."""
 
-from reasonray.api import compare, diagnose, evaluate, export, load, run, solve
+from reasonray.api import compare, diagnose, evaluate, export, generate, load, run, solve
 from reasonray.core.errors import RunError, UserError
 from reasonray.core.records import Episode, Guidance, Message, Outcome, Task, Verdict
 
@@ -17,6 +17,7 @@ __all__ = [
     "diagnose",
     "evaluate",
     "export",
+    "generate",
     "load",
     "run",
     "solve",

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
     from reasonray.envs import Environment
+    from reasonray.evaluation.generation import Generation
     from reasonray.evaluation.summary import Score
     from reasonray.inference.diagnosing import VerifierScores
     from reasonray.inference.solving import Solution
@@ -50,7 +51,10 @@ def run(
     from reasonray.driver.session import open_run
 
     make_backend = choose_backend(address, local)
-    prepared = prepare(load_job(as_files(job), overrides), remote=True)
+    loaded = load_job(as_files(job), overrides)
+    if loaded.generate:
+        raise UserError("generate: this job makes data, so use `reasonray generate`; or to train, set generate=null")
+    prepared = prepare(loaded, remote=True)
     with open_run(prepared, make_backend) as session:
         store = session.run.store
         display = session.run.display
@@ -61,6 +65,33 @@ def run(
             leave_report(store, display)
         display.conclusion(summary, store)
     return summary.model_dump(mode="json")
+
+
+def generate(
+    job: Location | Mapping[str, Any], *overrides: str, address: str | None = None, local: bool = False
+) -> "Generation":
+    """Sample, grade and select answers to a job's training tasks, or go on with that, and train nothing.
+
+    Returns how many were kept, and the tokens that they took. `export` then writes the data. The arguments are as for
+    `run`, and the override `generate.token_cap=N` limits the tokens.
+    """
+    from reasonray.backends.choose import choose_backend
+    from reasonray.config.load import load_job
+    from reasonray.config.schema import Generate
+    from reasonray.driver.generating import generate_data
+    from reasonray.driver.in_memory import as_files
+    from reasonray.driver.prepare import prepare
+    from reasonray.driver.session import open_run
+    from reasonray.results.report import leave_report
+
+    make_backend = choose_backend(address, local)
+    loaded = load_job(as_files(job), overrides)
+    prepared = prepare(loaded.model_copy(update={"generate": loaded.generate or Generate()}), remote=True)
+    with open_run(prepared, make_backend) as session:
+        made = session.complete(generate_data(session.run))
+        leave_report(session.run.store, session.run.display)
+        session.run.display.generation(made, session.run.store)
+    return made
 
 
 def load(

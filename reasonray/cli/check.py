@@ -12,6 +12,7 @@ from reasonray.config.task_sources import env_names, for_source, task_sources
 from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR
 from reasonray.driver import preflight
+from reasonray.driver.evaluating import teacher_sets
 from reasonray.driver.prepare import Prepared, prepare
 from reasonray.driver.resources import GIB, Resources, check_requirements, plan_resources, requirements
 from reasonray.driver.series import shape_of
@@ -38,9 +39,14 @@ def describe(job: Job) -> str:
     }
     if sources := _sources(prepared):
         rows["Sources"] = sources
-    if job.rounds and not job.is_grpo:
+    if job.generate:
+        rows["Sampling"] = _sampling(prepared)
+        rows["Cap"] = f"{job.generate.token_cap:,} tokens" if job.generate.token_cap else "none on the tokens"
+    elif job.rounds and not job.is_grpo:
         rows["Sampling"] = _sampling(prepared)
         rows["Training"] = _training(prepared)
+    if prepared.method.scores_teacher and prepared.job.rounds:
+        rows["Teacher"] = _teacher(prepared)
     if prepared.job.grpo and job.has_series:
         rows["Steps"] = _steps(prepared)
     rows["Resources"] = f"{plan.cpus:g} logical CPUs, {plan.gpus} GPUs{gpus_remark}{_turns(plan)}"
@@ -120,6 +126,8 @@ def _plans(prepared: Prepared) -> tuple[list[Resources], str]:
 def _method(prepared: Prepared) -> str:
     job = prepared.job
     rounds = "1 round" if job.rounds == 1 else f"{job.rounds} rounds"
+    if job.generate:
+        rounds = "to generate data; nothing is trained"
     text = f"{job.method.name} on {', '.join(env_names(job))}, {rounds}"
     if job.ppo:
         text += f", then {job.ppo.steps} steps of PPO by {job.ppo.segment}"
@@ -212,6 +220,16 @@ def _sampling(prepared: Prepared) -> str:
     for key, own in tasks_by_source(tasks).items():
         tokens += len(own) * sampling.samples * for_source(prepared.job, key).sampling.max_tokens
     return f"{len(tasks):,} tasks x {sampling.samples} samples a round, at most {tokens:,} new tokens a turn"
+
+
+def _teacher(prepared: Prepared) -> str:
+    """The most that it can be asked in the whole job."""
+    job = prepared.job
+    tasks = {task.id for number in range(1, job.rounds + 1) for task in prepared.round_tasks(number)}
+    tries = "1 try" if job.teacher.tries == 1 else f"{job.teacher.tries} tries"
+    text = f"at most {tries} at each of {len(tasks):,} tasks, where the generator fails"
+    scored = sum(len(tasks) for _, _, tasks in teacher_sets(prepared))
+    return f"{text}; scored once, on {scored:,} tasks" if scored else text
 
 
 def _training(prepared: Prepared) -> str:

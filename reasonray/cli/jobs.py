@@ -5,6 +5,8 @@ import os
 import shlex
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -58,11 +60,24 @@ def pilot(
 
 def run(job: JobFile, overrides: Overrides = None, address: Address = None, local: Local = False) -> None:
     """Run a job, or resume it if its output folder holds it already."""
+    with _resumable():
+        api.run(job, *overrides or [], address=address, local=local)
+
+
+def generate(job: JobFile, overrides: Overrides = None, address: Address = None, local: Local = False) -> None:
+    """Make verified data with a model or an endpoint, and train nothing. generate.token_cap=N limits the tokens."""
+    with _resumable():
+        api.generate(job, *overrides or [], address=address, local=local)
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    """Says how to go on with work that has stopped."""
     how_to_resume = shlex.join(["reasonray", *sys.argv[1:]])
     if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
         how_to_resume = "submit the job again"
     try:
-        api.run(job, *overrides or [], address=address, local=local)
+        yield
     except KeyboardInterrupt as interrupt:
         print(f"\nInterrupted. Finished work is saved. To resume: {how_to_resume}", file=sys.stderr)
         raise _exit_after(interrupt) from None
@@ -91,11 +106,12 @@ def submit(
     prepared = prepare(loaded)
     preflight.try_adapters(prepared)
     if loaded.gpus is not None:
-        for online in loaded.phases:
-            plan = resources.plan_resources(loaded, prepared.models, loaded.gpus, online=online)
+        for online in prepared.job.phases:
+            plan = resources.plan_resources(prepared.job, prepared.models, loaded.gpus, online=online)
             preflight.checked_plan(prepared, plan, host_bytes=None)
     client = ray_jobs.connect(address)
-    name = ray_jobs.submit(client, loaded, env or [], "pilot" if as_pilot else "run")
+    command = "generate" if loaded.generate else "run"
+    name = ray_jobs.submit(client, loaded, env or [], "pilot" if as_pilot else command)
     next_steps = f"`ray job stop {name} --address {address}` ends it."
     if not as_pilot:
         next_steps = f"`reasonray status {shlex.quote(loaded.output)}` shows where it is, and {next_steps}"
@@ -130,4 +146,4 @@ def _exit_after(interrupt: KeyboardInterrupt) -> typer.Exit:
     return typer.Exit(status)
 
 
-COMMANDS = check, pilot, run, submit, status
+COMMANDS = check, pilot, run, generate, submit, status

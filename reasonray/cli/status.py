@@ -3,7 +3,7 @@
 import time
 
 from reasonray.driver.display import duration, inert
-from reasonray.evaluation.summary import VALIDATION, Summary
+from reasonray.evaluation.summary import VALIDATION, Score, Side, Summary
 from reasonray.results.folder import RunFolder
 from reasonray.store.claim import Position, live_driver, read_status
 from reasonray.store.files import Store
@@ -19,10 +19,15 @@ def describe(run: str) -> str:
         state = f"running on {live.host}"
     elif summary.finished:
         state = "finished"
+    elif summary.generation and summary.generation.stopped_by:
+        state = f"stopped at {summary.generation.stopped_by}"
     else:
         since = f" {duration(max(0, time.time() - status.time))} ago" if status else ""
         state = f"{'its driver died' if status and status.running else 'stopped'}{since}; the same command resumes it"
     rows = {"State": state, "Rounds": f"{max(0, len(summary.rounds) - 1)} of {job.last_round} done"}
+    if job.generate:
+        del rows["Rounds"]
+        rows["Data"] = " ".join(summary.generation.account()) if summary.generation else "none yet"
     if status and status.position.stage and state != "finished":
         rows["Stage"] = f"{status.position.stage}: {status.position.progress or 'starting'}"
     if live:
@@ -31,6 +36,8 @@ def describe(run: str) -> str:
     for name in summary.start.scores if summary.rounds else ():
         label = "training" if name == VALIDATION and summary.chosen_by == "training" else name
         rows[label] = _scores(summary, name)
+    teacher = [f"{_score(sides.teacher, summary.graded)} on {name}" for name, sides in summary.side_by_side.items()]
+    rows["Teacher"] = ", ".join(teacher)
     if summary.helped is not None:
         rows["Best"] = f"round {summary.best_round}" if summary.helped else "the start; training did not help"
     return inert("\n".join(f"{name:<10} {text}" for name, text in rows.items() if text))
@@ -39,16 +46,17 @@ def describe(run: str) -> str:
 def _scores(summary: Summary, name: str) -> str:
     texts = []
     for result in summary.results:
-        score = result.scores[name]
-        text = f"{score.accuracy:.1%}"
-        if not score.has_accuracy:
-            text = f"reward {score.reward:.3f}"
-        elif summary.graded:
-            text += f" (reward {score.reward:.3f})"
+        text = _score(result.scores[name], summary.graded)
         if result.before_warm_start:
             text += f" {result.when}"
         texts.append(text)
     return ", ".join(texts)
+
+
+def _score(score: Score | Side, graded: bool) -> str:
+    if not score.has_accuracy:
+        return f"reward {score.reward:.3f}"
+    return f"{score.accuracy:.1%} (reward {score.reward:.3f})" if graded else f"{score.accuracy:.1%}"
 
 
 def _time_left(store: Store, summary: Summary, position: Position, rounds: int) -> str:

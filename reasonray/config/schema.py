@@ -20,6 +20,7 @@ from reasonray.config.training import GroupRl, Ppo, SeriesName, Train
 from reasonray.core.records import GENERATOR
 
 SCRATCH_MODEL = "scratch"  # the `model` of a job with an `architecture`
+SERVED_MODEL = "endpoint"  # that of a job which names none, since its generator is on an endpoint
 
 
 class Plugin(Section):
@@ -201,6 +202,12 @@ class Teacher(Section):
     )
 
 
+class Generate(Section):
+    token_cap: int | None = free(
+        None, "The most tokens to read and write, of all roles together. Raise it to go on with a run.", ge=1
+    )
+
+
 class WarmStart(Section):
     tasks: Annotated[Sources, AfterValidator(_without_weights)] = free(
         None, "Rows with a `response` or a worked solution to imitate. Default: `tasks.train`."
@@ -235,7 +242,7 @@ class Role(Section):
 
 class Job(Section):
     # A resumed run compares the resolved revision, or a local folder's contents, instead of these two.
-    model: Location = free(..., "A Hub model or a local folder.")
+    model: Location = free(..., "A Hub model or a local folder. A job whose roles are all on endpoints needs none.")
     revision: str | None = free(None, "The Hub model's branch, tag or commit.")
     architecture: dict[str, Any] | None = key(
         None, "In place of `model`: the keys of a Transformers config, for a new model that the warm start trains."
@@ -307,6 +314,9 @@ class Job(Section):
         None,
         "The settings of [group RL](grpo.md) for `method: grpo`. After any other method, one more round of it; "
         "`{}` turns that on with the defaults.",
+    )
+    generate: Generate | None = key(
+        None, "The job [makes data](teachers.md#generating-data) and trains nothing. `reasonray generate` turns it on."
     )
     engine: Engine = key(Engine(), "The [pool](scaling.md#pools) of engines, which serve the model for sampling.")
     env_workers: EnvWorkers = key(EnvWorkers(), "The pool of environment workers, which grade the replies.")

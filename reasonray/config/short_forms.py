@@ -11,9 +11,10 @@ from typing import Any
 
 from reasonray.config.documents import read_documents
 from reasonray.config.locations import GENERATED, locate, locate_plugin, locate_tasks, split_plugin
-from reasonray.config.schema import SCRATCH_MODEL
+from reasonray.config.schema import SCRATCH_MODEL, SERVED_MODEL
 from reasonray.config.sources import PARTS, SPLIT_KEYS, env_sources
 from reasonray.core.errors import UserError
+from reasonray.core.records import GENERATOR
 
 Raw = dict[str, Any]  # a job, or a section of one, that is not checked yet
 
@@ -56,14 +57,16 @@ def _join_functions(section: Any, key: str, label: str) -> None:
 
 
 def _locate_weights(raw: Raw, folder: Path) -> None:
-    has_architecture = raw.get("architecture") is not None
-    if has_architecture:
-        raw.setdefault("model", SCRATCH_MODEL)
-    if not (has_architecture and raw["model"] == SCRATCH_MODEL):
+    roles = raw["roles"] if isinstance(raw.get("roles"), dict) else {}
+    placeholder = None  # the `model` of a job that needs none
+    if raw.get("architecture") is not None:
+        placeholder = SCRATCH_MODEL
+    elif isinstance(roles.get(GENERATOR), dict) and roles[GENERATOR].get("endpoint"):
+        placeholder = SERVED_MODEL
+    if not placeholder or raw.setdefault("model", placeholder) != placeholder:
         _locate_key(raw, "model", folder, hub=True)
     _locate_key(raw, "adapter", folder, hub=True)
 
-    roles = raw["roles"] if isinstance(raw.get("roles"), dict) else {}
     for role in roles.values():
         if isinstance(role, dict):
             _locate_key(role, "model", folder, hub=True)

@@ -75,7 +75,7 @@ class Tally(BaseModel):
 
     tasks: int = 0
     unlabelled: int = 0  # tasks whose answer nobody knows, so that no episode of theirs can be correct
-    solved: int = 0  # tasks with a successful episode
+    solved: int = 0  # tasks with a successful episode, or in a select stage with an example
     rescued: int = 0  # of those, the ones that had none in the stages that this builds on
     outcomes: dict[Outcome, int] = {}
     reward: float = 0  # the sum

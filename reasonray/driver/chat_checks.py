@@ -20,7 +20,7 @@ def chat_notes(job: Job, training_envs: Iterable[Extended], models: Mapping[str,
                 f"`{key.removesuffix('model')}chat_template` sets another."
             )
     several_turns = any(env.several_turns for env in training_envs)
-    if several_turns and job.rounds and models[GENERATOR].renderer.rewrites:
+    if several_turns and job.rounds and not job.generate and models[GENERATOR].renderer.rewrites:
         if job.train.objective == "dpo":
             raise UserError(NO_PAIRS_OF_PIECES)
         notes.append(

@@ -5,6 +5,7 @@ import json
 from reasonray.core.records import Task
 from reasonray.driver.run import Run
 from reasonray.evaluation.summary import StageSummary, Summary
+from reasonray.store.files import Store
 from reasonray.store.manifests import round_name
 from reasonray.store.progress import has_begun
 
@@ -16,8 +17,7 @@ def tasks_in_time(run: Run, summary: Summary) -> list[Task]:
     job = run.job
     number = len(summary.rounds)
     tasks = run.prepared.round_tasks(number)
-    if run.store.exists(_size_file(number)):
-        size = json.loads(run.store.read(_size_file(number)))["tasks"]
+    if size := recorded_size(run.store, number):
         return tasks[:size]
     if job.max_hours is None or has_begun(run.store, number):
         return tasks
@@ -27,10 +27,10 @@ def tasks_in_time(run: Run, summary: Summary) -> list[Task]:
     )
     if affordable >= len(tasks):
         return tasks
-    if affordable < 1 or run.store.exists(_size_file(number - 1)):  # a shortened round is the last
+    if affordable < 1 or recorded_size(run.store, number - 1):  # a shortened round is the last
         return []
     size = int(affordable)
-    run.store.write(_size_file(number), json.dumps({"tasks": size}).encode())
+    record_size(run.store, number, size)
     run.display.note(f"Round {number} takes {size} of {len(tasks)} tasks, to end within max_hours.")
     return tasks[:size]
 
@@ -40,6 +40,16 @@ def seconds_for_steps(run: Run, summary: Summary) -> float | None:
     if run.job.max_hours is None:
         return None
     return _seconds_left(run.job.max_hours, summary) - MARGIN * sum(stage.seconds for stage in _evaluations(summary))
+
+
+def record_size(store: Store, number: int, tasks: int) -> None:
+    """Commit how many tasks a round takes, where that depends on how the run has gone."""
+    store.write(_size_file(number), json.dumps({"tasks": tasks}).encode())
+
+
+def recorded_size(store: Store, number: int) -> int | None:
+    file = _size_file(number)
+    return json.loads(store.read(file))["tasks"] if store.exists(file) else None
 
 
 def _seconds_left(max_hours: float, summary: Summary) -> float:
@@ -53,7 +63,6 @@ def _evaluations(summary: Summary) -> list[StageSummary]:
 
 
 def _size_file(number: int) -> str:
-    """Where a shortened round records how many tasks it took."""
     return f"allocations/{round_name(number)}/.size.json"
 
 

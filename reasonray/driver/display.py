@@ -1,6 +1,7 @@
 """A run's two streams: progress on standard error, and results on standard output. `scoreboard` words the results."""
 
 import re
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from reasonray.driver import scoreboard
+from reasonray.evaluation.generation import Generation
 from reasonray.evaluation.summary import RoundSummary, Summary
 from reasonray.store.claim import Position
 from reasonray.store.files import Store
@@ -166,6 +168,15 @@ class Display:
         if self._results:
             for line in scoreboard.conclusion(summary, store):
                 _print_line(self._results, line)
+
+    def generation(self, made: Generation, store: Store) -> None:
+        """Print what `generate` has made, and how to take it."""
+        if not self._results:
+            return
+        for line in made.account():
+            _print_line(self._results, line)
+        if made.examples:
+            _print_line(self._results, f"To write the data: reasonray export {shlex.quote(store.uri)} DIR --as chat")
 
 
 def duration(seconds: float) -> str:

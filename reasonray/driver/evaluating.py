@@ -9,6 +9,7 @@ from reasonray.driver.answer_spread import answer_spread
 from reasonray.driver.chunks import StageInputs
 from reasonray.driver.exploring import explore
 from reasonray.driver.judge_trials import try_judges
+from reasonray.driver.prepare import Prepared
 from reasonray.driver.run import Run
 from reasonray.evaluation.breakdown import break_down
 from reasonray.evaluation.fields import accuracy_by_field
@@ -65,19 +66,24 @@ async def evaluate(
 
 
 async def score_teacher(run: Run) -> list[StageSummary]:
-    """The teacher's answers to the eval sets, or else to held-out validation tasks. It is frozen, so once will do."""
+    """It is frozen, so once will do."""
     prepared = run.prepared
     if not (prepared.method.scores_teacher and run.job.rounds):
         return []
-    sets = [(eval_stage(name), eval_key(name), tasks) for name, tasks in prepared.tasks.eval.items()]
-    if not sets and prepared.tasks.validation and not prepared.tasks.validation_is_trained_on:
-        sets = [(VALIDATION, VALIDATION_KEY, prepared.tasks.validation)]
     stages = []
-    for name, key, tasks in sets:
+    for name, key, tasks in teacher_sets(prepared):
         stage = Stage(round=0, name=f"{name}.{TEACHER}", kind="explore", scores=key, role=TEACHER)
         inputs = StageInputs(tasks, {TEACHER: prepared.policies[TEACHER]}, run.job.eval_sampling)
         stages.append(summarise(await explore(run, stage, answer_as_teacher, inputs)))
     return stages
+
+
+def teacher_sets(prepared: Prepared) -> list[tuple[str, str, list[Task]]]:
+    """The eval sets, or else any held-out validation tasks. Each has its stage's name and its key in the job."""
+    sets = prepared.tasks
+    if sets.eval or sets.validation_is_trained_on or not sets.validation:
+        return [(eval_stage(name), eval_key(name), tasks) for name, tasks in sets.eval.items()]
+    return [(VALIDATION, VALIDATION_KEY, sets.validation)]
 
 
 class _Scorer:

@@ -54,8 +54,12 @@ class MethodRound:
         states: Mapping[str, RoleState],
         settings: Train | None = None,
         seconds: float | None = None,
+        spare_errors: float = 0,
     ) -> None:
-        """`settings` take the place of the job's `train`. A series takes only the steps that fit in `seconds`."""
+        """`settings` take the place of the job's `train`. A series takes only the steps that fit in `seconds`.
+
+        A stage may have `spare_errors` beyond `limits.max_error_share`.
+        """
         self.number = number
         self.states = dict(states)
         self.stages: list[Stage] = []  # those that are sealed, in order
@@ -67,6 +71,7 @@ class MethodRound:
         self._tasks = tasks
         self._settings = settings or run.job.train
         self._seconds = seconds
+        self._spare_errors = spare_errors
 
     async def play(self, program: Callable[["MethodRound"], Awaitable[None]]) -> None:
         """Run a method's `round` or `ppo_round` on this round."""
@@ -95,22 +100,22 @@ class MethodRound:
         _check_stages(over, "`over` is a list of what `await r.explore` returned, as in over=[tries]")
         stage = Stage(round=self.number, name=name, kind="explore", assisted=assisted)
         inputs = self._inputs(self._run.prepared.method.roles if roles is None else roles, over)
-        stage = await explore(self._run, stage, program, replace(inputs, recalls=recalls))
+        stage = await explore(
+            self._run, stage, program, replace(inputs, recalls=recalls, spare_errors=self._spare_errors)
+        )
         self.stages.append(stage)
         return stage
 
     @_awaited
     async def train(self, role: str, build: Builder, *stages: Stage) -> None:
-        _check_stages(
-            stages, "`r.train` takes what `await r.explore` returned, as in r.train(role, build, tries, retries)"
-        )
         run = self._run
         if run.job.role(role).endpoint:
             raise UserError(f"roles.{role}.endpoint: the method trains this role, and an endpoint cannot be trained")
-        selected = await self._select(role, build, stages)
+        selected = await self.select(role, build, *stages)
         state = self.states[role]
         self.states[role] = state = replace(state, examples=(*state.examples, selected))
         if not selected.tally.examples:
+            run.display.note(_nothing_accepted(role, self.number, sum((stage.tally for stage in stages), Tally())))
             return
 
         settings = self._settings
@@ -151,11 +156,15 @@ class MethodRound:
         self.collapse = reinforced.collapse
         self.has_steps_left = follows_method and ongoing.steps < last
 
-    async def _select(self, role: str, build: Builder, sources: Sequence[Stage]) -> Stage:
-        """The role's examples of this round, and a note to the user if some or all were lost."""
+    @_awaited
+    async def select(self, role: str, build: Builder, *sources: Stage) -> Stage:
+        """The first half of `train`: the role's examples of this round, and a note to the user if some were lost."""
+        _check_stages(
+            sources, "`r.train` takes what `await r.explore` returned, as in r.train(role, build, tries, retries)"
+        )
         run = self._run
         if run.job.select.verified and role == GENERATOR and self.number:
-            sources = [*sources, await self.explore("verify", verify_all, over=sources, roles=[VERIFIER])]
+            sources += (await self.explore("verify", verify_all, over=sources, roles=[VERIFIER]),)
             build = partial(vetted, build)
         stage = Stage(round=self.number, name=f"select-{role}", kind="select", role=role)
         selected = await select(run, stage, build, self._inputs([role], sources))
@@ -166,8 +175,6 @@ class MethodRound:
         run.track("acceptance", role, kept / (played.episodes or kept or 1), self.number)
         if selected.tally.overlong:
             run.display.note(f"Dropped {selected.tally.overlong} examples that are too long to train on.")
-        if not kept:
-            run.display.note(_nothing_accepted(role, self.number, played))
         return selected
 
     def _inputs(self, roles: Sequence[str], over: Sequence[Stage]) -> StageInputs:

@@ -8,7 +8,8 @@ from functools import cached_property
 
 from jinja2 import TemplateError
 
-from reasonray.config.schema import Job, Role
+from reasonray.config.generating import without_training
+from reasonray.config.schema import SERVED_MODEL, Job, Role
 from reasonray.config.shipping import pack_plugin
 from reasonray.config.task_sources import TRAIN_KEY, by_key, envs_in_use, named_plugins, task_sources
 from reasonray.config.training import Lora
@@ -77,7 +78,7 @@ class Prepared:
     def trained(self) -> Sequence[str]:
         """The roles that the job trains."""
         by_warm_start = [GENERATOR] if self.job.warm_start else []
-        by_method = self.method.trains if self.job.last_round else []
+        by_method = self.method.trains if self.job.last_round and not self.job.generate else []
         return [*by_warm_start, *by_method]
 
     @cached_property
@@ -138,10 +139,13 @@ def prepare(job: Job, weights: Mapping[str, Policy] | None = None, *, remote: bo
     An `output` that is a URI is looked into only with `remote`: a machine that submits may not reach it.
     """
     run_format = begun_in(Store(job.output)) if remote or "://" not in job.output else FORMAT
+    notes: list[str] = []
+    if job.generate:
+        job, notes = without_training(job)
     envs = Environments(job)
     method = build_method(job.method)
     tasks = read_sets(job, envs, run_format)
-    tasks.notes += uninformed_notes(envs, tasks)
+    tasks.notes += notes + uninformed_notes(envs, tasks)
     if (informed := with_inferred_options(job, envs, tasks)) != job:
         job = informed
         envs = Environments(job)
@@ -200,7 +204,8 @@ def prepare_for(
     for role in prepared.trained:
         if job.role(role).endpoint:
             raise UserError(
-                f"roles.{role}.endpoint: this job trains the {role}, and a role on an endpoint cannot be trained"
+                f"roles.{role}.endpoint: this job trains the {role}, and a role on an endpoint cannot be trained; "
+                "`reasonray generate` makes data with it, and trains nothing"
             )
     check_quantization(job, models, prepared.trained)
     tasks.notes.extend(prepared.mixture.notes(job.tasks_per_round))
@@ -248,6 +253,8 @@ def _find_models(job: Job, name: str, roles: list[str]) -> dict[str, Model]:
         settings = job.role(role)
         if settings.endpoint:
             by_key[key] = served_model(settings.endpoint)
+        elif name == SERVED_MODEL and not settings.model:
+            raise UserError(f"roles.{role}: the job has no `model`, so give this role a `model` or an `endpoint`")
         elif key not in by_key:
             revision = settings.revision if settings.model else job.revision
             by_key[key] = find_model(job, key, settings.model or name, revision)

@@ -50,6 +50,8 @@ def read_sets(job: Job, envs: Environments, begun_in: int) -> TaskSets:
     validation = reader.without(reader.read(VALIDATION_KEY, job.tasks.validation, "validation"), held_out)
     held_out["validation"] = validation
     train = reader.without(reader.read(TRAIN_KEY, job.tasks.train, "train"), held_out)
+    if job.generate:
+        return _for_generating(job, envs, reader, train)
     all_warm = reader.read(WARM_START_KEY, job.warm_start.tasks if job.warm_start else None, "train")
     warm = reader.without(all_warm, held_out)
     if reader.unsplit:  # what the seed leaves of the warm start's tasks differs too
@@ -88,6 +90,14 @@ def read_sets(job: Job, envs: Environments, begun_in: int) -> TaskSets:
             raise UserError(f"tasks.eval: {lacking.lower()}, so there is nothing to measure")
         notes.append(f"{lacking}, so the run will not measure held-out accuracy.")
     return sets
+
+
+def _for_generating(job: Job, envs: Environments, reader: "_Reader", train: list[Keyed]) -> TaskSets:
+    """Nothing is scored. What the job holds out stays out of the data, so that a model which learns it can be."""
+    if any(source.part for source in by_key(TRAIN_KEY, job.tasks.train).values()):
+        reader.notes.append("Only the part for train is answered. To answer a whole file, name it as tasks.train.")
+    tasks = [envs.of(task.source).for_training(task) for task in reader.tasks(train)]
+    return TaskSets(train=tasks, notes=reader.notes, unsplit=reader.unsplit)
 
 
 def env_name(env: Plugin) -> str:

@@ -8,6 +8,7 @@ from reasonray.core.records import VALIDATION_KEY, Outcome, Policy, eval_key
 from reasonray.core.tally import Part, Tally
 from reasonray.evaluation.agreement import Agreement, agreement
 from reasonray.evaluation.collapse import CommonestAnswer
+from reasonray.evaluation.generation import Generation
 from reasonray.evaluation.steps import StepSummary
 from reasonray.store import format_1
 from reasonray.store.manifests import FORMAT, Stage
@@ -180,6 +181,7 @@ class Summary(BaseModel):
     base: RoundSummary | None = None  # the model before its warm start; round 0 lists its stages
     rounds: list[RoundSummary] = []
     side_by_side: dict[str, SideBySide] = {}  # by the set's name, where the job has a teacher
+    generation: Generation | None = None  # in place of all the above, in a run of `generate`
 
     def add(self, result: RoundSummary) -> None:
         """The best round is the earliest with the top validation score. A run of format 1 may have none."""

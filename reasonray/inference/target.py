@@ -27,6 +27,7 @@ WITHOUT_TRAINING = (
     "patience=null",
     "ppo=null",
     "grpo=null",
+    "generate=null",
     "tasks.train=null",
     "tasks.validation=null",
     "trackers=[]",

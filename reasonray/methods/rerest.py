@@ -9,6 +9,7 @@ import asyncio
 from itertools import cycle
 from typing import Literal
 
+from reasonray.config.schema import Job
 from reasonray.core.records import GENERATOR, Episode, Example
 from reasonray.methods.base import Method, Procedure, Round
 from reasonray.methods.rest import attempt
@@ -36,6 +37,12 @@ class ReRest(Method):
             await r.train(REFLECTOR, corrections, tries, drafts)
         repairs = await r.explore("repair", self.repair, over=[tries], roles=[REFLECTOR])
         await r.train(GENERATOR, as_first_attempts, tries, repairs)
+
+    def configure(self, job: Job, guides: bool) -> Job:
+        """Where nothing is trained, drafts for the reflector to learn from would be wasted."""
+        if not job.generate:
+            return job
+        return job.model_copy(update={"method": job.method.model_copy(update={"reflector": "prompted"})})
 
     async def repair(self, group: Group) -> list[Episode]:
         """One reflection on each of the task's failures."""

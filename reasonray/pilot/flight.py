@@ -5,11 +5,13 @@ import time
 from dataclasses import replace
 from typing import Any, get_args
 
+from reasonray.config.schema import Generate
 from reasonray.config.section import Section
 from reasonray.config.task_sources import max_tokens_of
 from reasonray.config.training import SeriesName
 from reasonray.core.records import GENERATOR, Episode, Task, derive_seed
 from reasonray.driver import preflight
+from reasonray.driver.generating import generate_data
 from reasonray.driver.prepare import Prepared
 from reasonray.driver.rounds import run_rounds
 from reasonray.driver.run import Run
@@ -64,6 +66,7 @@ def sample_of(prepared: Prepared, output: str) -> Prepared:
         "max_hours": None,
         "patience": None,
         "tasks_per_round": None,
+        "generate": Generate() if job.generate else None,  # without its cap, the small run is one batch
     }
     return replace(prepared, job=job.model_copy(update=overrides), tasks=tasks)
 
@@ -153,8 +156,9 @@ class Flight:
         if job.warm_start:
             changes["warm_start"] = job.warm_start.model_copy(update={"epochs": 1})
         prepared = replace(self._run.prepared, job=job.model_copy(update=changes), tasks=tasks)
+        run = Run(prepared, self._run.store, self._backend, self._run.display)
         try:
-            await run_rounds(Run(prepared, self._run.store, self._backend, self._run.display))
+            await (generate_data(run) if job.generate and prepared.job.rounds else run_rounds(run))
         finally:
             await self._collect(prepared.job.last_round)
 
@@ -209,5 +213,5 @@ class Flight:
 
 
 def _scores_its_round(stage: Stage) -> bool:
-    """Whether it is an evaluation, but not that of the base model, nor a further way of answering."""
-    return stage.evaluates and not stage.before_warm_start and not stage.over
+    """Whether it is an evaluation, but not that of the base model or a teacher, nor a further way of answering."""
+    return stage.evaluates and not (stage.before_warm_start or stage.over or stage.role)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from reasonray.config.training import SeriesName
 from reasonray.core.records import GENERATOR
 from reasonray.driver.answer_spread import SPREAD_STAGE, SPREAD_TASKS
+from reasonray.driver.evaluating import teacher_sets
 from reasonray.driver.prepare import Prepared
 from reasonray.driver.series import shape_of
 from reasonray.pilot.measurements import Measurements, PlayedStage
@@ -121,6 +122,8 @@ class Forecaster:
             sizes = [len(tasks) for tasks in sets.eval.values()]
             if sets.validation and not played.stage.over:  # a procedure runs on the eval sets alone
                 sizes.append(len(sets.validation))
+            if played.stage.role:
+                sizes = [len(tasks) for _, _, tasks in teacher_sets(self._whole)]
             if played.stage.name == SPREAD_STAGE:
                 sizes = [min(SPREAD_TASKS, len(sets.train))]
             tuned = self._tuned and (played.stage.round > 0 or self._uses_tuned_weights(played))
@@ -154,13 +157,23 @@ class Forecaster:
         work = played.timed.work
         if not work.completion_tokens:  # no engine took part
             return played.stage.tally.seconds * factor
+        correction = self._correction
+        if self._has_other_engines(played):  # their pace is known from this stage alone
+            correction = played.timed.seconds / self._pace(tuned).seconds(work, played.timed.capacity)
         work = work.scaled(factor)
         if factor > 1:  # among more tasks, one will write as much as any has
             work = replace(work, longest=self._longest)
-        return self._correction * self._pace(tuned).seconds(work, self._capacity)
+        return correction * self._pace(tuned).seconds(work, self._capacity)
 
     def _pace(self, tuned: bool) -> Pace:
         return self._tuned_pace if tuned else self._first_pace
+
+    def _has_other_engines(self, played: PlayedStage) -> bool:
+        """Whether the generator's engines wrote none of it, as in a teacher's stage."""
+        assert self._measured.plan
+        pools = self._measured.plan.pools
+        writers = [role for role, part in played.stage.tally.roles.items() if part.completion_tokens]
+        return all(pools[role] != pools[GENERATOR] for role in writers)
 
     def _uses_tuned_weights(self, played: PlayedStage) -> bool:
         endpoints = {model.weights.name for model in self._whole.models.values() if model.endpoint}
@@ -179,7 +192,7 @@ class Forecaster:
             tuned = self._uses_tuned_weights(played)
             opens_round_1 = self._job.rounds >= 1 and stage.round == 1 and not (stage.over or stage.evaluates)
             may_follow_training = tuned and not opens_round_1
-            if timed.work.completion_tokens and not may_follow_training:
+            if timed.work.completion_tokens and not (may_follow_training or self._has_other_engines(played)):
                 measured += timed.seconds
                 predicted += self._pace(tuned).seconds(timed.work, timed.capacity)
         return measured / predicted if predicted else 1.0

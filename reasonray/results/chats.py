@@ -1,12 +1,14 @@
 """A role's stored examples as chats, for `export`."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
+from typing import Any
 
 from reasonray.core.errors import UserError
 from reasonray.core.records import Message
 from reasonray.driver.prepare import NEW_MODEL
-from reasonray.models.find import Model, find_model, load_tokenizer
+from reasonray.models.find import Model, find_model, load_tokenizer, served_model
 from reasonray.models.template import assistant
 from reasonray.results.folder import RunFolder
 from reasonray.results.format_1_chats import Reader
@@ -23,6 +25,8 @@ class RoleChats:
     def model(self) -> Model:
         """The model that the role began from, as the run had it."""
         job = self._run.job
+        if endpoint := job.role(self._role).endpoint:
+            return served_model(endpoint)
         role_model = job.role(self._role).model
         key = f"roles.{self._role}.model" if role_model else "model"
         name = role_model or job.model
@@ -54,6 +58,14 @@ class RoleChats:
             messages += [message_from_row(message) for message in turn["messages"]]
             messages.append(assistant(self._text(turn)))
         return messages
+
+    def for_export(self, messages: list[Message]) -> Sequence[Mapping[str, Any]]:
+        """As the model's template takes them. An endpoint's is unknown, so its reasoning stays where any shows it."""
+        return messages if self.model.endpoint else self.model.renderer.for_export(messages)
+
+    @property
+    def drops_reasoning(self) -> bool:
+        return not (self.model.endpoint or self.model.renderer.renders_reasoning())
 
     def _text(self, turn: Row) -> str:
         """A reply in the standard form. Format 1 stored its text as the model wrote it."""

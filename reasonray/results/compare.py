@@ -39,6 +39,9 @@ _IGNORED_KEYS = re.compile(
 def compare(locations: list[str], number: int | None = None, only: str | None = None) -> Comparison:
     """`number` is the round to judge each run by, and `only` the one eval set to use."""
     runs = [RunFolder(location) for location in locations]
+    for run in runs:
+        if run.job.generate:
+            raise UserError(f"{run.store.uri} holds generated data, and no scores to compare")
     sets = _shared_sets(runs, only)
     groups = _group_by_job(runs)
     metric: Metric = "reward" if any(run.summary.graded for run in runs) else "accuracy"

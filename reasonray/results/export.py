@@ -21,6 +21,7 @@ from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query
 from reasonray.results.text import render
 from reasonray.results.weights import check_weights
+from reasonray.store import progress
 from reasonray.store.manifests import round_name
 
 CARD = "README.md"
@@ -31,6 +32,8 @@ PROVENANCE = ("task_id", "episode_id", "rejected_episode_id", "round", "reward")
 def export(location: str, target: str, kind: str | None, number: int | None, role: str, dtype: str) -> str:
     """Returns a sentence that says what it wrote. Nothing appears in `target` until all of it is ready."""
     run = RunFolder(location)
+    if run.job.generate:
+        kind = kind or "chat"
     folder = Path(target).expanduser()
     if "://" in target or folder.is_file() or any(folder.glob("[!.]*")):
         raise UserError(f"{target}: export needs a new or empty folder on this machine")
@@ -151,7 +154,7 @@ def _trained_prompt(run: RunFolder, last_round: int, role: str, chats: RoleChats
 def _export_data(run: RunFolder, folder: Path, kind: str, number: int | None, role: str) -> str:
     """Write a role's accepted chats or preference pairs, with their card. Returns what that is, in words."""
     paired = kind == "preference"
-    last_round = len(run.summary.rounds) if number is None else run.round(number).round  # an unfinished round counts
+    last_round = progress.last_round(run.store) if number is None else run.round(number).round  # even if unfinished
     roles = [row["role"] for row in query(run, "SELECT DISTINCT role FROM examples WHERE round > 0 ORDER BY 1")]
     if roles and role not in roles:
         raise UserError(f"--role: {run.store.uri} has no examples for the {role}; {suggest(role, roles)}")
@@ -169,7 +172,7 @@ def _export_data(run: RunFolder, folder: Path, kind: str, number: int | None, ro
 
     from_pairs = not paired and role == GENERATOR and run.job.train.objective == "dpo"
     facts = {"kind": kind, "role": role, "count": count, "number": number, "from_pairs": from_pairs}
-    card = render("data.md", run=run, drops_reasoning=not chats.model.renderer.renders_reasoning(), **facts)
+    card = render("data.md", run=run, drops_reasoning=chats.drops_reasoning, **facts)
     (folder / CARD).write_text(card + "\n", encoding="utf-8")
     if paired:
         return f"{count:,} pairs"
@@ -192,7 +195,7 @@ def _data_rows(run: RunFolder, chats: RoleChats, paired: bool, last_round: int, 
                 sides = {"prompt": prompt, "chosen": replies, "rejected": chats.replies(row["turns"])}
             else:
                 sides = {"messages": prompt + replies}
-            chat = {name: chats.model.renderer.for_export(messages) for name, messages in sides.items()}
+            chat = {name: chats.for_export(messages) for name, messages in sides.items()}
             provenance = {column: row[column] for column in PROVENANCE if column in row}
             yield chat | provenance | template_args
 

@@ -10,7 +10,7 @@ from reasonray.config.locations import locate
 from reasonray.config.schema import TaskSource
 from reasonray.config.task_sources import TRAIN_KEY, by_key, env_names
 from reasonray.core.errors import UserError
-from reasonray.core.records import Policy
+from reasonray.core.records import GENERATOR, Policy
 from reasonray.evaluation.summary import RoundSummary, Summary
 from reasonray.store.files import Store
 from reasonray.store.identity import read_run
@@ -34,6 +34,11 @@ class RunFolder:
     def training_sources(self) -> list[TaskSource]:
         return list(by_key(TRAIN_KEY, self.job.tasks.train).values())
 
+    def model_name(self, role: str = GENERATOR) -> str:
+        """Without its folders."""
+        settings = self.job.role(role)
+        return short(settings.endpoint.model if settings.endpoint else settings.model or self.job.model)
+
     @property
     def env_names(self) -> list[str]:
         """Of the environments that the run trained in, without their folders."""
@@ -42,6 +47,8 @@ class RunFolder:
     def round(self, number: int | None = None) -> RoundSummary:
         """A finished round: by default, the best."""
         rounds = self.summary.rounds
+        if self.job.generate:
+            raise UserError(f"{self.store.uri} holds generated data, and no weights or scores; see `export --as chat`")
         if not rounds:
             raise UserError(f"{self.store.uri} has not finished a round yet")
         if number is not None and not 0 <= number < len(rounds):

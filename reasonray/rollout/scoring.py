@@ -96,6 +96,8 @@ class GroupScorer:
         stage = self._services.request.stage
         if stage.progress:
             return stage.progress
+        if self._group.job.generate:  # its rounds are batches of tasks, all for the same weights
+            return 0, 1
         rounds = max(1, self._group.job.last_round)
         return rounds if stage.evaluates else max(0, stage.round - 1), rounds
 

@@ -111,6 +111,7 @@ class RolloutWorker:
             kept += with_rejected(group, fitting, max_length) if paired else fitting
         seconds = time.time() - request.started
         tally = reported_by(groups) + Tally(tasks=len(groups), examples=len(kept), overlong=overlong, seconds=seconds)
+        tally.solved = len({example.task_id for example in kept})
         tally.sources = count_examples_by_source(groups, kept)
         await asyncio.to_thread(tables.write_examples, self._store, request.stage.file(request.chunk), kept, tally)
         return tally

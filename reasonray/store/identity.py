@@ -63,6 +63,9 @@ def check_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
     old_job, _ = read_run(store)
     if not progress.has_work(store):  # nothing was committed, so nothing can be mixed up
         return False
+    if bool(old_job.generate) != bool(job.generate):
+        command = "generate" if old_job.generate else "run"
+        raise UserError(f"output: {store.uri} holds the work of `reasonray {command}`; set another output")
 
     last_round = progress.last_round(store)
     begun = {stage.series for stage in progress.begun_stages(store, last_round)}
@@ -83,7 +86,7 @@ def check_folder(store: Store, job: Job, fingerprints: dict[str, str]) -> bool:
     if in_follow_up and job.rounds != old_job.rounds:
         series = str(old_job.follow_up).upper()
         raise UserError(f"rounds: {store.uri} has begun its {series} after {old_job.rounds}, so rounds cannot change")
-    if not in_follow_up and job.rounds < last_round:
+    if not (in_follow_up or job.generate) and job.rounds < last_round:
         raise UserError(f"rounds: {store.uri} has already reached round {last_round}, so rounds cannot be {job.rounds}")
     return True
 

@@ -161,7 +161,6 @@ class RayBackend:
         return self.plan
 
     def _use(self, plan: Resources) -> None:
-        job = self._job
         self._plan = plan
         model_cpus = self._cpus(resources.MODEL_CPUS)
         self._engines = Engines(
@@ -169,7 +168,7 @@ class RayBackend:
         )
         self._training = self._new_training(plan, model_cpus)
         has_own_room = plan.overlaps or not plan.gpus
-        if (job.last_round or job.warm_start) and has_own_room and not self._cluster.autoscales:
+        if self._prepared.trained and has_own_room and not self._cluster.autoscales:
             self._training.start_early()  # while the first stages run
 
     def _new_training(self, plan: Resources, worker_cpus: float) -> Training:
