@@ -1,3 +1,6 @@
+import itertools
+import os
+import threading
 from contextlib import closing
 
 import pytest
@@ -91,3 +94,29 @@ def test_an_executed_replys_time_is_not_the_graders():
     program = "import time\ntime.sleep(1)\nprint(7)"
     with worker("LastNumber", step_seconds=0.5) as env:
         assert env.play([Move("a", TASK, (program,), executed=True)])[0].outcome == "correct"
+
+
+def test_a_child_starts_while_another_thread_sets_variables():
+    """As an engine's libraries do, while a local run starts its environment."""
+    done = threading.Event()
+    names = [f"REASONRAY_TEST_{number}" for number in range(1000)]
+
+    def set_and_unset():
+        for name in itertools.takewhile(lambda _: not done.is_set(), itertools.cycle(names)):
+            os.putenv(name, "1")
+            if name == names[-1]:
+                list(map(os.unsetenv, names))
+
+    thread = threading.Thread(target=set_and_unset)
+    thread.start()
+    try:
+        with closing(EnvWorker(Plugin(name=f"{PLUGINS}:LastNumber"), Limits(), lazy=True)) as env:
+            for _ in range(40):
+                env._spawn()
+                env.close()
+            done.set()
+            assert env.play([Move("a", TASK, ("7",))])[0].outcome == "correct"
+    finally:
+        done.set()
+        thread.join()
+        list(map(os.unsetenv, names))

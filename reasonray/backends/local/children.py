@@ -27,7 +27,7 @@ class EngineProcesses:
         if self._processes:
             # The shell's input ends when this process does, however that comes about.
             command = ["sh", "-c", 'read line; kill -9 "$@"', "sh", *(str(process.pid) for process in self._processes)]
-            self._guard = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+            self._guard = subprocess.Popen(command, stdin=subprocess.PIPE, env={}, start_new_session=True)
 
     def kill(self) -> None:
         if self._guard:

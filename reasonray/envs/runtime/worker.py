@@ -206,6 +206,7 @@ class EnvWorker:
             with child_end:
                 self._child = subprocess.Popen(
                     [sys.executable, *flags, "-c", program],
+                    env=os.environ.copy(),  # inheriting fails with "Bad address" if another thread sets a variable
                     pass_fds=[child_end.fileno()],
                     stdin=subprocess.DEVNULL,
                     stdout=output,
