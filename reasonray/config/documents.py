@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import yaml
 
+from reasonray.config.built_ins import annotated_options
 from reasonray.config.locations import locate
-from reasonray.config.plugins import annotated_options
 from reasonray.core.errors import UserError, first_line
 
 # The annotation of an option that a job gives as a mapping, as JSON text, or as a JSON or YAML file. The loaded job

@@ -6,6 +6,7 @@ from pathlib import Path
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")  # such as `openai/gsm8k`
 DATA_FILE = re.compile(r".*\.(jsonl|ndjson|json|csv|tsv|txt|parquet|xlsx?|xml|gz)", re.IGNORECASE)
 GENERATED = "generated"  # in place of a task file: the environment makes the tasks
+EVERY_NAME = "*"  # after a Python file, for all that it offers
 
 
 def is_hub_name(location: str) -> bool:

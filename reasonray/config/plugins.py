@@ -1,52 +1,21 @@
-"""The built-in environments and methods by name, and building one from its name and options in a job."""
+"""Finds an environment or a method by its name in a job, and builds it with its options."""
 
 import difflib
 import inspect
-import pkgutil
 from collections.abc import Mapping
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from reasonray.config.built_ins import BUILT_IN, Kind, built_in
 from reasonray.config.importer import import_file
 from reasonray.config.locations import split_plugin
 from reasonray.config.mistakes import explain_option
-from reasonray.config.schema import Files, Plugin
+from reasonray.config.schema import Plugin
 from reasonray.config.secrets import is_secret, require_secrets
 from reasonray.core.errors import UserError, describe, suggest
-
-Kind = Literal["env", "method"]
-
-BUILT_IN: dict[Kind, dict[str, str]] = {
-    "env": {
-        "math": "reasonray.envs.math:Math",
-        "choice": "reasonray.envs.choice:Choice",
-        "code": "reasonray.envs.code:Code",
-        "json": "reasonray.envs.json:Json",
-        "countdown": "reasonray.envs.countdown:Countdown",
-        "reasoning-gym": "reasonray.envs.gym:Gym",
-        "hotpot": "reasonray.envs.hotpot:Hotpot",
-        "alfworld": "reasonray.envs.alfworld:Alfworld",
-        "visual": "reasonray.envs.visual:Visual",
-        "layout": "reasonray.envs.layout:Layout",
-        "judge": "reasonray.envs.judge:Judge",
-        "vote": "reasonray.envs.vote:Vote",
-        "diagnosis": "reasonray.envs.diagnosis:Diagnosing",
-    },
-    "method": {
-        "rest": "reasonray.methods.rest:Rest",
-        "rerest": "reasonray.methods.rerest:ReRest",
-        "guided": "reasonray.methods.guided:Guided",
-        "smart": "reasonray.methods.smart:Smart",
-        "lm2": "reasonray.methods.lm2:Lm2",
-        "ladder": "reasonray.methods.ladder:Ladder",
-        "grpo": "reasonray.methods.grpo:Grpo",
-        "distill": "reasonray.methods.distill:Distill",
-        "diagnose": "reasonray.methods.diagnose:Diagnose",
-    },
-}
 
 
 def build(kind: Kind, plugin: Plugin) -> Any:
@@ -114,25 +83,6 @@ def find(kind: Kind, name: str) -> Any:
         return installed.load()
     except Exception as error:
         raise UserError(f"{kind}: loading {installed.value} raised {describe(error)}") from error
-
-
-def built_in(kind: Kind, name: str) -> Any:
-    """The class of a built-in name, and None for any other. Unlike `find`, it is safe before a job is trusted."""
-    return pkgutil.resolve_name(BUILT_IN[kind][name]) if name in BUILT_IN[kind] else None
-
-
-def file_options(kind: Kind, name: str) -> list[str]:
-    """The options that a built-in annotates as `Files`. A path in any other option is passed as typed."""
-    return annotated_options(kind, name, Files)
-
-
-def annotated_options(kind: Kind, name: str, annotation: Any) -> list[str]:
-    """The options of a built-in that have this annotation. Any other plug-in has none, and is not loaded."""
-    plugin_class = built_in(kind, name)
-    if plugin_class is None:
-        return []
-    parameters = inspect.signature(plugin_class, eval_str=True).parameters
-    return [option for option, parameter in parameters.items() if parameter.annotation == annotation]
 
 
 def entry_point(kind: Kind, name: str) -> EntryPoint | None:

@@ -3,11 +3,13 @@
 import base64
 import json
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from reasonray.config.dependencies import beside, data_of, modules_of
 from reasonray.config.locations import split_plugin
 from reasonray.config.schema import Plugin
+from reasonray.config.task_sources import env_parts
 
 MAX_DATA_BYTES = 2**24  # a larger data file is not sent to workers
 
@@ -41,6 +43,19 @@ def unpack_plugin(plugin: Plugin, packed: bytes) -> Plugin:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     return plugin.model_copy(update={"name": f"{folder / Path(file).name}:{attribute}"})
+
+
+def unpack_env(env: Plugin, key: str, packed: Mapping[str, bytes]) -> Plugin:
+    """As `unpack_plugin`, with the plug-ins among its options. `packed` has all their files, by their keys."""
+    parts = {}
+    copies: dict[bytes, str] = {}  # so that two parts in one file share its state, as they do on the driver
+    for option, part in env_parts(env).items():
+        files = packed[f"{key}.{option}"]
+        if files:
+            if files not in copies:
+                copies[files], _ = split_plugin(unpack_plugin(part, files).name)
+            parts[option] = part.model_dump() | {"name": f"{copies[files]}:{split_plugin(part.name)[1]}"}
+    return unpack_plugin(env, packed[key]).model_copy(update=parts)
 
 
 def _holds(path: Path, content: bytes) -> bool:

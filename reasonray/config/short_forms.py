@@ -9,8 +9,9 @@ from os import PathLike
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from reasonray.config.built_ins import parts_of
 from reasonray.config.documents import read_documents
-from reasonray.config.locations import GENERATED, locate, locate_plugin, locate_tasks, split_plugin
+from reasonray.config.locations import EVERY_NAME, GENERATED, locate, locate_plugin, locate_tasks, split_plugin
 from reasonray.config.schema import SCRATCH_MODEL, SERVED_MODEL
 from reasonray.config.sources import PARTS, SPLIT_KEYS, env_sources
 from reasonray.core.errors import UserError
@@ -30,6 +31,7 @@ def expand(raw: Raw, folder: Path, label: str) -> None:
         _join_functions(section, "env", label)
         _join_functions(section.get("env"), "name", label)
     envs = [_long_form(section, "env", "name") for section in (raw, *sources)]
+    envs += [_part(env, option, label) for env in envs for option in parts_of(env)]
     for plugin in (*envs, _long_form(raw, "method", "name")):
         if isinstance(plugin.get("name"), str):
             plugin["name"] = locate_plugin(plugin["name"], folder)
@@ -54,6 +56,17 @@ def _join_functions(section: Any, key: str, label: str) -> None:
     if len(set(files)) > 1:
         raise UserError(f"{label}: env: several reward functions come from one file; import the others into {files[0]}")
     section[key] = f"{files[0]}:{','.join(functions)}"
+
+
+def _part(env: Raw, option: str, label: str) -> Raw:
+    """A plug-in among an environment's options, in long form. A Python file alone stands for all that it offers."""
+    _join_functions(env, option, label)
+    part = _long_form(env, option, "name")
+    if not isinstance(part.get("name"), str):
+        raise UserError(f"{label}: env.{option}: should be a name, such as mine.py:one, or have one under `name`")
+    if part["name"].endswith(".py"):
+        part["name"] += f":{EVERY_NAME}"
+    return part
 
 
 def _locate_weights(raw: Raw, folder: Path) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reasonray.config.plugins import file_options
+from reasonray.config.built_ins import file_options, parts_of
 
 PARTS = ("train", "validation", "eval")  # what `tasks: FILE` is split into
 SPLIT_KEYS = ("path", "config", "split", "columns", "limit", "seed")  # the keys that this one source takes
@@ -14,8 +14,9 @@ def sources_of(raw: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def envs_of(raw: dict[str, Any]) -> list[dict[str, Any]]:
-    """Each environment in a dumped job: the job's, and the sources' own. Changing one changes the job."""
-    return [raw["env"], *(source["env"] for source in _task_sources(raw) if source.get("env"))]
+    """Each environment in a dumped job: the job's, the sources' own, and their parts. Changing one changes the job."""
+    envs = [raw["env"], *(source["env"] for source in _task_sources(raw) if source.get("env"))]
+    return envs + [env[option] for env in envs for option in parts_of(env)]
 
 
 def env_sources(env: dict[str, Any]) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from reasonray.config.built_ins import parts_of
 from reasonray.config.schema import Job, Plugin, Sampling, Sources, TaskSource
 from reasonray.core.records import GENERATOR, VALIDATION_KEY, Task, eval_key
 
@@ -60,8 +61,15 @@ def named_envs(job: Job) -> dict[str, Plugin]:
 
 
 def named_plugins(job: Job) -> dict[str, Plugin]:
-    """The environments and the method, by their keys."""
-    return named_envs(job) | {"method": job.method}
+    """The environments, the plug-ins among their options, and the method, by their keys."""
+    envs = named_envs(job)
+    parts = {f"{key}.{option}": part for key, env in envs.items() for option, part in env_parts(env).items()}
+    return envs | parts | {"method": job.method}
+
+
+def env_parts(env: Plugin) -> dict[str, Plugin]:
+    """The plug-ins among an environment's options."""
+    return {option: Plugin.model_validate(env.options[option]) for option in parts_of(dict(env))}
 
 
 def env_keys(job: Job) -> dict[str, str]:

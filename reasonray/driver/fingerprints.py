@@ -7,14 +7,13 @@ from importlib.metadata import EntryPoint
 from pathlib import Path
 from typing import Any
 
-from reasonray.config import dependencies, plugins
+from reasonray.config import built_ins, dependencies, plugins
 from reasonray.config.locations import split_plugin
 from reasonray.config.schema import Job, Plugin
 from reasonray.config.secrets import is_secret, require_secrets
-from reasonray.config.task_sources import for_source, named_envs
+from reasonray.config.task_sources import for_source, named_plugins
 from reasonray.core.errors import StorageError, UserError
 from reasonray.core.records import Policy, Task, digest
-from reasonray.envs.base import Extended
 from reasonray.models.find import Model
 from reasonray.store.files import Store
 from reasonray.store.identity import FIRST_WEIGHTS, NAMED_FILE
@@ -41,9 +40,8 @@ def fingerprints(
     `models` are by role, and `task_sets` by their key in the job.
     """
     prints: dict[str, str] = {}
-    for key, env in named_envs(job).items():
-        prints |= _plugin("env", key, env, job.output)
-    prints |= _plugin("method", "method", job.method, job.output)
+    for key, plugin in named_plugins(job).items():
+        prints |= _plugin("method" if key == "method" else "env", key, plugin, job.output)
     prints[FIRST_WEIGHTS] = digest(*((_weights(policy.base), _weights(policy.adapter)) for policy in first_weights))
     for role, model in models.items():
         key = job.model_key(role)
@@ -65,17 +63,17 @@ def _task_files(job: Job, tasks: list[Task]) -> list[str]:
 
 
 def _file_column(env: Plugin) -> str | None:
-    env_class = plugins.built_in("env", env.name)
-    return env_class.file_column if env_class and issubclass(env_class, Extended) else None
+    env_class = built_ins.built_in("env", env.name)
+    return getattr(env_class, "file_column", None)
 
 
-def _plugin(kind: plugins.Kind, key: str, plugin: Plugin, output: str) -> dict[str, str]:
+def _plugin(kind: built_ins.Kind, key: str, plugin: Plugin, output: str) -> dict[str, str]:
     """Of a plug-in's code and the files that it reads, by their contents, so that they may move. `key` names it."""
     require_secrets(key, plugin)
     return _code(kind, key, plugin) | _options(kind, key, plugin, output)
 
 
-def _code(kind: plugins.Kind, key: str, plugin: Plugin) -> dict[str, str]:
+def _code(kind: built_ins.Kind, key: str, plugin: Plugin) -> dict[str, str]:
     """Of a plug-in's own file, the modules that it imports, and the data files that those name."""
     file, name = split_plugin(plugin.name)
     prints: dict[str, str] = {key: name}
@@ -104,14 +102,14 @@ def _file_digest(file: Path) -> str:
     return digest(contents.hex())
 
 
-def _options(kind: plugins.Kind, key: str, plugin: Plugin, output: str) -> dict[str, str]:
+def _options(kind: built_ins.Kind, key: str, plugin: Plugin, output: str) -> dict[str, str]:
     """Of each option that names a file or a folder."""
     prints = {}
     for option, value in plugin.options.items():
         by_contents = _with_contents(option, value, output)
         if by_contents == value:
             continue
-        if option in plugins.file_options(kind, plugin.name):
+        if option in built_ins.file_options(kind, plugin.name):
             # Under the option's own key, the digest is compared in place of the paths, so the files may also move.
             prints[f"{key}.{option}"] = digest(by_contents)
         else:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from reasonray.core.errors import UserError, describe
 from reasonray.core.records import Message, Task, digest
-from reasonray.envs.base import Extended
+from reasonray.envs.base import Extended, extended, innermost
 from reasonray.tasks.messages import context
 from reasonray.tasks.prompt import Prompt
 from reasonray.tasks.sameness import key_of, loosely
@@ -151,7 +151,7 @@ def _told_apart_by_system(pool: list[Keyed]) -> list[Keyed]:
 
 def _difference(env: Extended, task: Task) -> str:
     """What may still tell apart tasks with one key. More counts in an environment that does not say what does."""
-    if type(env).identity is not Extended.identity:
+    if type(extended(innermost(env))).identity is not Extended.identity:
         return _system_text(task)
     opening = [loosely(message["content"]) for message in _opening(env, task)]
     return digest(_system_text(task), opening, task.row if task.answer is None else task.answer)

@@ -18,8 +18,9 @@ from reasonray.core.errors import RunError, UserError, first_line
 from reasonray.core.records import Message
 from reasonray.core.requests import Completion, Request
 from reasonray.engines.base import EngineStatus
+from reasonray.models.endpoint_renderer import EndpointRenderer
 from reasonray.models.reasoning import STANDARD, split_reply
-from reasonray.models.renderer import EndpointRenderer
+from reasonray.models.tool_calls import OFFER, offered, with_tool_calls, write_call
 
 RETRIES = 12  # the client waits as long as `Retry-After` asks, or else longer each time
 BUSY = (429, 503, 529)  # statuses that say to come back later; these are asked again beyond the client's retries
@@ -81,13 +82,16 @@ class EndpointEngine:
         return self._completion(request, answer)
 
     def _chat_arguments(self, request: Request, seed: int) -> dict[str, Any]:
+        chat = with_tool_calls([_without_reasoning(message) for message in self._renderer.messages(request.prompt_ids)])
         arguments: dict[str, Any] = {
-            "messages": [_without_reasoning(message) for message in self._renderer.messages(request.prompt_ids)],
+            "messages": [message for message in chat if message["role"] != OFFER],
             "max_completion_tokens": request.max_tokens,
             "temperature": request.temperature,
             "top_p": request.top_p,
             "seed": seed % 2**31,
         }
+        if tools := offered(chat):
+            arguments["tools"] = tools
         if request.stop:
             arguments["stop"] = list(request.stop)
         if request.top_k:  # OpenAI's API lacks it, and other servers take it
@@ -131,7 +135,9 @@ class EndpointEngine:
 
 def _reply_text(message: Any, is_cut_off: bool) -> str:
     """A reply in the standard form, with the reasoning that the server gives apart from the answer."""
-    answer = message.content or ""
+    functions = [call.function for call in message.tool_calls or []]
+    calls = [write_call(function.name, function.arguments or "{}") for function in functions]
+    answer = "\n".join(filter(None, (message.content, *calls)))
     given = (getattr(message, name, None) for name in REASONING_FIELDS)
     reasoning = next((text.strip() for text in given if isinstance(text, str) and text.strip()), "")
     if not reasoning:

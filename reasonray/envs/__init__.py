@@ -4,8 +4,23 @@ from pathlib import Path
 
 from reasonray.envs.base import Environment, Extended, OneAnswer, Session
 from reasonray.envs.scoring import Attempt, Pending, Question
+from reasonray.models.tool_calls import Call, UnreadableCall, offer_tools, read_calls, tool_result
 
-__all__ = ["Attempt", "Environment", "Extended", "OneAnswer", "Pending", "Question", "Session", "local_folder"]
+__all__ = [
+    "Attempt",
+    "Call",
+    "Environment",
+    "Extended",
+    "OneAnswer",
+    "Pending",
+    "Question",
+    "Session",
+    "UnreadableCall",
+    "local_folder",
+    "offer_tools",
+    "read_calls",
+    "tool_result",
+]
 
 
 def local_folder(location: str) -> Path:

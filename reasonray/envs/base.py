@@ -31,18 +31,33 @@ class Box(NamedTuple):
     bottom: float
 
 
+Observation = str | list[Message]
+"""What the user says next, or the messages that follow, such as a `tool_result` for each call of a reply."""
+
+
 class Session(Protocol):
-    """One episode's state. The same actions must give the same replies, because a lost session is replayed."""
+    """One episode's state. The same actions must give the same replies, because a lost session is replayed.
+
+    Where they do not, or where they have effects, the environment says that it is not `replayable`.
+    """
 
     messages: list[Message]
-    """The opening that the model reads first. The last message is the question."""
+    """The opening that the model reads first. The last message is the question, and `offer_tools` goes before it."""
 
-    def step(self, action: str) -> str | Verdict:
+    def step(self, action: str) -> Observation | Verdict:
         """Takes one reply of the model, without its reasoning. Returns an observation, or the verdict that ends it all.
 
         A verdict's reward lies between 0 and 1. An exception, or a step past its time limit, makes the episode an
         `error`, which does not count as the model's mistake.
         """
+
+
+class EagerSession(ABC):
+    """A session whose steps mostly wait, so that those of many episodes are worth starting together."""
+
+    @abstractmethod
+    def begin(self, action: str) -> None:
+        """Starts on the action that `step` is about to be given. It may be called more than once, or not at all."""
 
 
 class Environment(ABC):
@@ -87,6 +102,9 @@ class Extended(Environment):
 
     several_turns: bool = False
     """Whether an episode may have more than one reply, so that `check` can say what a chat template means for it."""
+
+    replayable: bool = True
+    """Whether an action may be given again. If not, an episode whose session is lost starts anew, with new replies."""
 
     step_seconds: float = 10.0
     """The time limit of one step, unless the job sets `limits.step_seconds`."""
@@ -211,6 +229,44 @@ class Once:
             example = "Verdict(1.0, Outcome.CORRECT)"
             raise TypeError(f"`grade` returns a Verdict, such as {example}, not {verdict!r:.100}")
         return verdict
+
+
+class Wrapper(Extended):
+    """An environment that leaves reading tasks and scoring groups to another, and opens its own sessions."""
+
+    def __init__(self, inner: Extended) -> None:
+        self.inner = inner
+        self.gives_answers = inner.gives_answers
+        self.breakdown = inner.breakdown
+        self.whole_row = inner.whole_row
+        self.judges = inner.judges
+
+    def rows(self, source: Source, split: str) -> Iterable[dict[str, Any]] | None:
+        self.inner.origin = self.origin
+        return self.inner.rows(source, split)
+
+    def read_row(self, row: dict[str, Any]) -> dict[str, Any]:
+        return self.inner.read_row(row)
+
+    def prepare(self, task: Task) -> Task:
+        return self.inner.prepare(task)
+
+    def for_training(self, task: Task) -> Task:
+        return self.inner.for_training(task)
+
+    def identity(self, task: Task) -> tuple[str, str]:
+        return self.inner.identity(task)
+
+    def start(self) -> None:
+        self.inner.start()
+
+    def score_group(self, attempts: Sequence[Attempt], earlier: Sequence[Verdict]) -> Sequence[Verdict]:
+        return self.inner.score_group(attempts, earlier)
+
+
+def innermost(env: Environment) -> Environment:
+    """The environment that reads the rows and gives the rewards."""
+    return innermost(env.inner) if isinstance(env, Wrapper) else env
 
 
 def extended(env: Environment) -> Extended:

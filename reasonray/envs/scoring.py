@@ -8,7 +8,9 @@
 `rollout/scoring.py` is the other side.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from reasonray.core.records import Message, Outcome, Task, Verdict
 
@@ -49,6 +51,8 @@ class Attempt:
     rulings: tuple[str, ...] = ()  # the choice that was made for each of its questions
     cut_off: bool = False  # at the token limit; it ends as `truncated`, with a reward of at most 0
     completion_ids: list[int] = field(default_factory=list)  # of all its replies; empty under `grade`
+    tool_turns: Sequence[Message] | None = None  # under live tools, the calls and results before the graded reply
+    environment: Any = None  # and the instance of a TRL environment that they went to
     # How far training has come. A score is always taken as at its end, so that all rounds have the same measure.
     step: int = 1
     max_steps: int = 1

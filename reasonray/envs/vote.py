@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from reasonray.config import plugins
+from reasonray.config.built_ins import built_in
 from reasonray.core.records import Outcome, Task, Verdict
 from reasonray.envs.base import Extended, Once, Session, WithPassage
 from reasonray.envs.scoring import Attempt, Pending
@@ -23,7 +23,7 @@ class Vote(Extended):
 
     def __init__(self, answers: Literal["math", "choice"] = "math") -> None:
         """`answers` is the environment that reads them."""
-        self._reader: WithPassage = plugins.built_in("env", answers)()
+        self._reader: WithPassage = built_in("env", answers)()
         self.step_seconds = self._reader.step_seconds
         self.breakdown = self._reader.breakdown
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reasonray.config.plugins import BUILT_IN
+from reasonray.config.built_ins import BUILT_IN
 from reasonray.core.errors import RunError, UserError, describe
 from reasonray.core.records import Episode, Outcome, Task
 from reasonray.driver.chunks import StageInputs

@@ -75,7 +75,7 @@ class GuidedPlayer(Player):
         hinted = None
         if guidance.hint:
             *before, last = prompt.messages
-            with_hint = Message(role="user", content=f"{last['content']}\n\n{guidance.hint}")
+            with_hint = Message(role=last["role"], content=f"{last['content']}\n\n{guidance.hint}")
             hinted = conversation.prompt([*before, with_hint])
         return await conversation.continue_reply(prompt, guidance.begin, hinted)
 

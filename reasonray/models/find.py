@@ -14,9 +14,10 @@ from reasonray.config.schema import Job
 from reasonray.config.task_sources import task_sources
 from reasonray.core.errors import UserError, first_line
 from reasonray.core.records import digest
+from reasonray.models.endpoint_renderer import EndpointRenderer
 from reasonray.models.proof import prove
 from reasonray.models.quantization import FOUR_BIT, stored_as
-from reasonray.models.renderer import EndpointRenderer, Renderer
+from reasonray.models.renderer import Renderer
 from reasonray.models.template import TEMPLATE_ERRORS
 
 PROMPT_ROOM = 3584  # the default context is this much longer than one reply

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from reasonray.core.errors import UserError
+from reasonray.core.errors import UserError, first_line
 from reasonray.core.records import Finish, Message
 from reasonray.models.reasoning import END_THINK, STANDARD, THINK, split_reply, standardize
-from reasonray.models.reply_format import ReplyFormat, learn_format, shared_length
+from reasonray.models.reply_format import learn_format, shared_length
 from reasonray.models.template import (
     ANSWER,
     NEXT_QUESTION,
@@ -18,21 +19,35 @@ from reasonray.models.template import (
     REASONED_ANSWER,
     REASONING,
     SYSTEM,
+    TEMPLATE_ERRORS,
     ChatTemplate,
     ShapedMessage,
     assistant,
     plain_template,
     user,
 )
+from reasonray.models.tool_calls import (
+    OPEN_CALL,
+    RESULT,
+    Call,
+    Tool,
+    involves_tools,
+    split_calls,
+    with_tool_calls,
+)
+from reasonray.models.tool_format import ToolFormat, learn_tools
+
+T = TypeVar("T")
 
 _GAP = "\n[...]\n"
-_MATCHES_NOTHING = re.compile("(?!)")
+MATCHES_NOTHING = re.compile("(?!)")
 
 
 class Renderer:
     """Turns messages into a model's tokens, and its tokens into replies. It learns how from the chat template.
 
-    The text of a reply, as it takes and gives it, is in the standard form of `models.reasoning`.
+    The text of a reply, as it takes and gives it, is in the standard form: see `reasoning` and `tool_calls`.
+    A reply is taken to hold calls only where `tools` are on offer.
     """
 
     def __init__(
@@ -43,7 +58,8 @@ class Renderer:
         if self.is_plain:
             tokenizer.chat_template = plain_template(tokenizer)
         # Also where the plain template was saved with the weights, as an export has it.
-        self.stop_strings: tuple[str, ...] = PLAIN_STOPS if tokenizer.chat_template == plain_template(tokenizer) else ()
+        has_plain_template = str(tokenizer.chat_template).endswith(plain_template(tokenizer))
+        self.stop_strings: tuple[str, ...] = PLAIN_STOPS if has_plain_template else ()
         self.keeps_sampled = keeps_sampled
         self._tokenizer = tokenizer
         self._ends_line: dict[int, bool] = {}  # a cache, by token id
@@ -52,7 +68,7 @@ class Renderer:
 
         special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         control = special - {THINK, END_THINK}
-        self._control = re.compile("|".join(map(re.escape, control))) if control else _MATCHES_NOTHING
+        self._control = re.compile("|".join(map(re.escape, control))) if control else MATCHES_NOTHING
         self._prompt_end = self.decode(self.opening([user(QUESTION)])[-1:])
         # Whether a later prompt is built anew by the template, and not by adding to the tokens so far.
         self.rewrites = not keeps_sampled and self.template.has_history and self._template_rewrites()
@@ -65,15 +81,25 @@ class Renderer:
     def stop_ids(self) -> tuple[int, ...]:
         return self.format.stop_ids
 
+    @cached_property
+    def tool_format(self) -> ToolFormat:
+        """Learnt only when a chat involves tools, so that no other job is refused for it."""
+        try:
+            return learn_tools(self.template, self.format, self.decode)
+        except TEMPLATE_ERRORS as error:
+            raise _tools_refused(error) from None
+
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False)  # the template has its own BOS
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
-    def save_tokenizer(self, folder: Path) -> None:
-        """With the template that is in use, which may be the job's or the plain one."""
+    def save_tokenizer(self, folder: Path, *, for_tools: bool = False) -> None:
+        """With the template that is in use, which may be the job's or the plain one, and may have had tools added."""
         self._tokenizer.save_pretrained(folder)
+        if for_tools and self.tool_format.is_added:
+            (folder / "chat_template.jinja").write_text(self.tool_format.template.source, encoding="utf-8")
 
     # Prompts
 
@@ -84,17 +110,13 @@ class Renderer:
                 "model: its chat template leaves out earlier turns, which worked examples and episodes of several "
                 "turns need; set `chat_template` to one that shows them"
             )
-        escaped = []
-        for message in map(self._for_template, messages):
-            message = {**message, "content": self._escape(message["content"])}
-            if "reasoning_content" in message:
-                message["reasoning_content"] = self._escape(message["reasoning_content"])
-            escaped.append(message)
-        return self.template.render(escaped, reply=reply)
+        escaped = [self._escaped(self._for_template(message)) for message in with_tool_calls(messages)]
+        template = self.tool_format.template if involves_tools(messages) else self.template
+        return template.render(escaped, reply=reply)
 
     def for_export(self, messages: Sequence[Message]) -> list[ShapedMessage]:
-        """Messages that `apply_chat_template` renders as `render` does."""
-        return self.template.shape([self._for_template(message) for message in messages])
+        """Messages that `apply_chat_template` renders as `render` does, when it is also given their tools."""
+        return self.template.shape([self._for_template(message) for message in with_tool_calls(messages)])
 
     def renders_reasoning(self) -> bool:
         """Whether the template writes the reasoning of a conversation's last reply."""
@@ -119,6 +141,9 @@ class Renderer:
 
     def follow_up(self, messages: Sequence[Message]) -> list[int]:
         """The tokens between one finished reply, left as it was sampled, and the next."""
+        if messages[0]["role"] == RESULT:
+            text = self.tool_format.after_calls([self._escaped(message) for message in messages])
+            return self._encode_after(self.tool_format.end_text, text)
         text = self.render([user(QUESTION), assistant(ANSWER), *messages]).partition(ANSWER)[2]
         text = text.removeprefix(self.format.markers.footer)
         for token in self.stop_ids:  # the reply's own tokens end with one already
@@ -130,20 +155,36 @@ class Renderer:
 
     # Replies that the model wrote
 
-    def reply_text(self, ids: Sequence[int]) -> str:
+    def reply_text(self, ids: Sequence[int], tools: Sequence[Tool] = ()) -> str:
         """A reply's tokens as text, without the token that ended its turn."""
         ended = bool(ids) and ids[-1] in self.stop_ids
-        return self.standardize(self.decode(ids[:-1] if ended else ids))
+        return self.standardize(self.decode(ids[:-1] if ended else ids), tools)
 
-    def standardize(self, written: str) -> str:
+    def standardize(self, written: str, tools: Sequence[Tool] = ()) -> str:
         """What the model wrote after its prompt, in the standard form."""
-        return standardize(self.format.markers.standardize(written, opened=self.format.opened))
+        reply = standardize(self.format.markers.standardize(written, opened=self.format.opened))
+        answer = split_reply(reply)[1] if tools else None
+        return reply.removesuffix(answer) + self.tool_format.standardize(answer, tools) if answer else reply
 
     # Replies that someone else wrote
 
-    def recite(self, reply: str) -> list[int]:
+    def recite(self, reply: str, tools: Sequence[Tool] = ()) -> list[int]:
         """The tokens of a whole reply, as the model would have to write it."""
-        return [*self.encode_reply(self.as_reply(reply) + self.format.markers.footer), self.end_of_turn]
+        said, calls = split_calls(reply) if tools else (reply, [])
+        if not calls:
+            return [*self.encode_reply(self.as_reply(said) + self.format.markers.footer), self.end_of_turn]
+        escaped = [Call(self._escape(call.name), self._escaped(call.arguments)) for call in calls]
+        try:
+            written = self.tool_format.write(escaped)
+        except TEMPLATE_ERRORS as error:
+            raise _tools_refused(error) from None
+        return [*self.encode_reply(self._before_calls(said) + written), self.tool_format.end]
+
+    def as_beginning(self, text: str, tools: Sequence[Tool] = ()) -> str:
+        """As `as_reply`. Half a call cannot be put into another form, so only that form's opening is left of it."""
+        if not tools or OPEN_CALL not in text or self.tool_format.is_standard:
+            return self.as_reply(text)
+        return self._before_calls(text.partition(OPEN_CALL)[0]) + self.tool_format.opening
 
     def as_reply(self, reply: str) -> str:
         """The beginning or all of a reply, in the model's markers. Reasoning is dropped if thinking is switched off."""
@@ -211,6 +252,27 @@ class Renderer:
         """A zero-width space keeps a control token that someone typed from acting as one."""
         return self._control.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
 
+    def _escaped(self, value: T) -> T:
+        """A message, or any JSON value, with every text in it escaped."""
+        escaped: Any = value
+        if isinstance(value, str):
+            escaped = self._escape(value)
+        elif isinstance(value, list):
+            escaped = [self._escaped(item) for item in value]
+        elif isinstance(value, dict):
+            escaped = {self._escaped(key): self._escaped(item) for key, item in value.items()}
+        return escaped
+
+    def _before_calls(self, said: str) -> str:
+        """What a reply says before its calls, as the model writes it."""
+        answer = split_reply(said)[1] or ""
+        gap = self.tool_format.after_text
+        if gap is None:  # the template shows no text beside calls
+            return self.as_reply(said.removesuffix(answer))
+        # To a template that does not write reasoning itself, that is text like any other.
+        has_text = answer.strip() or (said.strip() and not self.format.shown)
+        return self.as_reply(said.rstrip()) + (gap if has_text else "")
+
     def _encode_after(self, before: str, text: str) -> list[int]:
         """Some tokenizers add a space to the start of a text, which the middle of a conversation must not get."""
         start = self.encode(before)
@@ -247,46 +309,5 @@ class Renderer:
         return False
 
 
-class EndpointRenderer(Renderer):
-    """For a served model, whose tokenizer is unknown. Its ids are UTF-8 bytes, and two marks round each message."""
-
-    _START = 256  # the first id that is not a byte
-    _END = 257
-
-    def __init__(self) -> None:
-        self.format = ReplyFormat(self._END, (self._END,))
-        self.is_plain = False
-        self.stop_strings = ()
-        self.keeps_sampled = True  # the server applies its own template to the messages
-        self.rewrites = False
-        self._prompt_end = ""
-        self._ends_line = {}
-        self._control = _MATCHES_NOTHING
-
-    def render(self, messages: Sequence[Message], *, reply: bool = True) -> str:
-        return "\n".join(f"{message['role']}: {message['content']}" for message in messages)
-
-    def encode(self, text: str) -> list[int]:
-        return list(text.encode(errors="replace"))
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return bytes(token for token in ids if token < self._START).decode(errors="replace")
-
-    def opening(self, messages: Sequence[Message]) -> list[int]:
-        ids: list[int] = []
-        for message in messages:
-            text = f"{message['role']}\n{message['content']}"
-            ids += [self._START, *self.encode(text), self.end_of_turn]
-        return [*ids, self._START, *self.encode("assistant\n")]
-
-    def follow_up(self, messages: Sequence[Message]) -> list[int]:
-        return self.opening(messages)
-
-    def messages(self, ids: Sequence[int]) -> list[Message]:
-        """The finished messages of a prompt."""
-        starts = [position for position, token in enumerate(ids) if token == self._START]
-        messages = []
-        for start, end in pairwise(starts):
-            role, _, content = self.decode(ids[start:end]).partition("\n")
-            messages.append(Message(role=role, content=content))
-        return messages
+def _tools_refused(error: Exception) -> UserError:
+    return UserError(f"model: its chat template cannot be used with tools: {first_line(error)}; see docs/tools.md")

@@ -10,7 +10,7 @@ from reasonray.models.template import ANSWER, NEXT_QUESTION, QUESTION, REASONING
 
 _ABOUT_REASONING = re.compile("think|thought|reason", re.IGNORECASE)
 _OPENS_REASONING = re.compile(r"(?P<tag><\|?(?:think|thinking|thought|reasoning)\|?>)\s*$")  # at a prompt's end
-_PIECE = re.compile(f"{TAG.pattern}|.", re.DOTALL)  # a whole tag, or one character
+PIECE = re.compile(f"{TAG.pattern}|.", re.DOTALL)  # a whole tag, or one character
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class _Samples:
     def turn_start(self) -> int:
         """The length of what they all begin with: the end of the user's turn, and the assistant's name."""
         texts = [self.prompt, self.last, self.earlier, self.reasoned or self.last]
-        pieces = [_PIECE.findall(text) for text in texts]
+        pieces = [PIECE.findall(text) for text in texts]
         return len("".join(pieces[0][: shared_length(*pieces)]))
 
     def before(self, stand_in: str, text: str) -> str:

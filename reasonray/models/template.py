@@ -8,6 +8,7 @@ from jinja2 import TemplateError
 
 from reasonray.core.records import Message
 from reasonray.models.reasoning import STANDARD
+from reasonray.models.tool_calls import OFFER, call_of, offered
 
 # Stand-ins for the parts of a conversation, to find where a template puts each.
 SYSTEM = "reasonray0system0mark"
@@ -55,13 +56,24 @@ def assistant(content: str, reasoning: str = "") -> Message:
     return message
 
 
+def with_mapped_arguments(message: Message) -> ShapedMessage:
+    """OpenAI has a call's arguments as JSON text. Templates and TRL have them as a mapping."""
+    shaped: ShapedMessage = dict(message)
+    if calls := message.get("tool_calls"):
+        shaped["tool_calls"] = [{**call, "function": vars(call_of(call))} for call in calls]
+    return shaped
+
+
 class ChatTemplate:
     """A tokenizer's template. It is tried on stand-ins, since one that dislikes a message may drop it in silence."""
 
-    def __init__(self, tokenizer: Any, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, tokenizer: Any, arguments: Mapping[str, Any], source: str | None = None) -> None:
+        """`source` takes the place of the tokenizer's own."""
         self._tokenizer = tokenizer
         self._arguments = dict(arguments)
-        self.source = str(tokenizer.chat_template)
+        if source:
+            self._arguments["chat_template"] = source
+        self.source = source or str(tokenizer.chat_template)
         self.wants_parts = False  # content must be a list of parts
         self.has_system = True
         self.reasoning_field: str | None = None  # under which it takes a reply's reasoning, if it takes it apart
@@ -79,20 +91,27 @@ class ChatTemplate:
             if self._shows([user(QUESTION), assistant(ANSWER, REASONING)], REASONING, ANSWER):
                 break
 
+    def with_source(self, source: str) -> "ChatTemplate":
+        return ChatTemplate(self._tokenizer, self._arguments, source)
+
     def render(self, messages: Sequence[Message], *, reply: bool = True) -> str:
         """With `reply`, the text goes on to open the assistant's turn."""
+        arguments = self._arguments
+        if tools := offered(messages):
+            arguments = arguments | {"tools": tools}
         return self._tokenizer.apply_chat_template(
-            self.shape(messages), tokenize=False, add_generation_prompt=reply, **self._arguments
+            self.shape(messages), tokenize=False, add_generation_prompt=reply, **arguments
         )
 
     def shape(self, messages: Sequence[Message]) -> list[ShapedMessage]:
-        """Messages as `apply_chat_template` must be given them."""
+        """Messages as `apply_chat_template` must be given them. It takes the tools on offer apart from those."""
+        messages = [message for message in messages if message["role"] != OFFER]
         if not self.has_system:
             messages = _without_system(messages)
         return [self._shape(message) for message in messages]
 
     def _shape(self, message: Message) -> ShapedMessage:
-        shaped: ShapedMessage = dict(message)
+        shaped = with_mapped_arguments(message)
         reasoning = shaped.pop(REASONING_FIELD, None)
         text_part = {"type": "text", "text": message["content"]}
         if self.wants_parts:

@@ -11,6 +11,7 @@ from reasonray.core.requests import Completion, Request
 from reasonray.models.reasoning import final_answer, split_reply, standardize
 from reasonray.models.renderer import Renderer
 from reasonray.models.template import assistant
+from reasonray.models.tool_calls import as_tool_call, split_calls
 from reasonray.rollout.prompts import TaskPrompts, TurnPrompt, context_after
 from reasonray.rollout.requests import Services
 from reasonray.store.manifests import round_name
@@ -93,12 +94,13 @@ class Conversation:
         if completion.finish == "stop":  # the end of turn that took the stop string's place was not sampled
             sampled -= 1
         policy = self.model.weights.name if self.model.endpoint else chunk.policies[self.role].name
-        turn = _turn(policy, prompt, ids, self.renderer.standardize(text), completion.finish, len(given))
+        text = self.renderer.standardize(text, prompt.tools)
+        turn = _turn(policy, prompt, ids, text, completion.finish, len(given))
         return self.add(replace(turn, logprobs=completion.logprobs[:sampled], hinted=hinted is not None))
 
     async def continue_reply(self, prompt: TurnPrompt, beginning: str, hinted: TurnPrompt | None = None) -> Turn | None:
         """As `reply`. With its supplied beginning, it is one that the model could have written within the limit."""
-        prefill = self.renderer.as_reply(beginning) if beginning else ""
+        prefill = self.renderer.as_beginning(beginning, prompt.tools) if beginning else ""
         max_tokens = self.sampling.max_tokens - len(self.renderer.encode_reply(prefill))
         return await self.reply(prompt, prefill, max_tokens, hinted)
 
@@ -213,12 +215,16 @@ class Conversation:
 
 def recited_turn(renderer: Renderer, prompt: TurnPrompt, text: str) -> Turn:
     """A turn whose reply someone else wrote."""
-    ids = renderer.recite(text)
+    ids = renderer.recite(text, prompt.tools)
     return _turn(SCRIPT, prompt, ids, standardize(text), "end", given=len(ids))
 
 
 def _turn(policy: str, prompt: TurnPrompt, ids: list[int], text: str, finish: Finish, given: int) -> Turn:
-    reasoning, answer = split_reply(text)
+    said, calls = split_calls(text) if prompt.tools else (text, [])
+    reasoning, answer = split_reply(said)
+    reply = assistant((answer or "").strip(), reasoning)
+    if calls:
+        reply["tool_calls"] = [as_tool_call(call, number) for number, call in enumerate(calls, 1)]
     return Turn(
         policy=policy,
         messages=prompt.messages,
@@ -228,7 +234,7 @@ def _turn(policy: str, prompt: TurnPrompt, ids: list[int], text: str, finish: Fi
         logprobs=[],
         text=text,
         finish=finish,
-        reply=assistant((answer or "").strip(), reasoning),
+        reply=reply,
         worked_examples=prompt.worked_examples,
         rewound=prompt.rewound,
     )

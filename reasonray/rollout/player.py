@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from reasonray.core.records import Episode, Message, Outcome, Turn, Verdict
 from reasonray.envs.runtime.action import UNCLOSED, action_of, as_truncated, is_unclosed, unclosed_action
-from reasonray.envs.runtime.worker import Move, Reply
+from reasonray.envs.runtime.worker import Lost, Move, Reply
 from reasonray.envs.scoring import Attempt, Pending
 from reasonray.models.reasoning import THINK, final_answer
 from reasonray.rollout.brief import Brief, Note, Way
 from reasonray.rollout.conversation import Conversation
 from reasonray.rollout.prompts import TurnPrompt
 
+MAX_STARTS = 20  # of an episode that keeps losing its session to other episodes' crashes
 SET_ASIDE = Verdict(0.0, Outcome.ERROR, "Set aside: this task crashed its worker every time.")
 CUT_OFF = Verdict(0.0, Outcome.TRUNCATED, "The reply was cut off at the token limit.")
 
@@ -37,7 +38,7 @@ class Player:
         conversation = self.conversation
         actions: list[str] = []
         with conversation.scorer.playing():
-            verdict, cut_off = await self._play_turns(actions)
+            verdict, cut_off = await self._play_from_start(actions)
         if isinstance(verdict, Pending):
             ids = [token for turn in conversation.turns[self._notes :] for token in turn.completion_ids]
             attempt = Attempt(conversation.task, tuple(actions), verdict.answer, cut_off=cut_off, completion_ids=ids)
@@ -51,11 +52,25 @@ class Player:
         label = self.way.label if self.way else self.label
         return conversation.episode(verdict, parent, right_when_cut=right_when_cut, label=label, notes=self._notes)
 
+    async def _play_from_start(self, actions: list[str]) -> tuple[Verdict, bool]:
+        """As `_play_turns`. Where a lost session cannot be replayed, the model begins again in a new one."""
+        crashes = 0
+        for _ in range(MAX_STARTS):
+            actions.clear()
+            self.conversation.turns.clear()
+            verdict, cut_off = await self._play_turns(actions)
+            if not isinstance(verdict, Lost):
+                return verdict, cut_off
+            crashes += verdict.is_cause
+            if crashes > self.conversation.services.setup.job.limits.retries:
+                break
+        return verdict, False
+
     async def _play_turns(self, actions: list[str]) -> tuple[Verdict, bool]:
         """Adds to `actions`. Returns how the environment ends them, and whether the last was unfinished."""
         reply = await self._act(actions)
         while not isinstance(reply, Verdict):
-            turn = await self.write(await self._prompt(reply), len(actions))
+            turn = await self.write(await self._prompt(reply, is_opening=not actions), len(actions))
             if turn is None:
                 return _truncated(self.no_reply), False
             text = turn.text
@@ -86,14 +101,17 @@ class Player:
         if conversation.task.id in conversation.services.request.set_aside:
             return SET_ASIDE
         executed = bool(self.way and self.way.executed)
-        return await conversation.services.act(Move(conversation.id, conversation.task, tuple(actions), executed))
+        move = Move(conversation.id, conversation.task, tuple(actions), executed, continues=bool(actions))
+        return await conversation.services.act(move)
 
-    async def _prompt(self, reply: Reply) -> TurnPrompt:
+    async def _prompt(self, reply: Reply, is_opening: bool) -> TurnPrompt:
         """An observation or the opening, as the role is to read it."""
         conversation = self.conversation
         if isinstance(reply, str):
             return conversation.prompt([Message(role="user", content=reply)])
         assert isinstance(reply, list)
+        if not is_opening:
+            return conversation.prompt(reply)
         messages = self.brief.opening or conversation.word(reply)
         note = self.brief.note
         if note and await self._write_note(messages, note):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from reasonray.core.records import Message, Task, Turn
 from reasonray.models.renderer import Renderer
 from reasonray.models.template import assistant
+from reasonray.models.tool_calls import Tool, offered
 from reasonray.rollout.requests import Services
 from reasonray.tasks.prompt import with_worked_examples
 
@@ -18,6 +19,7 @@ class TurnPrompt:
     ids: list[int]
     worked_examples: list[Message] = field(default_factory=list)  # in `ids`, and not in `messages`
     rewound: int = 0  # how many of the tokens so far `ids` takes the place of
+    tools: Sequence[Tool] = ()  # that the conversation offers
 
     def after(self, context: list[int]) -> list[int]:
         """All that the role reads, given the conversation's tokens so far."""
@@ -40,9 +42,10 @@ def context_after(turns: Sequence[Turn]) -> list[int]:
 def chat_of(turns: Sequence[Turn], renderer: Renderer) -> list[Message]:
     """The messages that these turns' tokens hold, with worked examples."""
     chat: list[Message] = []
+    tools = offered(turns[0].messages)
     for turn in turns:
         chat += with_worked_examples(turn.messages, turn.worked_examples or [])
-        chat.append(assistant(renderer.reply_text(turn.completion_ids)))
+        chat.append(assistant(renderer.reply_text(turn.completion_ids, tools)))
     return chat
 
 
@@ -73,12 +76,13 @@ class TaskPrompts:
         key = f"{role}{chat}"
         if key not in self._rendered:
             self._rendered[key] = self._services.setup.models[role].renderer.opening(chat)
-        return TurnPrompt(messages, self._rendered[key], shown)
+        return TurnPrompt(messages, self._rendered[key], shown, tools=offered(messages))
 
     def follow_up(self, role: str, turns: Sequence[Turn], messages: list[Message]) -> TurnPrompt:
         """The prompt of the turn after these."""
         renderer = self._services.setup.models[role].renderer
+        tools = offered(turns[0].messages)
         if not renderer.rewrites:  # so the earlier turns need not be read again
-            return TurnPrompt(messages, renderer.follow_up(messages))
+            return TurnPrompt(messages, renderer.follow_up(messages), tools=tools)
         rewound, ids = renderer.next_prompt(context_after(turns), chat_of(turns, renderer), messages)
-        return TurnPrompt(messages, ids, rewound=rewound)
+        return TurnPrompt(messages, ids, rewound=rewound, tools=tools)

@@ -16,6 +16,7 @@ from reasonray.tasks.messages import (
     context,
     is_chat,
     read_chat,
+    refuse_tool_turns,
     refuse_unsupported,
     reply_text,
     split_chat,
@@ -72,6 +73,7 @@ class Layout:
         row = self._with_nested(row)
         found = self._find(row)
         self._check_answer_column(row, found)
+        refuse_tool_turns(row, found["question"])
         chat = _chat_in(row, found["question"])
         if "answer" not in self._mapped:
             replied = bool(chat) and chat[-1]["role"] == "assistant"

@@ -1,11 +1,15 @@
 """Chats in rows, and a task's context: the system message and the turns that come before its question."""
 
+import json
 import re
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
 from reasonray.core.records import Message
-from reasonray.tasks.cells import as_text, decoded
+from reasonray.models.tool_calls import RESULT, write_calls
+from reasonray.tasks.cells import as_text, decoded, plain
+from reasonray.tasks.tool_rows import OFFERED, TOOL_COLUMNS, calls_in
 
 SYSTEM_COLUMNS = ("system", "system_prompt", "system_message")
 CHAT_COLUMNS = ("messages", "conversations", "conversation")  # these hold nothing but a chat
@@ -19,9 +23,12 @@ _ROLES = {
     "assistant": "assistant",
     "gpt": "assistant",
     "model": "assistant",
+    "function_call": "assistant",
+    "tool": RESULT,
+    "function": RESULT,
+    "observation": RESULT,
+    "ipython": RESULT,
 }
-_TOOL_ROLES = ("tool", "function", "function_call", "observation", "ipython")
-_TOOL_KEYS = ("tool_calls", "function_call", "tools", "functions")
 # Columns of media, each with the mark that stands for it in a question.
 _MEDIA_MARKS = {
     "images": "<image",
@@ -32,7 +39,7 @@ _MEDIA_MARKS = {
     "video": "<video",
     "audio": "<audio",
 }
-_NO_TOOLS = "tools are not supported"
+_NO_TOOLS = "tools need `env: tools`"
 _OPENS_LIKE_A_CHAT = re.compile(r"""\s*\[[\s\[]*\{\s*["'](role|content|from)["']\s*:""")  # as `[{"role":` does
 # Text that has been through the chat template of Qwen, Llama, Zephyr, Gemma or Mistral.
 _RENDERED = re.compile(
@@ -44,7 +51,7 @@ _RENDERED = re.compile(
     r".*(<\|im_start\|>assistant|>assistant<\|end_header_id\|>|<\|assistant\|>|<start_of_turn>model|\[/INST\])",
     re.DOTALL,
 )
-_VALID_ROLE_ORDER = re.compile("(system )*((user|assistant) )*user( assistant)?")
+_VALID_ROLE_ORDER = re.compile("(system )*((user|assistant|tool) )*user( assistant)?")
 
 
 def context(row: Mapping[str, Any]) -> list[Message]:
@@ -80,14 +87,15 @@ def is_chat(value: Any) -> bool:
     items = _items(value)
     if not (items and isinstance(items[0], dict) and _is_message(items[0])):
         return False
-    return _role(items[0]) in (*_ROLES, *_TOOL_ROLES)
+    return _role(items[0]) in _ROLES
 
 
 def read_chat(column: str, value: Any) -> list[Message]:
+    """A reply's tool calls are in its content, in the standard form."""
     items = _items(decoded(value))
     if not items or not all(isinstance(item, dict) and _is_message(item) for item in items):
         raise ValueError(f"'{column}' should be a JSON list of messages, each with a `role` and text `content`")
-    return [_message(column, item) for item in items]
+    return [_message(column, item) for item in _in_order_of_calls(items)]
 
 
 def reply_text(column: str, value: Any) -> Any:
@@ -131,7 +139,7 @@ def with_context(row: dict[str, Any], messages: list[Message]) -> dict[str, Any]
 
 def refuse_unsupported(row: Mapping[str, Any], question: str, in_chat: bool) -> None:
     """Raise ValueError if the row asks for a prompt that cannot be given."""
-    for column in ("tools", "functions", "function"):
+    for column in TOOL_COLUMNS:
         offered = decoded(row.get(column))
         if offered and (_is_tool(offered) or (in_chat and column == "tools")):
             raise ValueError(f"{_NO_TOOLS}, and '{column}' offers some; remove or rename it to go on without them")
@@ -146,6 +154,16 @@ def refuse_unsupported(row: Mapping[str, Any], question: str, in_chat: bool) -> 
         raise ValueError("the question is already in a model's chat template; give its messages, or its plain text")
 
 
+def refuse_tool_turns(row: Mapping[str, Any], question_column: str) -> None:
+    """Raise ValueError if a chat of the row holds calls or their results, and its environment has not taken them."""
+    if OFFERED in row:
+        return
+    for column in row.keys() & {question_column, *CHAT_COLUMNS, "prompt", "history", "completion", "response"}:
+        items = [item for item in _items(decoded(row.get(column))) if isinstance(item, dict) and _is_message(item)]
+        if any(_ROLES.get(_role(item)) == RESULT or _calls_of(item) for item in items):
+            raise ValueError(f"{_NO_TOOLS}, and '{column}' holds a call of one, or its result")
+
+
 def _items(value: Any) -> list[Any]:
     """A chat's messages, out of what some layouts wrap them in."""
     if isinstance(value, dict):
@@ -156,7 +174,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def _is_message(item: dict[str, Any]) -> bool:
-    in_openai_form = "role" in item and ("content" in item or "tool_calls" in item)
+    in_openai_form = "role" in item and not item.keys().isdisjoint(("content", "tool_calls", "function_call"))
     in_sharegpt_form = "from" in item and "value" in item
     return in_openai_form or in_sharegpt_form
 
@@ -167,15 +185,47 @@ def _role(item: dict[str, Any]) -> str:
 
 def _message(column: str, item: dict[str, Any]) -> Message:
     role = _role(item)
-    if role in _TOOL_ROLES or any(decoded(item.get(key)) for key in _TOOL_KEYS):
-        raise ValueError(f"{_NO_TOOLS}, and '{column}' holds a tool, a call of one or its result")
+    if any(decoded(item.get(key)) for key in TOOL_COLUMNS):
+        raise ValueError(f"a message of '{column}' offers tools; list them in a column `tools`, with `env: tools`")
     if role not in _ROLES:
-        raise ValueError(f"'{column}' has a message from '{role[:40]}'; the roles are system, user and assistant")
+        raise ValueError(f"'{column}' has a message from '{role[:40]}'; the roles are system, user, assistant and tool")
     content = item.get("content", item.get("value"))
+    if role == "function_call":  # ShareGPT's: the content is the call
+        content = None
+    elif _ROLES[role] == RESULT and not _is_text(content):
+        content = json.dumps(plain(content), ensure_ascii=False)
     parts = content if isinstance(content, list) else [content]
     text = "\n".join(_part_text(column, part) for part in parts)
+    if calls := _calls_of(item):
+        text = "\n".join(filter(None, (text, write_calls(calls_in(column, calls)))))
     as_text(column, text)  # refuses what is not Unicode
     return Message(role=_ROLES[role], content=text)
+
+
+def _calls_of(item: dict[str, Any]) -> Any:
+    if _role(item) == "function_call":
+        return decoded(item.get("content", item.get("value")))
+    return decoded(item.get("tool_calls") or item.get("function_call"))
+
+
+def _is_text(content: Any) -> bool:
+    """Whether it is text, or OpenAI's parts of text. A tool may also have returned an object or a list."""
+    if isinstance(content, list):
+        return bool(content) and all(isinstance(part, dict) and part.get("type") == "text" for part in content)
+    return not isinstance(content, dict)
+
+
+def _in_order_of_calls(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Results are linked to calls by their order, and a log may have them in the order in which they came."""
+    ordered: list[dict[str, Any]] = []
+    for are_results, run in groupby(items, key=lambda item: _ROLES.get(_role(item)) == RESULT):
+        neighbours = list(run)
+        calls = _calls_of(ordered[-1]) if are_results and ordered else None
+        if isinstance(calls, list):
+            places = {str(call.get("id")): place for place, call in enumerate(calls) if isinstance(call, dict)}
+            neighbours.sort(key=lambda result: places.get(str(result.get("tool_call_id")), len(places)))
+        ordered += neighbours
+    return ordered
 
 
 def _part_text(column: str, part: Any) -> str:

@@ -10,6 +10,7 @@ from reasonray.config.schema import Job, Role
 from reasonray.config.task_sources import for_source, prompt_key
 from reasonray.core.errors import UserError, suggest
 from reasonray.core.records import Message, Task
+from reasonray.models.tool_calls import RESULT
 from reasonray.tasks.messages import context, paragraphs
 from reasonray.tasks.passages import passages
 
@@ -40,6 +41,14 @@ def with_worked_examples(opening: list[Message], examples: Sequence[Message]) ->
     """An opening with worked examples as its earliest turns, after any system message."""
     place = 1 if opening[0]["role"] == "system" else 0
     return [*opening[:place], *examples, *opening[place:]]
+
+
+def _up_to_question(opening: list[Message]) -> tuple[list[Message], list[Message]]:
+    """An opening that ends with a tool's result has its question earlier. Returns it up to there, and the rest."""
+    questions = [place for place, message in enumerate(opening) if message["role"] == "user"]
+    if opening[-1]["role"] != RESULT or not questions:
+        return opening, []
+    return opening[: questions[-1] + 1], opening[questions[-1] + 1 :]
 
 
 class Prompt:
@@ -73,6 +82,7 @@ class Prompt:
 
     def ask(self, task: Task, opening: list[Message]) -> list[Message]:
         """The environment's opening messages as this role words them, with the task's context."""
+        opening, tool_turns = _up_to_question(opening)
         *before, last = opening
         if self.role.system is not None:
             system = [Message(role="system", content=self.role.system)] if self.role.system else []
@@ -80,7 +90,7 @@ class Prompt:
         asked = Message(role=last["role"], content=self.question(task, last["content"]))
         # What the template shows is not shown a second time.
         unshown = {column: value for column, value in task.row.items() if column not in self.columns}
-        return in_context([*before, asked], context(unshown))
+        return in_context([*before, asked], context(unshown)) + tool_turns
 
     def question(self, task: Task, text: str) -> str:
         """The text through the template. A passage that the template shows is taken from the top of the text."""

@@ -14,8 +14,9 @@ from reasonray import RunError, UserError
 from reasonray.config.pools import Endpoint
 from reasonray.core.requests import Request
 from reasonray.engines.endpoint import RETRIES, EndpointEngine
+from reasonray.models.endpoint_renderer import EndpointRenderer
 from reasonray.models.reasoning import split_reply
-from reasonray.models.renderer import EndpointRenderer
+from reasonray.models.tool_calls import Call, offer_tools, read_calls, tool_result
 from tests.support import models
 from tests.support.cluster import free_port
 from tests.support.command import Background
@@ -48,6 +49,21 @@ def test_reasoning_is_kept_in_the_reply_and_is_not_sent_back(field):
     assert split_reply(earlier["content"]) == ("One more.", "2")
     assert split_reply(CHAT.decode(cut_off.token_ids)) == ("One", None)
     assert mock.requests[1]["messages"][2] == {"role": "assistant", "content": "2"}
+
+
+def test_tools_calls_and_results_travel_as_the_api_has_them():
+    tools = [{"type": "function", "function": {"name": "add", "parameters": {}}}]
+    call = Call("add", {"a": 1})
+    made = [{"id": "x", "type": "function", "function": {"name": "add", "arguments": '{"a":1}'}}]
+    with MockEndpoint(lambda _: completion(None, "tool_calls", tool_calls=made)) as mock:
+        opening = [offer_tools(tools), MESSAGES[-1]]
+        (answer,) = ask(mock.url, messages=opening)
+        reply = {"role": "assistant", "content": CHAT.reply_text(answer.token_ids, tools)}
+        ask(mock.url, messages=[*opening, reply, tool_result(call, "2")])
+    assert read_calls(reply["content"]) == [call] and mock.requests[1]["tools"] == tools
+    _, sent, result = mock.requests[1]["messages"]
+    assert sent["tool_calls"][0]["function"] == {"name": "add", "arguments": '{"a": 1}'} and not sent["content"]
+    assert (result["role"], result["tool_call_id"]) == ("tool", sent["tool_calls"][0]["id"])
 
 
 def test_tokens_that_a_server_does_not_count_are_estimated():

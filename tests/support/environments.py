@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reasonray.config.task_sources import named_envs
+from reasonray.config.task_sources import named_plugins
 from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.routing import EnvRouter
 from reasonray.envs.runtime.sessions import SessionHost
@@ -33,4 +33,4 @@ def worker_for(job):
     def make_worker(env):
         return InlineWorker(env) if env.name in HARMLESS else EnvWorker(env, job.limits)
 
-    return EnvRouter(job, dict.fromkeys(named_envs(job), b""), make_worker)
+    return EnvRouter(job, dict.fromkeys(named_plugins(job), b""), make_worker)

@@ -18,7 +18,8 @@ from reasonray.envs.base import Environment
 
 _SPLITS = {"train": "train", "validation": "validation", "valid": "validation", "dev": "validation", "test": "eval"}
 _SOURCES = ("tasks", "warm_start.tasks")
-_PLUGIN_KEY = re.compile(r"(method|((tasks|warm_start)\..*)?\benv)(\.name)?")  # a source may have an `env` too
+# A source may have an `env` too, and `tools` has plug-ins among its options.
+_PLUGIN_KEY = re.compile(r"(method|((tasks|warm_start)\..*)?\benv(\.functions|\.reward)?)(\.name)?")
 _SETTINGS = TaskSource.model_fields.keys() - {"path"}
 
 

@@ -11,6 +11,8 @@ from typing import Any, ClassVar, NoReturn, SupportsFloat
 from reasonray.core.records import Message, Outcome, Task, Verdict
 from reasonray.envs.runtime.action import whole_reply
 from reasonray.envs.scoring import Attempt
+from reasonray.models.template import ShapedMessage, assistant, with_mapped_arguments
+from reasonray.models.tool_calls import with_tool_calls
 from reasonray.tasks.answers import GROUND_TRUTH, ground_truth
 from reasonray.tasks.cells import decoded
 
@@ -42,8 +44,10 @@ class Batch:
         prompt = attempt.task.row["prompt"]
         return [Message(role="user", content=prompt)] if self.as_messages and isinstance(prompt, str) else prompt
 
-    def completion(self, attempt: Attempt) -> str | list[Message]:
-        """A prompt of messages gets a message in reply, and a text gets a text."""
+    def completion(self, attempt: Attempt) -> str | Sequence[Mapping[str, Any]]:
+        """A prompt of messages gets a message in reply, and a text gets a text. Tools need messages."""
+        if attempt.tool_turns is not None:
+            return _transcript(attempt)
         reply = whole_reply(attempt.actions[0])
         return reply if isinstance(self.prompt(attempt), str) else [Message(role="assistant", content=reply)]
 
@@ -99,6 +103,8 @@ class RowAndResponse(Convention):
         answer = ground_truth(row)
         if "answer" not in row and answer is not None:
             row["answer"] = answer
+        if attempt.tool_turns is not None:
+            row["tool_turns"] = _transcript(attempt)[:-1]
         return function(row, str(attempt.actions[0]), **options)
 
     def marks(self, result: Any, batch: Batch) -> list[Mark]:
@@ -142,7 +148,7 @@ class Trl(ByKeyword):
 
     name = "TRL's"
     takes_groups = True
-    reply_parameters: ClassVar = {"completions", "completion_ids"}
+    reply_parameters: ClassVar = {"completions", "completion_ids", "environments"}
     supplied = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric", "environments")
 
     def arguments(self, batch: Batch) -> dict[str, Any]:
@@ -150,10 +156,12 @@ class Trl(ByKeyword):
         rows = [columns(attempt.task) for attempt in attempts]
         by_column = {name: [row.get(name) for row in rows] for name in rows[0] if name != "prompt"}
         ids = [attempt.completion_ids for attempt in attempts]
+        if attempts[0].environment is not None:
+            by_column["environments"] = [attempt.environment for attempt in attempts]
         return by_column | {
             "prompts": [batch.prompt(attempt) for attempt in attempts],
             "completions": [batch.completion(attempt) for attempt in attempts],
-            "completion_ids": ids if any(ids) else _Absent("`completion_ids`, and replies from a file have no tokens"),
+            "completion_ids": ids if any(ids) else _Absent("`completion_ids`, which `grade` and live tools lack"),
             "trainer_state": TrainerState(attempts[0].step, attempts[0].max_steps),
             "log_extra": _ignore,
             "log_metric": batch.log_metric,
@@ -187,8 +195,9 @@ class Verl(ByKeyword):
     def arguments(self, batch: Batch) -> dict[str, Any]:
         (attempt,) = batch.attempts
         row = attempt.task.row
+        earlier = [message["content"] for message in attempt.tool_turns or ()]
         arguments = {
-            "solution_str": whole_reply(attempt.actions[0]),
+            "solution_str": "\n".join([*earlier, whole_reply(attempt.actions[0])]),
             "extra_info": decoded(row.get("extra_info")) or {},
         }
         if row.get("data_source") is not None:
@@ -236,6 +245,17 @@ def columns(task: Task) -> dict[str, Any]:
     if task.row[GROUND_TRUTH] is not None:
         fields["answer"] = task.row[GROUND_TRUTH]
     return fields | row
+
+
+def row_of(task: Task) -> dict[str, Any]:
+    """All that a task holds, however it was read."""
+    return columns(task) if GROUND_TRUTH in task.row else _fields(task) | task.row
+
+
+def _transcript(attempt: Attempt) -> list[ShapedMessage]:
+    """An episode's messages from its first reply on, with calls as TRL gives them."""
+    chat = with_tool_calls([*(attempt.tool_turns or ()), assistant(whole_reply(attempt.actions[0]))])
+    return [with_mapped_arguments(message) for message in chat]
 
 
 def _fields(task: Task) -> dict[str, Any]:

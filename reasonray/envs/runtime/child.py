@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 
 from reasonray.config.schema import Plugin
 from reasonray.core.errors import plugin_traceback
-from reasonray.envs.base import Environment
+from reasonray.envs.base import Extended
 from reasonray.envs.reward.calls import require_main_thread
 from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.sessions import SessionHost
@@ -59,7 +59,7 @@ class _Child:
                 raise
             self._pipe.send(plugin_traceback(error))
             return
-        self._pipe.send(self._step_seconds)
+        self._pipe.send((self._step_seconds, env.replayable))
         wait_listeners.append(self._allow_program)
         host = SessionHost(
             env,
@@ -139,7 +139,7 @@ class _DebuggerInput(io.TextIOWrapper):
         return ""
 
 
-def _start_env(plugin: Plugin, job_seconds: float | None) -> tuple[Environment, float]:
+def _start_env(plugin: Plugin, job_seconds: float | None) -> tuple[Extended, float]:
     """The environment, started, and the time limit of its steps."""
     sandbox_waits: list[float] = []
     wait_listeners.append(sandbox_waits.append)

@@ -8,7 +8,7 @@ from typing import Any
 from reasonray.config.schema import Source
 from reasonray.core.errors import UserError
 from reasonray.core.records import Task
-from reasonray.envs.base import Environment, Extended, extended
+from reasonray.envs.base import Environment, Extended, extended, innermost
 from reasonray.envs.reward import Reward
 from reasonray.tasks.read import LONG_RESPONSE, MAX_RESPONSE, read_tasks, reason, replies
 from reasonray.tasks.rows import numbered, read_rows
@@ -35,7 +35,8 @@ def read_for(
         return env.prepare(task)
 
     # A reward function that was written for another trainer expects the rows as that trainer would give them.
-    foreign_reward = env if isinstance(env, Reward) and env.is_foreign else None
+    grader = innermost(env)
+    foreign_reward = grader if isinstance(grader, Reward) and grader.is_foreign else None
     tasks = read_tasks(
         source,
         prepare,

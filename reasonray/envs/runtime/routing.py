@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Generic, Protocol, TypeVar
 
 from reasonray.config.schema import Job, Plugin
-from reasonray.config.shipping import unpack_plugin
+from reasonray.config.shipping import unpack_env
 from reasonray.config.task_sources import ENV_KEY, env_keys, envs_in_use
 from reasonray.envs.runtime.worker import Move, Reply
 
@@ -33,7 +33,7 @@ class EnvRouter(Generic[W]):
             for key in plugins:
                 twins = [worker for other, worker in self._by_env_key.items() if plugins[other] == plugins[key]]
                 if not twins:
-                    self.workers.append(make_worker(unpack_plugin(plugins[key], packed[key])))
+                    self.workers.append(make_worker(unpack_env(plugins[key], key, packed)))
                     started.callback(self.workers[-1].close)
                 self._by_env_key[key] = twins[0] if twins else self.workers[-1]
             started.pop_all()

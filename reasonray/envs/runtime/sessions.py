@@ -7,13 +7,14 @@ from random import Random
 from typing import Any
 
 from reasonray.core.errors import plugin_traceback
-from reasonray.core.records import Outcome, Verdict
-from reasonray.envs.base import Environment, Session, extended
+from reasonray.core.records import Message, Outcome, Verdict
+from reasonray.envs.base import EagerSession, Environment, Observation, Session, extended, innermost
 from reasonray.envs.reward import Reward
 from reasonray.envs.reward.scale import snapped
 from reasonray.envs.runtime.action import UNCLOSED, is_unclosed
-from reasonray.envs.runtime.worker import DebuggerQuit, Move, Reply
+from reasonray.envs.runtime.worker import DebuggerQuit, Lost, Move, Reply
 from reasonray.envs.scoring import Attempt, Pending, Scores
+from reasonray.models.tool_calls import RESULT
 
 MAX_SESSIONS = 4096  # older ones are dropped, and replayed if they turn out to be alive
 
@@ -38,17 +39,20 @@ class SessionHost:
         self._before_program = before_program
         self._before_group = before_group
         self._sessions: dict[str, tuple[Session, tuple[str, ...]]] = {}  # by episode, with the actions that it took
-        self._reward = env if isinstance(env, Reward) else None
+        grader = innermost(env)
+        self._reward = grader if isinstance(grader, Reward) else None
         self._begun: dict[tuple[str, tuple[str, ...]], Callable[[], list[Verdict]]] = {}  # by episode and actions
 
     def expect(self, moves: list[Move]) -> None:
-        """These moves are about to be played, so reward functions may begin on them all, and wait side by side."""
-        if self._reward is None:
-            return
+        """These moves are about to be played, so rewards and tools may begin on them all, and wait side by side."""
         for move in moves:
-            attempts = self._attempts_to_score(self._reward, move)
-            if attempts and _key(move) not in self._begun:  # after an error, the moves behind it come again
-                self._begun[_key(move)] = self._reward.begin(attempts)
+            session = self._session_before(move)
+            if isinstance(session, EagerSession) and not (move.executed or move.depth):
+                session.begin(move.actions[-1])
+            if isinstance(self._env, Reward):
+                attempts = self._attempts_to_score(self._env, move)
+                if attempts and _key(move) not in self._begun:  # after an error, the moves behind it come again
+                    self._begun[_key(move)] = self._env.begin(attempts)
 
     def play(self, move: Move) -> Reply:
         """An exception in the environment becomes a verdict of `error`."""
@@ -96,10 +100,19 @@ class SessionHost:
         guidance = self._env.guide(move.task, list(move.actions), move.depth, Random(move.episode_id))
         return guidance or Verdict(0.0, Outcome.WRONG, "There is no more guidance.")
 
+    def _session_before(self, move: Move) -> Session | None:
+        """The episode's session, if it has taken all of the move's actions but the last."""
+        session, taken = self._sessions.get(move.episode_id, (None, ()))
+        return session if move.actions and taken == move.actions[:-1] else None
+
     def _advance(self, move: Move) -> Reply:
-        session, taken = self._sessions.pop(move.episode_id, (None, ()))
+        session = self._session_before(move)
+        self._sessions.pop(move.episode_id, None)
+        taken = move.actions[:-1]
         replaying = False
-        if session is None or not move.actions or taken != move.actions[:-1]:
+        if session is None:
+            if move.continues and not extended(self._env).replayable:
+                return Lost()
             session = self._env.open(move.task)
             if not hasattr(session, "messages"):
                 raise TypeError(f"`open` returns an object with `messages` and `step`, not {session!r:.100}")
@@ -136,7 +149,7 @@ class SessionHost:
             self._before_step()
         return printed
 
-    def _step_unlabelled(self, session: Session, action: str) -> str | Verdict:
+    def _step_unlabelled(self, session: Session, action: str) -> Observation | Verdict:
         """The environment may still observe, and read the reply's answer. It cannot tell whether that is right."""
         try:
             reply = self._checked(session.step(action))
@@ -150,11 +163,13 @@ class SessionHost:
             return Verdict(0.0, Outcome.UNKNOWN, answer=reply.answer)
         return reply
 
-    def _checked(self, reply: Any) -> str | Verdict:
+    def _checked(self, reply: Any) -> Observation | Verdict:
         if isinstance(reply, str | Pending):
             return reply
+        if isinstance(reply, list) and reply:
+            return [_checked_message(message) for message in reply]
         if not isinstance(reply, Verdict):
-            raise TypeError(f"a step returns an observation (str) or a Verdict, not {reply!r}")
+            raise TypeError(f"a step returns an observation (str, or messages) or a Verdict, not {reply!r}")
         return self._checked_verdict(reply)
 
     def _checked_verdict(self, reply: Verdict) -> Verdict:
@@ -164,6 +179,17 @@ class SessionHost:
         answer = None if reply.answer is None else str(reply.answer)
         metrics = {str(name): float(value) for name, value in reply.metrics.items() if math.isfinite(value)}
         return Verdict(float(reward), _outcome(reply.outcome), str(reply.feedback), answer, metrics)
+
+
+def _checked_message(given: Any) -> Message:
+    if not (
+        isinstance(given, dict) and given.get("role") in (RESULT, "user") and isinstance(given.get("content"), str)
+    ):
+        raise TypeError(f"a step's message has the role `tool` or `user`, and text as its content, not {given!r:.200}")
+    message = Message(role=given["role"], content=given["content"])
+    if "name" in given:
+        message["name"] = str(given["name"])
+    return message
 
 
 def _key(move: Move) -> tuple[str, tuple[str, ...]]:

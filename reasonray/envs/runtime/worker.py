@@ -1,6 +1,7 @@
 """Runs an environment on the main thread of a child process, which can be killed and replaced.
 
-A move carries all of its episode's actions, so a new child, or another worker, can replay it.
+A move carries all of its episode's actions, so a new child, or another worker, can replay it, if its environment
+allows that.
 `child.py` is the other end of the pipe.
 """
 
@@ -40,6 +41,7 @@ class Move:
     depth: int = 0  # above 0, asks for guidance on these actions, which have failed
     attempts: tuple[Attempt, ...] = ()  # if any, asks for their `Scores` instead
     earlier: tuple[Verdict, ...] = ()  # with `attempts`: what `score_group` is told of the task's other episodes
+    continues: bool = False  # its episode was opened by an earlier move
 
     def verdicts(self, reply: Reply) -> tuple[Verdict, ...]:
         """The verdict of each attempt, given the reply to this move. An error is that of them all."""
@@ -47,6 +49,16 @@ class Move:
             return reply.verdicts
         assert isinstance(reply, Verdict)
         return (reply,) * len(self.attempts)
+
+
+@dataclass(frozen=True)
+class Lost(Verdict):
+    """The session is gone, and its actions may not be given again. It is an error, unless the episode starts anew."""
+
+    reward: float = 0.0
+    outcome: Outcome = Outcome.ERROR
+    feedback: str = "The environment's process was replaced during the episode."
+    is_cause: bool = False  # it was this episode's own step that ended the process
 
 
 @dataclass(frozen=True)
@@ -111,7 +123,7 @@ class EnvWorker:
         if isinstance(answer, str):
             self.close()
             raise RunError(f"the environment did not start: {answer}")
-        self._step_seconds: float = answer
+        self._step_seconds, self._is_replayable = answer
 
     def play(self, moves: list[Move]) -> list[Reply]:
         """One reply for each move. A move that ends in an error is tried again, up to `limits.retries` times."""
@@ -123,7 +135,8 @@ class EnvWorker:
                 hopeless = timed_out and self._hanging
                 if timed_out or moves[len(replies)].actions:
                     self._hanging = timed_out
-                if is_error(reply) and failures < self._limits.retries and not hopeless:
+                may_repeat = self._is_replayable or not moves[len(replies)].actions
+                if is_error(reply) and may_repeat and failures < self._limits.retries and not hopeless:
                     failures += 1
                 else:
                     replies.append(reply)
@@ -156,10 +169,13 @@ class EnvWorker:
                     return
         except (EOFError, ConnectionError):
             self.close()
-            yield Verdict(0.0, Outcome.ERROR, "The environment's process died."), False
+            yield self._ended("The environment's process died."), False
         except TimeoutError as error:
             self.close()
-            yield Verdict(0.0, Outcome.ERROR, str(error)), True
+            yield self._ended(str(error)), True
+
+    def _ended(self, reason: str) -> Verdict:
+        return Verdict(0.0, Outcome.ERROR, reason) if self._is_replayable else Lost(feedback=reason, is_cause=True)
 
     def _receive(self, seconds: float) -> Any:
         """The child's answer, which is due within this time unless the child asks for another."""

@@ -1,0 +1,67 @@
+"""What is wrong with a call by its tool's schema alone. The words are for the model, and name no right answer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from reasonray.models.tool_calls import Call, Tool
+
+# As a Python function would have them, so 5.0 is no integer, and `true` is no number.
+_TYPES: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "array": (list,),
+    "object": (dict,),
+    "null": (type(None),),
+}
+MAX_NAME = 80  # characters of a name that the model made up
+
+
+def parameters_of(name: str, tools: Sequence[Tool]) -> dict[str, Any] | None:
+    """None if no tool has that name."""
+    return next((tool["function"]["parameters"] for tool in tools if tool["function"]["name"] == name), None)
+
+
+def member_of(schema: Any, keyword: str) -> dict[str, Any]:
+    """A part of a schema, which is empty where the schema says nothing usable."""
+    member = schema.get(keyword) if isinstance(schema, dict) else None
+    return member if isinstance(member, dict) else {}
+
+
+def required_of(schema: dict[str, Any]) -> list[str]:
+    required = schema.get("required")
+    return required if isinstance(required, list) else []
+
+
+def fault_of(call: Call, tools: Sequence[Tool]) -> str | None:
+    parameters = parameters_of(call.name, tools)
+    if parameters is None:
+        names = ", ".join(tool["function"]["name"] for tool in tools) or "none"
+        return f"There is no tool `{call.name:.{MAX_NAME}}`. The tools are: {names}."
+    declared = member_of(parameters, "properties")
+    for key in required_of(parameters):
+        if key not in call.arguments:
+            return f"`{call.name}` needs the argument `{key}`."
+    for key, value in call.arguments.items():
+        if "properties" in parameters and key not in declared and not parameters.get("additionalProperties"):
+            return f"`{call.name}` has no argument `{key:.{MAX_NAME}}`. It takes: {', '.join(declared) or 'nothing'}."
+        if expected := _expected(value, member_of(declared, key)):
+            return f"The argument `{key}` of `{call.name}` should be {expected}."
+    return None
+
+
+def _expected(value: Any, schema: dict[str, Any]) -> str | None:
+    """What the value should have been, or None if it fits."""
+    if value is None and schema.get("nullable"):
+        return None
+    given = schema.get("type")
+    types = [str(name) for name in (given if isinstance(given, list) else [given])]
+    if set(types) <= _TYPES.keys() and not any(type(value) in _TYPES[name] for name in types):
+        return f"of type {' or '.join(types)}"
+    if isinstance(schema.get("enum"), list) and not isinstance(value, list) and value not in schema["enum"]:
+        return f"one of {', '.join(map(repr, schema['enum']))}"
+    for item in value if isinstance(value, list) else ():
+        if expected := _expected(item, member_of(schema, "items")):
+            return f"a list, with each item {expected}"
+    return None
