@@ -100,6 +100,8 @@ def checked_roles(job: Job, method: Method, envs: Environments, training_tasks: 
     roles += envs.judges
     known = list(dict.fromkeys([*roles, VERIFIER]))
     for role in job.roles:
+        if role == TEACHER and role not in known:
+            raise UserError(f"roles.teacher: {job.method.name} asks no teacher here; set method=distill, or remove it")
         if role not in known:
             raise UserError(f"unknown key 'roles.{role}'; {suggest(role, known)}")
     for hook, named in {

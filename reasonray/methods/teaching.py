@@ -15,6 +15,7 @@ from reasonray.core.records import GENERATOR, TEACHER, Episode, Example, Message
 from reasonray.methods.base import Round
 from reasonray.methods.retry import failed, first_attempt, most_promising
 from reasonray.models.reasoning import final_answer
+from reasonray.models.tool_calls import offered
 from reasonray.rollout import Brief, Group, Player
 from reasonray.rollout.conversation import recited_turn
 from reasonray.rollout.prompts import TurnPrompt
@@ -110,12 +111,14 @@ def _within_limit(group: Group, answer: Episode) -> Episode | None:
     """The answer as the generator could write it, or None. A longer one would teach it to be cut off."""
     renderer = group.renderer(GENERATOR)
     limit = max(group.job.sampling.max_tokens, group.job.eval_sampling.max_tokens)
+    tools = offered(answer.turns[0].messages)
     turns = []
     shortened = 0
     for turn in answer.turns:
-        recited = recited_turn(renderer, TurnPrompt.of(turn), turn.text)
+        prompt = replace(TurnPrompt.of(turn), tools=tools)
+        recited = recited_turn(renderer, prompt, turn.text)
         if len(recited.completion_ids) > limit:
-            recited = recited_turn(renderer, TurnPrompt.of(turn), final_answer(turn.text) or "")
+            recited = recited_turn(renderer, prompt, final_answer(turn.text) or "")
             shortened += 1
         if len(recited.completion_ids) > limit:
             return None

@@ -6,7 +6,8 @@ from itertools import pairwise
 from reasonray.core.records import Message
 from reasonray.models.renderer import MATCHES_NOTHING, Renderer
 from reasonray.models.reply_format import ReplyFormat
-from reasonray.models.tool_calls import Tool, reply_of
+from reasonray.models.template import ShapedMessage, with_mapped_arguments
+from reasonray.models.tool_calls import OFFER, Tool, reply_of, with_tool_calls
 
 
 class EndpointRenderer(Renderer):
@@ -27,6 +28,10 @@ class EndpointRenderer(Renderer):
 
     def render(self, messages: Sequence[Message], *, reply: bool = True) -> str:
         return "\n".join(f"{message['role']}: {reply_of(message)}" for message in messages)
+
+    def for_export(self, messages: Sequence[Message]) -> list[ShapedMessage]:
+        """For a template that is not known yet. Reasoning stays in a reply's text, where none leaves it out."""
+        return [with_mapped_arguments(message) for message in with_tool_calls(messages) if message["role"] != OFFER]
 
     def encode(self, text: str) -> list[int]:
         return list(text.encode(errors="replace"))

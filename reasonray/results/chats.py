@@ -1,9 +1,7 @@
 """A role's stored examples as chats, for `export`."""
 
-from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import Any
 
 from reasonray.core.errors import UserError
 from reasonray.core.records import Message
@@ -58,14 +56,6 @@ class RoleChats:
             messages += [message_from_row(message) for message in turn["messages"]]
             messages.append(assistant(self._text(turn)))
         return messages
-
-    def for_export(self, messages: list[Message]) -> Sequence[Mapping[str, Any]]:
-        """As the model's template takes them. An endpoint's is unknown, so its reasoning stays where any shows it."""
-        return messages if self.model.endpoint else self.model.renderer.for_export(messages)
-
-    @property
-    def drops_reasoning(self) -> bool:
-        return not (self.model.endpoint or self.model.renderer.renders_reasoning())
 
     def _text(self, turn: Row) -> str:
         """A reply in the standard form. Format 1 stored its text as the model wrote it."""

@@ -172,7 +172,7 @@ def _export_data(run: RunFolder, folder: Path, kind: str, number: int | None, ro
 
     from_pairs = not paired and role == GENERATOR and run.job.train.objective == "dpo"
     facts = {"kind": kind, "role": role, "count": count, "number": number, "from_pairs": from_pairs}
-    card = render("data.md", run=run, drops_reasoning=chats.drops_reasoning, **facts)
+    card = render("data.md", run=run, drops_reasoning=not chats.model.renderer.renders_reasoning(), **facts)
     (folder / CARD).write_text(card + "\n", encoding="utf-8")
     if paired:
         return f"{count:,} pairs"
@@ -195,7 +195,7 @@ def _data_rows(run: RunFolder, chats: RoleChats, paired: bool, last_round: int, 
                 sides = {"prompt": prompt, "chosen": replies, "rejected": chats.replies(row["turns"])}
             else:
                 sides = {"messages": prompt + replies}
-            chat = {name: chats.for_export(messages) for name, messages in sides.items()}
+            chat = {name: chats.model.renderer.for_export(messages) for name, messages in sides.items()}
             provenance = {column: row[column] for column in PROVENANCE if column in row}
             yield chat | provenance | template_args
 

@@ -134,48 +134,41 @@ def test_a_teacher_in_a_pool_is_the_ladders_top_rung(job, roomy):
     assert run.summary.side_by_side["eval"].teacher.accuracy == 1
 
 
-def test_an_episode_of_several_turns_is_learned_whole_and_played_once(distill, tmp_path):
-    def patient(asked):
-        return completion("done" if len(asked["messages"]) > 2 else "look", reasoning="Hm.")
+TOOLS = """
+def look(log: str) -> str:
+    '''Look.
 
-    (tmp_path / "looking.py").write_text(LOOKING)
-    with MockEndpoint(patient) as mock:
-        distill["roles"]["teacher"]["endpoint"]["url"] = mock.url
-        distill["env"] = {"name": f"{tmp_path}/looking.py:Looking", "log": str(tmp_path / "looks.log")}
-        run = ScriptedRun(distill, "rounds=2", script=lambda *_: "done").go()
-    texts = {trained_text(run, example).partition("?>\n")[2] for example in run.rows("examples")}
-    thought = "<think>\nHm.\n</think>\n\n"
-    assert texts == {f"<assistant\n[{thought}look>]\n<user\nSeen.>\n<assistant\n[{thought}done>]"}
-    assert len((tmp_path / "looks.log").read_text()) == 12 + 6
+    Args:
+        log: Where to note it.
+    '''
+    with open(log, "a") as file:
+        file.write(".")
+    return "Seen."
 
 
-LOOKING = """
-from reasonray import Outcome, Verdict
-from reasonray.envs import Environment
-
-
-class Look:
-    def __init__(self, task, log):
-        self.messages = [{"role": "user", "content": task.question}]
-        self.log = log
-        self.seen = False
-
-    def step(self, action):
-        if action != "look":
-            return Verdict(float(self.seen), Outcome.CORRECT if self.seen else Outcome.WRONG)
-        with open(self.log, "a") as file:
-            file.write(".")
-        self.seen = True
-        return "Seen."
-
-
-class Looking(Environment):
-    def __init__(self, log: str):
-        self.log = log
-
-    def open(self, task):
-        return Look(task, self.log)
+def reward(row, response):
+    return float(response == "Seen.")
 """
+
+
+def test_an_episode_with_live_tools_is_learned_whole_and_played_once(distill, roomy, tmp_path):
+    log = tmp_path / "looks.log"
+    call = {"id": "1", "type": "function", "function": {"name": "look", "arguments": json.dumps({"log": str(log)})}}
+
+    def looking(asked):
+        last = asked["messages"][-1]
+        return completion(last["content"]) if last["role"] == "tool" else completion(None, tool_calls=[call])
+
+    tools = tmp_path / "looking.py"
+    tools.write_text(TOOLS)
+    distill |= {"model": roomy, "env": {"name": "tools", "functions": f"{tools}:look", "reward": f"{tools}:reward"}}
+    with MockEndpoint(looking) as mock:
+        distill["roles"]["teacher"]["endpoint"]["url"] = mock.url
+        run = ScriptedRun(distill, "sampling.max_tokens=200", script=lambda *_: "No.").go()
+    examples = run.rows("examples")
+    assert len(examples) == 2 * 12 and len(log.read_text()) == 12 + 6
+    expected = r'\[<tool_call>\n{"name": "look".*</tool_call>>\].*Seen\..*<assistant\n\[Seen\.>\]$'
+    assert all(re.search(expected, trained_text(run, example), re.DOTALL) for example in examples)
 
 
 @pytest.mark.parametrize(
@@ -189,3 +182,8 @@ class Looking(Environment):
 def test_a_missing_or_misplaced_teacher_is_refused(job, method, message):
     with pytest.raises(UserError, match=message):
         ScriptedRun(job | {"method": method})
+
+
+def test_a_teacher_that_would_not_be_asked_is_refused(distill):
+    with pytest.raises(UserError, match="rest asks no teacher here; set method=distill"):
+        ScriptedRun(distill, "method=rest")
