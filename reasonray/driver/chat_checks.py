@@ -4,10 +4,22 @@ from collections.abc import Iterable, Mapping
 
 from reasonray.config.schema import Job
 from reasonray.core.errors import UserError
-from reasonray.core.records import GENERATOR
+from reasonray.core.records import GENERATOR, Message
 from reasonray.envs.base import Extended
 from reasonray.models.find import Model
+from reasonray.models.tool_calls import involves_tools
 from reasonray.rollout.pairs import NO_PAIRS_OF_PIECES
+
+
+def tool_notes(job: Job, openings: Iterable[list[Message]], models: Mapping[str, Model]) -> list[str]:
+    """If an opening offers tools, refuses a model that would be asked to call them and whose calls cannot be read."""
+    if not any(map(involves_tools, openings)):
+        return []
+    return [
+        f"The chat template of {key} knows no tools, so it gets those of docs/tools.md, and is exported with them."
+        for key, model in {job.model_key(role): model for role, model in models.items()}.items()
+        if not model.endpoint and model.renderer.tool_format.is_added
+    ]
 
 
 def chat_notes(job: Job, training_envs: Iterable[Extended], models: Mapping[str, Model]) -> list[str]:

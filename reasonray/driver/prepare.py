@@ -15,7 +15,7 @@ from reasonray.config.task_sources import TRAIN_KEY, by_key, envs_in_use, named_
 from reasonray.config.training import Lora
 from reasonray.core.errors import UserError, describe, first_line
 from reasonray.core.records import GENERATOR, Policy, Task, derive_seed
-from reasonray.driver.chat_checks import chat_notes
+from reasonray.driver.chat_checks import chat_notes, tool_notes
 from reasonray.driver.fingerprints import fingerprints
 from reasonray.driver.first_adapters import FirstAdapter, find_adapter, stored_rank
 from reasonray.driver.inferred_options import uninformed_notes, with_inferred_options
@@ -179,6 +179,9 @@ def prepare_for(
         name = str(build_model(job.architecture, _warm_texts(envs, prompts, tasks.warm_start), job.seed))
     models = _find_models(job, name, roles)
     tasks.notes.extend(chat_notes(job, envs.playing(tasks.train).values(), models))
+    openings = [envs.opening(first) for first, *_ in tasks_by_source(every_task).values()]
+    players = {role: model for role, model in models.items() if role not in envs.judges}
+    tasks.notes.extend(tool_notes(job, openings, players))
     tasks.notes.extend(unused_by_grpo(job))
     generator = models[GENERATOR]
 

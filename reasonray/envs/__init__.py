@@ -4,7 +4,7 @@ from pathlib import Path
 
 from reasonray.envs.base import Environment, Extended, OneAnswer, Session
 from reasonray.envs.scoring import Attempt, Pending, Question
-from reasonray.models.tool_calls import Call, UnreadableCall, offer_tools, read_calls, tool_result
+from reasonray.models.tool_calls import Call, UnreadableCall, offer_tools, read_calls, tool_result, write_calls
 
 __all__ = [
     "Attempt",
@@ -20,6 +20,7 @@ __all__ = [
     "offer_tools",
     "read_calls",
     "tool_result",
+    "write_calls",
 ]
 
 

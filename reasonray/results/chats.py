@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from itertools import groupby
+from pathlib import Path
 
 from reasonray.core.errors import UserError
 from reasonray.core.records import Message
@@ -10,7 +11,8 @@ from reasonray.models.find import Model, find_model, load_tokenizer, served_mode
 from reasonray.models.template import assistant
 from reasonray.results.folder import RunFolder
 from reasonray.results.format_1_chats import Reader
-from reasonray.results.query import Row
+from reasonray.results.query import Row, query
+from reasonray.results.text import render
 from reasonray.store.tables import message_from_row
 
 
@@ -56,6 +58,13 @@ class RoleChats:
             messages += [message_from_row(message) for message in turn["messages"]]
             messages.append(assistant(self._text(turn)))
         return messages
+
+    @cached_property
+    def uses_tools(self) -> bool:
+        return any(query(self._run, render("uses_tools.sql"), role=self._role))
+
+    def save_tokenizer(self, folder: Path) -> None:
+        self.model.renderer.save_tokenizer(folder, for_tools=self.uses_tools)
 
     def _text(self, turn: Row) -> str:
         """A reply in the standard form. Format 1 stored its text as the model wrote it."""

@@ -16,6 +16,7 @@ from reasonray.evaluation.gains import measure
 from reasonray.evaluation.summary import RoundSummary
 from reasonray.models.find import Weights
 from reasonray.models.quantization import stored_as
+from reasonray.models.tool_calls import offered
 from reasonray.results.chats import RoleChats
 from reasonray.results.folder import RunFolder
 from reasonray.results.query import Row, query
@@ -92,7 +93,7 @@ def _export_weights(run: RunFolder, folder: Path, kind: str | None, number: int 
         copy_processor(origin, folder)
     else:
         shutil.copytree(str(adapter), folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    chats.model.renderer.save_tokenizer(folder)
+    chats.save_tokenizer(folder)
     card = _model_card(run, result, role, chats, merged_dtype=dtype if merged else None)
     (folder / CARD).write_text(card + "\n", encoding="utf-8")
 
@@ -118,6 +119,8 @@ def _model_card(run: RunFolder, result: RoundSummary, role: str, chats: RoleChat
     summary = run.summary
     origin = chats.model.weights
     renderer = chats.model.renderer
+    tool_format = renderer.tool_format if chats.uses_tools else None
+    prompt = _trained_prompt(run, result.round, role, chats)
     gains = {}
     if result is not summary.start:
         gains = {name: measure(run.store, summary, name, until=result) for name in result.eval}
@@ -131,10 +134,13 @@ def _model_card(run: RunFolder, result: RoundSummary, role: str, chats: RoleChat
         on_hub=HUB_NAME.fullmatch(origin.name),
         choice=verdict.choice(summary) if summary.helped is not None else "",
         gains=gains,
-        messages=renderer.for_export(_trained_prompt(run, result.round, role, chats)),
+        messages=renderer.for_export(prompt),
+        tools=offered(prompt),
+        tool_format=tool_format,
         stop_ids=list(renderer.stop_ids),
         stop_strings=[*run.job.eval_sampling.stop, *renderer.stop_strings],
-        own_template=renderer.is_plain or bool(run.job.chat_template_of(role)),
+        own_template=renderer.is_plain
+        or bool(run.job.chat_template_of(role) or (tool_format and tool_format.is_added)),
         rank=stored_rank(str(adapter)) if adapter else None,
         model_class=auto_class(load_config(origin)).__name__,
         stored_as=stored_as(chats.model.config),
@@ -172,7 +178,8 @@ def _export_data(run: RunFolder, folder: Path, kind: str, number: int | None, ro
 
     from_pairs = not paired and role == GENERATOR and run.job.train.objective == "dpo"
     facts = {"kind": kind, "role": role, "count": count, "number": number, "from_pairs": from_pairs}
-    card = render("data.md", run=run, drops_reasoning=not chats.model.renderer.renders_reasoning(), **facts)
+    drops_reasoning = not chats.model.renderer.renders_reasoning()
+    card = render("data.md", run=run, drops_reasoning=drops_reasoning, uses_tools=chats.uses_tools, **facts)
     (folder / CARD).write_text(card + "\n", encoding="utf-8")
     if paired:
         return f"{count:,} pairs"
@@ -184,6 +191,7 @@ def _data_rows(run: RunFolder, chats: RoleChats, paired: bool, last_round: int, 
     """The lines of the data file. An example that several rounds accepted comes once."""
     sql = render("accepted.sql", paired=paired)
     template_args = {"chat_template_kwargs": run.job.chat_template_args} if run.job.chat_template_args else {}
+    for_export = chats.model.renderer.for_export
     seen = set()
     for number in range(1, last_round + 1):
         for row in query(run, sql, _episode_files(run, number), role=role):
@@ -191,11 +199,13 @@ def _data_rows(run: RunFolder, chats: RoleChats, paired: bool, last_round: int, 
                 continue
             seen.add(row["key"])
             prompt, replies = chats.example(row)
+            chat: Row = {"messages": for_export(prompt + replies)}
             if paired:
-                sides = {"prompt": prompt, "chosen": replies, "rejected": chats.replies(row["turns"])}
-            else:
-                sides = {"messages": prompt + replies}
-            chat = {name: chats.model.renderer.for_export(messages) for name, messages in sides.items()}
+                asked = for_export(prompt)
+                rejected = for_export(prompt + chats.replies(row["turns"]))
+                chat = {"prompt": asked, "chosen": chat["messages"][len(asked) :], "rejected": rejected[len(asked) :]}
+            if tools := offered(prompt):
+                chat["tools"] = tools
             provenance = {column: row[column] for column in PROVENANCE if column in row}
             yield chat | provenance | template_args
 

@@ -30,7 +30,8 @@ def load_role(location: str, number: int | None, role: str, device: str | None) 
         )
 
     policy = run.weights(number).get(role, Policy())
-    origin = RoleChats(run, role).model
+    chats = RoleChats(run, role)
+    origin = chats.model
     base = Weights(_checked_folder(run, policy.base)) if policy.base else origin.weights
     model = load_model(base, _device(device))
     if policy.adapter:
@@ -42,7 +43,7 @@ def load_role(location: str, number: int | None, role: str, device: str | None) 
         eos_token_id=stop_ids, pad_token_id=stop_ids[0], max_new_tokens=run.job.eval_sampling.max_tokens
     )
     with tempfile.TemporaryDirectory() as folder:
-        origin.renderer.save_tokenizer(Path(folder))
+        chats.save_tokenizer(Path(folder))
         return model.eval(), AutoTokenizer.from_pretrained(folder)
 
 

@@ -1,11 +1,13 @@
 """`env: tools` with functions that are really called."""
 
+import itertools
 import json
 import re
 import shutil
 from contextlib import closing
 
 import pytest
+from transformers import AutoTokenizer
 
 from reasonray import Task, UserError, Verdict
 from reasonray.config.load import load_job
@@ -18,6 +20,10 @@ from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.sessions import SessionHost
 from reasonray.envs.runtime.worker import EnvWorker, Move
 from reasonray.models.tool_calls import offered, write_calls
+from reasonray.results.chats import RoleChats
+from reasonray.results.export import export
+from reasonray.results.folder import RunFolder
+from reasonray.results.samples import lineage
 from reasonray.store.trust import risks
 from tests.support.scripted_runs import ScriptedRun, trained_text, write_jsonl
 
@@ -198,6 +204,28 @@ def test_results_are_outside_the_loss_and_a_reflection_reads_the_error(shop):
     result = "\n<user\n<tool_response>\n7\n</tool_response>>\n<assistant\n"
     assert text.endswith(f"tea cost?>\n<assistant\n[{call('price', item='tea')}>]{result}[7>]")
     assert "Looks up a price." in text and "milk" not in text
+
+
+def test_both_data_exports_and_the_episode_view_hold_tool_turns(shop, tmp_path):
+    items = itertools.cycle(["tea", "milk"])
+    run = ScriptedRun(shop, script=looks_up(lambda _: next(items))).go()
+    rows = {}
+    for kind in ("chat", "preference"):
+        export(str(run.folder), str(tmp_path / kind), kind, None, "generator", "float32")
+        rows[kind] = json.loads((tmp_path / kind / "train.jsonl").read_text())
+    chat, pair = rows["chat"], rows["preference"]
+    assert [message["role"] for message in chat["messages"]] == ["user", "assistant", "tool", "assistant"]
+    assert pair["prompt"] + pair["chosen"] == chat["messages"] and pair["tools"] == chat["tools"]
+    assert pair["rejected"][0]["tool_calls"][0]["function"] == {"name": "price", "arguments": {"item": "milk"}}
+
+    folder = RunFolder(str(run.folder))
+    RoleChats(folder, "generator").save_tokenizer(tmp_path / "tokenizer")
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "tokenizer")
+    rendered = tokenizer.apply_chat_template(chat["messages"], chat["tools"], tokenize=False)
+    assert rendered == tokenizer.decode(run.rows("examples")[0]["input_ids"]) + "\n"
+
+    shown = lineage(folder, chat["episode_id"])[0]["turns"]
+    assert [message["role"] for turn in shown for message in turn["messages"]] == ["tools", "user", "tool"]
 
 
 def test_a_crash_starts_its_episodes_again_and_replays_no_call(shop, tmp_path):
