@@ -16,7 +16,7 @@ def tool_notes(job: Job, openings: Iterable[list[Message]], models: Mapping[str,
     if not any(map(involves_tools, openings)):
         return []
     return [
-        f"The chat template of {key} knows no tools, so it gets those of docs/tools.md, and is exported with them."
+        f"{key}: its chat template knows no tools, so they are added as docs/tools.md shows, also in its export."
         for key, model in {job.model_key(role): model for role, model in models.items()}.items()
         if not model.endpoint and model.renderer.tool_format.is_added
     ]

@@ -120,6 +120,7 @@ def _model_card(run: RunFolder, result: RoundSummary, role: str, chats: RoleChat
     origin = chats.model.weights
     renderer = chats.model.renderer
     tool_format = renderer.tool_format if chats.uses_tools else None
+    has_added_tools = tool_format is not None and tool_format.is_added
     prompt = _trained_prompt(run, result.round, role, chats)
     gains = {}
     if result is not summary.start:
@@ -139,8 +140,7 @@ def _model_card(run: RunFolder, result: RoundSummary, role: str, chats: RoleChat
         tool_format=tool_format,
         stop_ids=list(renderer.stop_ids),
         stop_strings=[*run.job.eval_sampling.stop, *renderer.stop_strings],
-        own_template=renderer.is_plain
-        or bool(run.job.chat_template_of(role) or (tool_format and tool_format.is_added)),
+        own_template=renderer.is_plain or has_added_tools or bool(run.job.chat_template_of(role)),
         rank=stored_rank(str(adapter)) if adapter else None,
         model_class=auto_class(load_config(origin)).__name__,
         stored_as=stored_as(chats.model.config),

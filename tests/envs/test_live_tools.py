@@ -26,6 +26,7 @@ from reasonray.results.folder import RunFolder
 from reasonray.results.samples import lineage
 from reasonray.store.trust import risks
 from tests.support.scripted_runs import ScriptedRun, trained_text, write_jsonl
+from tests.test_docs import blocks
 
 SHOP = '''
 import asyncio, os, time
@@ -293,24 +294,33 @@ def test_the_files_of_tools_are_sent_checked_and_distrusted_as_an_environments_i
     shutil.rmtree(on_a_worker.options["functions"]["name"].rpartition("/")[0])
 
 
-def test_an_environment_of_the_users_answers_with_tool_messages(shop, tmp_path):
-    (tmp_path / "own.py").write_text(f"""
-from reasonray import Outcome, Verdict
-from reasonray.envs import Environment, offer_tools, read_calls, tool_result
+def test_the_docs_tools_and_own_environment_run(shop, tmp_path):
+    functions, session = blocks("docs/tools.md", "python")
+    (tmp_path / "docs.py").write_text(functions)
+    env = started(shop, functions=f"{tmp_path}/docs.py", reward=f"{tmp_path}/docs.py:grade")
+    episode = env.open(Task("1", "What does tea cost?", "3"))
+    assert episode.step(call("price", item="tea"))[0]["content"] == "3" and episode.step("It is 3").reward == 1
 
-class Session:
-    def __init__(self, task):
-        tools = {json.dumps([{"type": "function", "function": {"name": "price", "parameters": {}}}])}
-        self.messages = [offer_tools(tools), {{"role": "user", "content": task.question}}]
+    own = "from reasonray.envs import Environment\nclass Own(Environment):\n    open = staticmethod(Asking)"
+    (tmp_path / "own.py").write_text(session + own)
 
-    def step(self, action):
-        return [tool_result(call, "7") for call in read_calls(action)] or Verdict(1.0, Outcome.CORRECT)
+    def script(prompt, adapter, rng):
+        return "At noon." if "It is noon." in prompt else call("clock")
 
-class Own(Environment):
-    def open(self, task):
-        return Session(task)
-""")
-    run = ScriptedRun(shop | {"env": f"{tmp_path}/own.py:Own"}, script=looks_up(lambda _: "tea")).go()
-    first, second = run.rows("episodes", stage="attempt")[0]["turns"]
-    assert first["reply"]["tool_calls"][0]["function"] == {"name": "price", "arguments": '{"item": "tea"}'}
-    assert (second["messages"][0]["role"], second["text"]) == ("tool", "7")
+    run = ScriptedRun(shop | {"env": f"{tmp_path}/own.py:Own"}, script=script).go()
+    episode = run.rows("episodes", stage="attempt")[0]
+    first, second = episode["turns"]
+    assert first["reply"]["tool_calls"][0]["function"] == {"name": "clock", "arguments": "{}"}
+    assert (second["messages"][0]["role"], episode["outcome"]) == ("tool", "correct")
+
+
+@pytest.mark.parametrize("method", ["grpo", "ladder"])
+def test_other_methods_train_on_the_calls_and_never_on_their_results(method, shop):
+    items = itertools.cycle(["milk", "tea"])
+    job = shop | {"method": method, "grpo": {"steps": 2} if method == "grpo" else None}
+    run = ScriptedRun(job, script=looks_up(lambda _: next(items))).go()
+    assert run.rows("examples")
+    for example in run.rows("examples"):
+        pairs = zip(example["input_ids"], example["loss_mask"], strict=True)
+        trained = run.backend.renderer.decode([token for token, is_trained in pairs if is_trained])
+        assert '"price"' in trained and "tool_response" not in trained

@@ -11,7 +11,7 @@ from reasonray.envs.runtime.worker import EnvWorker
 PLUGINS = Path(__file__).with_name("plugins.py")
 # These never hang, die or start a process, and starting an interpreter for them takes longer than a whole run.
 HARMLESS = {"math", "choice", "countdown", *(f"{PLUGINS}:{name}" for name in ("LastNumber", "Telling", "Graded"))}
-HARMLESS |= {"judge", "vote"}
+HARMLESS |= {"judge", "vote", "tools"}  # a test whose tool dies makes its own worker
 
 
 class InlineWorker:
