@@ -132,6 +132,8 @@ def watched() -> list[str]:
 
 def _masked(name: str, value: Any, found: list[str]) -> Any:
     """An option's value without its secrets, which are added to `found`."""
+    if name == "rubric":  # it is written for a model to read, and may well forbid "password=..."
+        return value
     if is_secret(name, value):
         found += [str(value)] if type(value) is int else _texts(value)
         return MASK

@@ -132,3 +132,8 @@ def test_submit_forwards_only_what_the_job_uses(monkeypatch, more, asked, sent):
 def test_submit_refuses_a_masked_requirement():
     with pytest.raises(UserError, match="pip: a run folder does not store the password"):
         submit(None, simple_job(pip=["grader @ git+https://***@example.org/g"]), [])
+
+
+def test_a_rubric_that_speaks_of_a_password_is_stored_as_it_is():
+    judge = Plugin(name="judge", rubric=["The reply has no line such as password=hunter2."])
+    assert masked(judge) == judge
