@@ -14,6 +14,7 @@ import ray
 from reasonray.backends import gpus, processes
 from reasonray.backends.ray.metrics import Metrics
 from reasonray.backends.replica import EngineReplica
+from reasonray.config.schema import Job
 from reasonray.core.errors import RunError, UserError
 from reasonray.core.requests import Completion, Request
 from reasonray.core.tally import Tally
@@ -136,10 +137,11 @@ class Engine(Worker):
 
 
 class Environment(Worker):
-    async def start(self, setup: Setup) -> None:
+    async def start(self, job: Job, packed: dict[str, bytes]) -> None:
+        """It is not sent the whole `Setup`, whose tokenizers would make it import Transformers."""
         if assigned_gpu_ids():
             gpus.check_driver()
-        self._worker = EnvRouter(setup.job, setup.sources, partial(EnvWorker, limits=setup.job.limits))
+        self._worker = EnvRouter(job, packed, partial(EnvWorker, limits=job.limits))
         self._thread = ThreadPoolExecutor(1)  # so that a slow step does not hold up `check`
 
     async def play(self, moves: list[Move]) -> list[Reply]:

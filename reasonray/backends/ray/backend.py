@@ -253,7 +253,7 @@ class RayBackend:
         """The logical CPUs to ask for in place of `wanted`, rounded down to hundredths."""
         return int(wanted * self._cpu_share * 100) / 100
 
-    def _worker_pool(self, pool_plan: PoolPlan, actor: type) -> Pool:
+    def _worker_pool(self, pool_plan: PoolPlan, actor: type, *start_args: Any) -> Pool:
         if pool_plan.name not in self._worker_pools:
             options: dict[str, Any] = {
                 "num_cpus": self._cpus(resources.WORKER_CPUS),
@@ -265,7 +265,7 @@ class RayBackend:
                 plan=pool_plan,
                 actor=actor,
                 store_args=(self._shared,),
-                start_args=(self._prepared.setup,),
+                start_args=start_args,
                 options=options,
                 capacity=4 * self.chunks_at_once,
                 target=math.ceil(full_engines / pool_plan.max_replicas),
@@ -280,8 +280,8 @@ class RayBackend:
         env_pool = None
         if request.stage.kind == "explore":
             engine_pools = await self._engines.serving(request.policies)
-            env_pool = self._worker_pool(plan.environment, actors.Environment)
-        rollout_pool = self._worker_pool(plan.rollout, actors.Rollout)
+            env_pool = self._worker_pool(plan.environment, actors.Environment, self._job, self._prepared.sources)
+        rollout_pool = self._worker_pool(plan.rollout, actors.Rollout, self._prepared.setup)
         # Always in the same order, or two chunks could each hold what the other waits for.
         pools = [pool for pool in self._engines.pools if pool in engine_pools.values()]
         pools += [pool for pool in (env_pool, rollout_pool) if pool]
