@@ -121,22 +121,24 @@ async def _end_round(run: Run, summary: Summary, ended: MethodRound, is_last: bo
     summary.add(result)
     summary.side_by_side = side_by_side(summary)
     summary.collapse = ended.collapse or result.collapse
-    for name, score in result.scores.items():
-        if score.has_accuracy:
-            run.track("accuracy", name, score.accuracy, ended.number)
-        if summary.graded:
-            run.track("reward", name, score.reward, ended.number)
-        for metric, mean in score.metrics.items():
-            run.track("reward", f"{name}/{metric}", mean, ended.number)
-        for source, own in score.sources.items():
-            if own.has_accuracy:
-                run.track("accuracy", f"{name}/{source}", own.accuracy, ended.number)
-            if summary.graded:
-                run.track("reward", f"{name}/{source}", own.reward, ended.number)
+    _track(run, result, summary.graded)
     has_stalled = _has_stalled(run, summary) and not run.job.follow_up
     summary.finished = is_last or has_stalled or bool(summary.collapse)
     write_summary(run, summary)
     run.display.round(result, summary)
+
+
+def _track(run: Run, result: RoundSummary, graded: bool) -> None:
+    """Send each set's scores to the trackers, and those of its sources."""
+    for name, whole in result.scores.items():
+        by_source = {f"{name}/{source}": own for source, own in whole.sources.items()}
+        for label, score in ({name: whole} | by_source).items():
+            if score.has_accuracy:
+                run.track("accuracy", label, score.accuracy, result.round)
+            if graded:
+                run.track("reward", label, score.reward, result.round)
+        for metric, mean in whole.metrics.items():
+            run.track("reward", f"{name}/{metric}", mean, result.round)
 
 
 def _has_stalled(run: Run, summary: Summary) -> bool:

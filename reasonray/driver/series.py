@@ -116,7 +116,7 @@ class Series:
         return GrpoStep(job.grpo.learning_rate or general_rate or GROUP_LEARNING_RATE, selected.step.tokens)
 
     def place(self, request: TrainRequest, ends_round: bool) -> TrainRequest:
-        """The request as the series' latest step. The first adapter is probed, and so is each that is scored."""
+        """The request as the series' latest step. The first adapter is probed, and so is one that ends a round."""
         probed = ends_round or not self._last_update
         step = SeriesStep(self._label, self.steps, self._last_update, tuple(self._unsaved), ends_round, probed)
         return replace(request, step=step)

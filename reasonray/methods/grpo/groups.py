@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from reasonray.core.records import GENERATOR, Episode, Outcome
-from reasonray.rollout.ranking import TIE
+from reasonray.rollout.ranking import TIE, UNRANKED
 
 # Labels of the episodes that help plays.
 HELPED = "help"  # followed by the number of its beginning
@@ -15,7 +15,7 @@ def rewarded(episodes: Iterable[Episode]) -> list[Episode]:
     return [
         episode
         for episode in episodes
-        if episode.role == GENERATOR and episode.turns and episode.outcome not in (Outcome.ERROR, Outcome.UNKNOWN)
+        if episode.role == GENERATOR and episode.turns and episode.outcome not in UNRANKED
     ]
 
 
@@ -26,7 +26,7 @@ def is_mixed(episodes: Sequence[Episode]) -> bool:
 
 def is_all_wrong(episodes: Sequence[Episode]) -> bool:
     """Whether a group failed in a way that leaves nothing to learn. A score with no right answer is no failure."""
-    has_failed = all(episode.outcome not in (Outcome.CORRECT, Outcome.AGREED, Outcome.SCORED) for episode in episodes)
+    has_failed = not any(episode.outcome.is_success or episode.outcome == Outcome.SCORED for episode in episodes)
     return len(episodes) > 1 and has_failed and not is_mixed(episodes)
 
 
