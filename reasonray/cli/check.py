@@ -37,6 +37,8 @@ def describe(job: Job) -> str:
         "Method": _method(prepared),
         "Tasks": ", ".join(f"{len(tasks):,} in {key}" for key, tasks in prepared.tasks.by_key().items()),
     }
+    if chats := _chats(prepared):
+        rows["Chats"] = chats
     if sources := _sources(prepared):
         rows["Sources"] = sources
     if job.generate:
@@ -67,10 +69,23 @@ def _row(name: str, text: str) -> str:
     return f"{name:<{LABEL_WIDTH}}{textwrap.indent(text, ' ' * LABEL_WIDTH).lstrip()}"
 
 
+def _chats(prepared: Prepared) -> str:
+    """What the warm start takes as it is written."""
+    sets = prepared.tasks
+    parts = []
+    if sets.chats:
+        replies = sum(exchange.trained for chat in sets.chats for exchange in chat.exchanges)
+        parts.append(f"SFT on {len(sets.chats):,} conversations, with {replies:,} replies")
+    if sets.pairs:
+        parts.append(f"DPO on {len(sets.pairs):,} pairs")
+    return f"in the warm start, {', then '.join(parts)}" if parts else ""
+
+
 def _sources(prepared: Prepared) -> str:
     """A line for each source, if the job has a list of them or any with settings of its own."""
     job = prepared.job
-    sources = task_sources(job)
+    of_chats = {chat.source for chat in prepared.tasks.chats + prepared.tasks.pairs}
+    sources = [key for key in task_sources(job) if key not in of_chats]
     if not prepared.mixture.is_mixed and all(for_source(job, key) == job for key in sources):
         return ""
     in_a_round = Counter(task.source for task in prepared.round_tasks(1))

@@ -210,7 +210,7 @@ class Generate(Section):
 
 class WarmStart(Section):
     tasks: Annotated[Sources, AfterValidator(_without_weights)] = free(
-        None, "Rows with a `response` or a worked solution to imitate. Default: `tasks.train`."
+        None, "Conversations, preference pairs, or tasks with replies to imitate. Default: `tasks.train`."
     )
     learning_rate: float | None = key(None, "The peak learning rate. Default: as for `train`.", gt=0)
     epochs: int | None = key(None, "Passes over the examples. Default: as for `train`.", ge=1)
@@ -305,7 +305,7 @@ class Job(Section):
     )
     train: Train = key(Train(), "How a role is fine-tuned on its examples in each round.")
     warm_start: WarmStart | None = key(
-        None, "[Supervised training](tasks.md#warm-start) before round 0. `{}` turns it on with the defaults."
+        None, "[Training on given replies](tasks.md#warm-start) before round 0. `{}` turns it on with the defaults."
     )
     ppo: Ppo | None = key(
         None, "One more round after the others, of [PPO](guided.md#ppo). `{}` turns it on with the defaults."
@@ -347,7 +347,7 @@ class Job(Section):
         return Sampling(**(inherited | given))
 
     def objective(self, role: str, number: int) -> Literal["sft", "dpo"]:
-        """A role's loss in the round of this number. The warm start, in round 0, and other roles always use SFT."""
+        """A role's loss in the round of this number. Other roles use SFT, and so do a warm start's demonstrations."""
         return self.train.objective if role == GENERATOR and number > 0 else "sft"
 
     @property

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, Self, TypedDict
 
 # The roles that any job can have. A method names its other roles itself.
 GENERATOR = "generator"
@@ -83,7 +83,7 @@ class Task:
     env: str | None = field(default=None, compare=False)  # the name of the environment that plays it
     source_name: str | None = field(default=None, compare=False)  # where its set mixes sources; it begins the `id`
 
-    def mixed_in(self, source_name: str) -> "Task":
+    def mixed_in(self, source_name: str) -> Self:
         """The task with an id such as `sums/17`, which no task of the set's other sources has."""
         return replace(self, id=f"{source_name}/{self.id}", source_name=source_name)
 
@@ -235,6 +235,16 @@ class PreferencePair(Example):
     rejected_episode_id: str
     rejected_ids: list[int]
     rejected_mask: list[bool]
+
+    @classmethod
+    def of(cls, chosen: Example, rejected: Example) -> "PreferencePair":
+        rejected_ids = rejected.input_ids[rejected.prefix_length :]
+        return cls(
+            **vars(replace(chosen, example_id=digest(chosen.example_id, rejected_ids))),
+            rejected_episode_id=rejected.episode_id,
+            rejected_ids=rejected_ids,
+            rejected_mask=rejected.loss_mask[rejected.prefix_length :],
+        )
 
     @property
     def sides(self) -> list[Example]:

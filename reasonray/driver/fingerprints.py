@@ -59,7 +59,7 @@ def _task_files(job: Job, tasks: list[Task]) -> list[str]:
     """Of each file that a task names, where its environment has such a column."""
     sources = {task.source for task in tasks}
     columns = {source: _file_column(for_source(job, source).env) for source in sources}
-    return [_contents(task.row[column]) for task in tasks if (column := columns[task.source])]
+    return [_contents(task.row[column]) for task in tasks if (column := columns[task.source]) and column in task.row]
 
 
 def _file_column(env: Plugin) -> str | None:

@@ -11,11 +11,12 @@ from jinja2 import TemplateError
 from reasonray.config.generating import without_training
 from reasonray.config.schema import SERVED_MODEL, Job, Role
 from reasonray.config.shipping import pack_plugin
-from reasonray.config.task_sources import TRAIN_KEY, by_key, envs_in_use, named_plugins, task_sources
+from reasonray.config.task_sources import TRAIN_KEY, WARM_START_KEY, by_key, envs_in_use, named_plugins, task_sources
 from reasonray.config.training import Lora
 from reasonray.core.errors import UserError, describe, first_line
 from reasonray.core.records import GENERATOR, Policy, Task, derive_seed
 from reasonray.driver.chat_checks import chat_notes, tool_notes
+from reasonray.driver.chat_models import chat_models
 from reasonray.driver.fingerprints import fingerprints
 from reasonray.driver.first_adapters import FirstAdapter, find_adapter, stored_rank
 from reasonray.driver.inferred_options import uninformed_notes, with_inferred_options
@@ -53,6 +54,7 @@ class Prepared:
     method: Method
     envs: Environments
     models: dict[str, Model]  # by role
+    chat_models: dict[str, Model]  # see `Setup`
     policies: dict[str, Policy]  # by role, before any training
     first_adapters: dict[str, FirstAdapter]  # by role, those that the job names
     sources: dict[str, bytes]  # of plug-in files, by their keys in the job
@@ -61,7 +63,7 @@ class Prepared:
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.job, self.models, self.sources, self.envs.judges)
+        return Setup(self.job, self.models, self.sources, self.envs.judges, self.chat_models)
 
     def judge_policies(self, tasks: Sequence[Task]) -> dict[str, Policy]:
         """The frozen roles that a stage needs to score these tasks. Nothing judges the question of `solve`."""
@@ -126,6 +128,8 @@ class Prepared:
     def fingerprints(self) -> dict[str, str]:
         """What the job's names refer to, which a resumed run must find unchanged."""
         sets = self.tasks.by_key()
+        if self.tasks.chats or self.tasks.pairs:
+            sets[WARM_START_KEY] = [*self.tasks.demonstrations, *self.tasks.pairs]
         if self.tasks.unsplit:
             sets[UNSPLIT] = self.tasks.unsplit
         first = self.policies | {role: Policy(adapter=each.identity) for role, each in self.first_adapters.items()}
@@ -170,16 +174,20 @@ def prepare_for(
     roles = checked_roles(job, method, envs, tasks.train)
     prompts = functools.cache(functools.partial(Prompt.of, job))
     every_task = [task for group in tasks.by_key().values() for task in group]
+    chats = tasks.chats + tasks.pairs
+    if chats and not every_task:
+        raise UserError("tasks.eval is missing; a warm start from conversations needs tasks to be measured on")
     if not every_task:
         raise UserError("tasks: names no tasks to train on or to evaluate")
     _check_templates(prompts, roles, every_task)
 
     name = job.model
     if job.architecture is not None:
-        name = str(build_model(job.architecture, _warm_texts(envs, prompts, tasks.warm_start), job.seed))
+        name = str(build_model(job.architecture, _warm_texts(envs, prompts, tasks), job.seed))
     models = _find_models(job, name, roles)
     tasks.notes.extend(chat_notes(job, envs.playing(tasks.train).values(), models))
     openings = [envs.opening(first) for first, *_ in tasks_by_source(every_task).values()]
+    openings += [chat.opening for chat in chats]
     players = {role: model for role, model in models.items() if role not in envs.judges}
     tasks.notes.extend(tool_notes(job, openings, players))
     tasks.notes.extend(unused_by_grpo(job))
@@ -198,6 +206,7 @@ def prepare_for(
         method=method,
         envs=envs,
         models=models,
+        chat_models=chat_models(job, generator, chats, tasks.notes),
         policies=_first_policies(job, list(models), weights, first_adapters),
         first_adapters=first_adapters,
         sources={key: pack_plugin(plugin) for key, plugin in named_plugins(job).items()},
@@ -241,8 +250,10 @@ def _first_policies(
     return policies
 
 
-def _warm_texts(envs: Environments, prompts: Prompts, tasks: list[Task]) -> Iterator[str]:
-    for source, own in tasks_by_source(tasks).items():
+def _warm_texts(envs: Environments, prompts: Prompts, tasks: TaskSets) -> Iterator[str]:
+    for chat in (tasks.chats + tasks.pairs)[:TOKENIZER_TASKS]:
+        yield from (message["content"] for message in chat.messages)
+    for source, own in tasks_by_source(tasks.warm_start).items():
         for task in own[:TOKENIZER_TASKS]:
             yield from (message["content"] for message in prompts(source, GENERATOR).ask(task, envs.opening(task)))
             yield from demonstration(task)

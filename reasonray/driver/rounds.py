@@ -10,6 +10,7 @@ from reasonray.driver.evaluating import evaluate, score_teacher
 from reasonray.driver.method_round import MethodRound
 from reasonray.driver.roles import RoleState, policies_of, starting_from
 from reasonray.driver.run import Run
+from reasonray.driver.warm_pairs import train_on_pairs
 from reasonray.evaluation.sides import side_by_side
 from reasonray.evaluation.summary import RoundSummary, Summary
 from reasonray.methods.grpo import group_rl
@@ -98,11 +99,15 @@ async def _round_zero(run: Run) -> MethodRound:
     job = run.job
     changes = job.warm_start.model_dump(exclude={"tasks"}, exclude_none=True) if job.warm_start else {}
     settings = job.train.model_copy(update=changes)
-    zero = MethodRound(run, 0, prepared.tasks.warm_start, starting_from(prepared.policies), settings)
+    zero = MethodRound(run, 0, prepared.tasks.demonstrations, starting_from(prepared.policies), settings)
     if not job.warm_start:
         return zero
 
-    await warm_start(zero)
+    if prepared.tasks.demonstrations:
+        await warm_start(zero)
+    if prepared.tasks.pairs:
+        stages, zero.states[GENERATOR] = await train_on_pairs(run, zero.states[GENERATOR], settings)
+        zero.stages += stages
     policies = policies_of(zero.states)
     for role in prepared.method.warm_roles:
         if prepared.models[role] is prepared.models[GENERATOR] and not job.first_adapter(role):

@@ -1,5 +1,6 @@
 """A job's tasks, read and parted so that nothing that is held out is trained on, shown or counted twice."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,8 +10,10 @@ from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR, VALIDATION_KEY, Task, digest, eval_key
 from reasonray.driver.cross_leaks import CrossLeaks
 from reasonray.driver.task_keys import Keyed, TaskKeys, part_by_examples, part_by_overlap, part_by_repetition
+from reasonray.driver.warm_chats import read_warm_chats, system_notes, without_held_out
 from reasonray.envs.runtime.environments import Environments
 from reasonray.envs.runtime.read import read_for
+from reasonray.tasks.chats import Chat
 from reasonray.tasks.prompt import Prompt
 from reasonray.tasks.sameness import key_of
 from reasonray.tasks.split import FEWEST_VALIDATION, draw, eval_size, validation_sizes
@@ -21,7 +24,9 @@ MAX_TRAINED_ON_VALIDATION = 200  # training tasks that each round is scored on, 
 @dataclass
 class TaskSets:
     train: list[Task] = field(default_factory=list)
-    warm_start: list[Task] = field(default_factory=list)
+    warm_start: list[Task] = field(default_factory=list)  # whose replies are played through their environment
+    chats: list[Chat] = field(default_factory=list)  # the rest of the warm start, but for its pairs
+    pairs: list[Chat] = field(default_factory=list)
     validation: list[Task] = field(default_factory=list)  # what each round is scored on, to choose the best
     eval: dict[str, list[Task]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # for the user
@@ -29,8 +34,13 @@ class TaskSets:
     too_long: dict[str, set[str]] = field(default_factory=dict)  # by key, the ids whose prompt fills the context
     unsplit: list[Task] = field(default_factory=list)  # all that the seed parted, so the same for every seed
 
+    @property
+    def demonstrations(self) -> list[Task]:
+        """What the warm start trains on by SFT."""
+        return [*self.warm_start, *self.chats]
+
     def by_key(self) -> dict[str, list[Task]]:
-        """The sets that are not empty, by their key in the job."""
+        """The sets that an environment poses and that are not empty, by their key in the job."""
         sets = {TRAIN_KEY: self.train, WARM_START_KEY: self.warm_start}
         sets |= {eval_key(name): tasks for name, tasks in self.eval.items()}
         sets[VALIDATION_KEY] = self.validation
@@ -52,7 +62,8 @@ def read_sets(job: Job, envs: Environments, begun_in: int) -> TaskSets:
     train = reader.without(reader.read(TRAIN_KEY, job.tasks.train, "train"), held_out)
     if job.generate:
         return _for_generating(job, envs, reader, train)
-    all_warm = reader.read(WARM_START_KEY, job.warm_start.tasks if job.warm_start else None, "train")
+    all_chats = {} if is_format_1 else read_warm_chats(job, envs, notes)
+    all_warm = reader.read(WARM_START_KEY, job.warm_start.tasks if job.warm_start else None, "train", skip=all_chats)
     warm = reader.without(all_warm, held_out)
     if reader.unsplit:  # what the seed leaves of the warm start's tasks differs too
         reader.unsplit += reader.tasks(all_warm)
@@ -68,7 +79,7 @@ def read_sets(job: Job, envs: Environments, begun_in: int) -> TaskSets:
     training_tasks = [envs.of(task.source).for_training(task) for task in reader.tasks(train)]
     sets = TaskSets(train=training_tasks, notes=notes, unsplit=reader.unsplit)
     if job.warm_start:
-        sets.warm_start = reader.tasks(warm) or sets.train
+        sets.warm_start = reader.tasks(warm) if warm or all_chats else sets.train
     if is_format_1:
         sets.validation = reader.tasks(validation)
         sets.eval = {name: reader.tasks(pool) for name, pool in evals.items()}
@@ -82,6 +93,7 @@ def read_sets(job: Job, envs: Environments, begun_in: int) -> TaskSets:
             notes.append(
                 "There are too few tasks to hold any out for validation, so the training tasks choose the best round."
             )
+    _add_chats(job, envs, sets, all_chats)
     if any(task.unlabelled for task in sets.train) and not sets.validation:
         notes.append("No validation task has an answer, so the last round will stand, whether or not it is better.")
     if not sets.eval:
@@ -90,6 +102,18 @@ def read_sets(job: Job, envs: Environments, begun_in: int) -> TaskSets:
             raise UserError(f"tasks.eval: {lacking.lower()}, so there is nothing to measure")
         notes.append(f"{lacking}, so the run will not measure held-out accuracy.")
     return sets
+
+
+def _add_chats(job: Job, envs: Environments, sets: TaskSets, all_chats: dict[str, list[Chat]]) -> None:
+    """They come last, since no task can be drawn from them to hold out."""
+    held_out = {f"the eval set '{name}'": tasks for name, tasks in sets.eval.items()}
+    if not sets.validation_is_trained_on:
+        held_out["validation"] = sets.validation
+    for chat in without_held_out(job, envs, all_chats, held_out, sets.notes):
+        (sets.pairs if chat.rejected else sets.chats).append(chat)
+    sets.notes += system_notes(job, envs, all_chats, next(iter(sets.by_key().values()), []))
+    if sets.unsplit:
+        sets.unsplit += [chat for chats in all_chats.values() for chat in chats]
 
 
 def _for_generating(job: Job, envs: Environments, reader: "_Reader", train: list[Keyed]) -> TaskSets:
@@ -121,11 +145,13 @@ class _Reader:
         self._names: dict[str | None, str] = {}  # by their keys, of the sources that share a set
         self._splits: dict[str, dict[str, list[Keyed]]] = {}  # so that a source that is split is read once
 
-    def read(self, set_key: str, given: Sources, split: str) -> list[Keyed]:
-        """A set's sources, one after another."""
+    def read(self, set_key: str, given: Sources, split: str, skip: Container[str] = ()) -> list[Keyed]:
+        """A set's sources, one after another, but for those whose keys are to `skip`."""
         sources = by_key(set_key, given)
         pool = []
         for key, source in sources.items():
+            if key in skip:
+                continue
             if len(sources) > 1:
                 self._names[key] = str(source.name)
             read = self._read_part(key, source) if source.part else self._read_whole(key, source, split)

@@ -3,6 +3,7 @@
 from reasonray.core.records import GENERATOR, Episode, Example, Outcome, Task
 from reasonray.methods.base import Round
 from reasonray.rollout import Group
+from reasonray.tasks.chats import Chat
 from reasonray.tasks.read import replies
 
 
@@ -12,7 +13,9 @@ async def warm_start(r: Round) -> None:
 
 
 async def demonstrate(group: Group) -> list[Episode]:
-    """Play the task's own replies through the environment. No model is asked."""
+    """Play the task's own replies through the environment, or take a chat as it is. No model is asked."""
+    if isinstance(group.task, Chat):
+        return group.transcript().episodes()
     return [await group.play(script=demonstration(group.task))]
 
 
@@ -26,4 +29,6 @@ def demonstration(task: Task) -> list[str]:
 
 def as_given(group: Group) -> list[Example]:
     """Examples of the demonstrations, whatever their grade: the user chose them."""
+    if isinstance(group.task, Chat):
+        return [group.transcript().example(group.asides)]
     return [group.example(episode) for episode in group.earlier if episode.outcome != Outcome.ERROR]

@@ -3,7 +3,7 @@
 import random
 import time
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from reasonray.config.schema import Generate
 from reasonray.config.section import Section
@@ -26,6 +26,8 @@ from reasonray.store.manifests import Stage, round_name
 from reasonray.tasks.mixing import tasks_by_source
 from reasonray.training.plan import default_micro_batch
 
+T = TypeVar("T", bound=Task)
+
 EVAL_SECONDS = 15  # for each of the small run's evaluations
 SAMPLING_SECONDS = 50  # for its round's sampling
 MIN_TASKS = 4
@@ -45,7 +47,7 @@ def sample_of(prepared: Prepared, output: str) -> Prepared:
     job = prepared.job
     sets = prepared.tasks
 
-    def random_part(tasks: list[Task]) -> list[Task]:
+    def random_part(tasks: list[T]) -> list[T]:
         """It begins with a task of each source, so that even a few tasks try every environment."""
         part = random.Random(derive_seed(job.seed, "pilot")).sample(tasks, min(len(tasks), MAX_TASKS))
         firsts = {own[0].id: own[0] for own in tasks_by_source([*part, *tasks]).values()}
@@ -56,6 +58,8 @@ def sample_of(prepared: Prepared, output: str) -> Prepared:
         sets,
         train=random_part(prepared.round_tasks(1)),
         warm_start=random_part(sets.warm_start),
+        chats=random_part(sets.chats),
+        pairs=random_part(sets.pairs),
         validation=[],
         unsplit=[],
         eval={EVAL_SET: random_part(held_out)},
@@ -114,7 +118,14 @@ class Flight:
         one_answer = Work(episodes=1, longest=max_tokens, completion_tokens=max_tokens, prompt_tokens=prompt_tokens)
         eval_size = await self._tasks_within(EVAL_SECONDS, one_answer.scaled(1, job.evaluation.samples))
         held_out = sets.eval[EVAL_SET][: min(eval_size, MAX_UNTIMED)]
-        sets = replace(sets, eval={EVAL_SET: held_out}, warm_start=sets.warm_start[: 2 * eval_size])
+        warm_size = 2 * eval_size
+        sets = replace(
+            sets,
+            eval={EVAL_SET: held_out},
+            warm_start=sets.warm_start[:warm_size],
+            chats=sets.chats[:warm_size],
+            pairs=sets.pairs[:warm_size],
+        )
         await self._play(sets, rounds=0, ppo=None, grpo=None)
 
         round_size = await self._round_size(len(held_out))

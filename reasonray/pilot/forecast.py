@@ -10,6 +10,7 @@ from reasonray.driver.answer_spread import SPREAD_STAGE, SPREAD_TASKS
 from reasonray.driver.evaluating import teacher_sets
 from reasonray.driver.prepare import Prepared
 from reasonray.driver.series import shape_of
+from reasonray.driver.warm_pairs import is_of_pairs
 from reasonray.pilot.measurements import Measurements, PlayedStage
 from reasonray.pilot.pace import Capacity, Pace
 from reasonray.store.manifests import Stage
@@ -57,7 +58,11 @@ class Forecaster:
     def forecast(self) -> Forecast:
         job = self._job
         warm_epochs = job.warm_start.epochs if job.warm_start else None
-        self._add_round(self._round(0), len(self._whole.tasks.warm_start), Counter(), warm_epochs)
+        sets = self._whole.tasks
+        of_pairs = [played for played in self._round(0) if is_of_pairs(played.stage)]
+        others = [played for played in self._round(0) if not is_of_pairs(played.stage)]
+        self._add_round(of_pairs, len(sets.pairs), Counter(), warm_epochs)
+        self._add_round(others, len(sets.demonstrations), Counter(), warm_epochs)
         kept: Counter[str] = Counter()
         for number in range(1, job.rounds + 1):
             if job.train.data == "round":
@@ -146,7 +151,8 @@ class Forecaster:
         if not epochs:
             batch_size = self._job.train.batch_size or plan.default_batch_size(examples)
             epochs = plan.default_epochs(examples, batch_size)
-        cost = DPO_COST if self._job.objective(role, selected.round) == "dpo" else 1
+        is_dpo = is_of_pairs(selected) or self._job.objective(role, selected.round) == "dpo"
+        cost = DPO_COST if is_dpo else 1
         self._forecast.training += examples * epochs * tokens_per_example * stress.seconds_per_token * cost
         self._forecast.starting += stress.overhead_seconds + stress.return_seconds
         self._tuned = True

@@ -13,6 +13,7 @@ from reasonray.driver.run import Run
 from reasonray.methods.warm_start import demonstration
 from reasonray.pilot.measurements import Stress
 from reasonray.store import tables
+from reasonray.tasks.chats import messages_of
 from reasonray.training.requests import Dpo, TrainProgress, TrainRequest, supervised_objective
 
 STEPS = 3  # the first also warms up, and is not timed
@@ -38,7 +39,9 @@ def longest_example(prepared: Prepared, role: str, episodes: Sequence[Episode]) 
     longest_prompt = longest_played_prompt + longest_question - longest_played_question
 
     longest_demonstration = tokens_of_longest("".join(demonstration(task)) for task in prepared.tasks.warm_start)
-    return min(limit, longest_prompt + max(longest_reply(job), longest_demonstration))
+    sides = (side for chat in prepared.tasks.chats + prepared.tasks.pairs for side in chat.sides)
+    longest_chat = tokens_of_longest("\n\n".join(message["content"] for message in messages_of(side)) for side in sides)
+    return min(limit, max(longest_chat, longest_prompt + max(longest_reply(job), longest_demonstration)))
 
 
 async def stress(
@@ -52,7 +55,7 @@ async def stress(
     """Trains on examples of that length, cut from the episodes' own text, and has the engines serve the result."""
     job = run.prepared.job
     settings = job.train.model_copy(update={"epochs": STEPS})
-    objective = supervised_objective(job, role, job.rounds)
+    objective = Dpo(job.train.beta) if run.prepared.tasks.pairs else supervised_objective(job, role, job.rounds)
     paired = isinstance(objective, Dpo)
     tokens_per_example = 2 * length if paired else length
     count = max(1, step_tokens // tokens_per_example)

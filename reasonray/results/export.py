@@ -199,15 +199,21 @@ def _data_rows(run: RunFolder, chats: RoleChats, paired: bool, last_round: int, 
                 continue
             seen.add(row["key"])
             prompt, replies = chats.example(row)
-            chat: Row = {"messages": for_export(prompt + replies)}
+            asked = for_export(prompt)
+            accepted = for_export(prompt + replies)[len(asked) :]
+            chat: Row = {"messages": [*map(_untrained, asked), *accepted]}
             if paired:
-                asked = for_export(prompt)
-                rejected = for_export(prompt + chats.replies(row["turns"]))
-                chat = {"prompt": asked, "chosen": chat["messages"][len(asked) :], "rejected": rejected[len(asked) :]}
+                rejected = for_export(prompt + chats.replies(row["turns"]))[len(asked) :]
+                chat = {"prompt": asked, "chosen": accepted, "rejected": rejected}
             if tools := offered(prompt):
                 chat["tools"] = tools
             provenance = {column: row[column] for column in PROVENANCE if column in row}
             yield chat | provenance | template_args
+
+
+def _untrained(message: Row) -> Row:
+    """A prompt's message. A reply there, as in a worked example, has OpenAI's mark of one that is not to be learnt."""
+    return message | {"weight": 0} if message["role"] == "assistant" else message
 
 
 def _episode_files(run: RunFolder, number: int) -> list[str]:

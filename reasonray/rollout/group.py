@@ -30,6 +30,8 @@ from reasonray.rollout.prompts import TaskPrompts
 from reasonray.rollout.ranking import FINISHED, beats_another, is_best
 from reasonray.rollout.requests import Services
 from reasonray.rollout.scoring import GroupScorer
+from reasonray.rollout.transcripts import Transcript
+from reasonray.tasks.chats import Chat
 
 log = logging.getLogger(__name__)
 
@@ -101,6 +103,11 @@ class Group:
             temperature=0 if greedy else self.sampling.temperature,
         )
         return Aside(conversation)
+
+    def transcript(self) -> Transcript:
+        """In a warm start, the chat that is the group's task."""
+        assert isinstance(self.task, Chat)
+        return Transcript(self.task, self._services, self.scorer)
 
     async def earlier_successes(self) -> list[Episode]:
         """In a series' stage of help, the task's correct episodes from the last step that had any."""

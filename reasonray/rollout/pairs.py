@@ -1,9 +1,7 @@
 """Preference pairs: each accepted example beside a worse first attempt at its task."""
 
-from dataclasses import replace
-
 from reasonray.core.errors import UserError
-from reasonray.core.records import Example, Outcome, PreferencePair, digest
+from reasonray.core.records import Example, Outcome, PreferencePair
 from reasonray.rollout.group import Group
 
 NEVER_REJECTED = (Outcome.CORRECT, Outcome.ERROR, Outcome.UNKNOWN)
@@ -34,17 +32,7 @@ def with_rejected(group: Group, chosen: list[Example], max_length: int) -> list[
             continue
         repaired = [failure for failure in worse if failure.episode_id == parent_ids.get(example.episode_id)]
         rejected = repaired[0] if repaired else worse[number % len(worse)]
-        pairs.append(_pair(example, rejected))
+        if example.rewinds or rejected.rewinds:
+            raise UserError(NO_PAIRS_OF_PIECES)
+        pairs.append(PreferencePair.of(example, rejected))
     return pairs
-
-
-def _pair(chosen: Example, rejected: Example) -> PreferencePair:
-    if chosen.rewinds or rejected.rewinds:
-        raise UserError(NO_PAIRS_OF_PIECES)
-    rejected_ids = rejected.input_ids[rejected.prefix_length :]
-    return PreferencePair(
-        **vars(replace(chosen, example_id=digest(chosen.example_id, rejected_ids))),
-        rejected_episode_id=rejected.episode_id,
-        rejected_ids=rejected_ids,
-        rejected_mask=rejected.loss_mask[rejected.prefix_length :],
-    )

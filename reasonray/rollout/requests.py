@@ -24,6 +24,8 @@ class Setup:
     models: dict[str, Model]  # by role
     sources: dict[str, bytes]  # of plug-in files, by their keys in the job
     judges: tuple[str, ...] = ()  # the roles that the environment asks in the scoring step
+    # By `Chat.rendering`, the generator with another renderer, for the warm start's chats that need one.
+    chat_models: dict[str, Model] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,7 @@ class RolloutWorker:
             fitting: list[Example] = []
             for example in built:
                 sequences = [example] if paired else pieces(example, discount)
-                if all(len(sequence.input_ids) <= max_length for sequence in sequences):
+                if all(len(side.input_ids) <= max_length for sequence in sequences for side in sequence.sides):
                     fitting += [sequence for sequence in sequences if any(sequence.loss_mask)]
                 else:  # all of them, or an unfinished conversation would pass for an accepted one
                     overlong += len(sequences)

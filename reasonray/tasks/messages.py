@@ -92,10 +92,39 @@ def is_chat(value: Any) -> bool:
 
 def read_chat(column: str, value: Any) -> list[Message]:
     """A reply's tool calls are in its content, in the standard form."""
+    return [read_message(column, item) for item in chat_items(column, value)]
+
+
+def chat_items(column: str, value: Any) -> list[dict[str, Any]]:
+    """A chat's messages as the row has them, with each reply's results in the order of its calls."""
     items = _items(decoded(value))
     if not items or not all(isinstance(item, dict) and _is_message(item) for item in items):
         raise ValueError(f"'{column}' should be a JSON list of messages, each with a `role` and text `content`")
-    return [_message(column, item) for item in _in_order_of_calls(items)]
+    return _in_order_of_calls(items)
+
+
+def read_message(column: str, item: dict[str, Any]) -> Message:
+    role = _role(item)
+    if any(decoded(item.get(key)) for key in TOOL_COLUMNS):
+        raise ValueError(f"a message of '{column}' offers tools; list them in a column `tools`, with `env: tools`")
+    if role not in _ROLES:
+        raise ValueError(f"'{column}' has a message from '{role[:40]}'; the roles are system, user, assistant and tool")
+    content = item.get("content", item.get("value"))
+    if role == "function_call":  # ShareGPT's: the content is the call
+        content = None
+    elif _ROLES[role] == RESULT and not _is_text(content):
+        content = json.dumps(plain(content), ensure_ascii=False)
+    parts = content if isinstance(content, list) else [content]
+    text = "\n".join(_part_text(column, part) for part in parts)
+    if calls := _calls_of(item):
+        text = "\n".join(filter(None, (text, write_calls(calls_in(column, calls)))))
+    as_text(column, text)  # refuses what is not Unicode
+    return Message(role=_ROLES[role], content=text)
+
+
+def speakers(value: Any) -> set[str | None]:
+    """The roles that a chat has, even if `read_chat` would refuse it."""
+    return {_ROLES.get(_role(item)) for item in _items(decoded(value)) if isinstance(item, dict)}
 
 
 def reply_text(column: str, value: Any) -> Any:
@@ -181,25 +210,6 @@ def _is_message(item: dict[str, Any]) -> bool:
 
 def _role(item: dict[str, Any]) -> str:
     return str(item.get("role") or item.get("from")).strip().lower()
-
-
-def _message(column: str, item: dict[str, Any]) -> Message:
-    role = _role(item)
-    if any(decoded(item.get(key)) for key in TOOL_COLUMNS):
-        raise ValueError(f"a message of '{column}' offers tools; list them in a column `tools`, with `env: tools`")
-    if role not in _ROLES:
-        raise ValueError(f"'{column}' has a message from '{role[:40]}'; the roles are system, user, assistant and tool")
-    content = item.get("content", item.get("value"))
-    if role == "function_call":  # ShareGPT's: the content is the call
-        content = None
-    elif _ROLES[role] == RESULT and not _is_text(content):
-        content = json.dumps(plain(content), ensure_ascii=False)
-    parts = content if isinstance(content, list) else [content]
-    text = "\n".join(_part_text(column, part) for part in parts)
-    if calls := _calls_of(item):
-        text = "\n".join(filter(None, (text, write_calls(calls_in(column, calls)))))
-    as_text(column, text)  # refuses what is not Unicode
-    return Message(role=_ROLES[role], content=text)
 
 
 def _calls_of(item: dict[str, Any]) -> Any:

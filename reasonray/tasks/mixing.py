@@ -5,13 +5,16 @@ import itertools
 import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from reasonray.core.records import Task, derive_seed
 
+T = TypeVar("T", bound=Task)
 
-def tasks_by_source(tasks: Iterable[Task]) -> dict[str, list[Task]]:
+
+def tasks_by_source(tasks: Iterable[T]) -> dict[str, list[T]]:
     """By the job's key for each source, in the order in which they first come."""
-    by_source: dict[str, list[Task]] = {}
+    by_source: dict[str, list[T]] = {}
     for task in tasks:
         by_source.setdefault(task.source or "", []).append(task)
     return by_source
