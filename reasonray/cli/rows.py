@@ -7,10 +7,10 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from reasonray.config.documents import read_documents
 from reasonray.config.load import parse_value
-from reasonray.config.locations import locate_plugin, locate_tasks
+from reasonray.config.locations import locate_tasks
 from reasonray.config.schema import Plugin, Source
+from reasonray.config.short_forms import expand_env
 from reasonray.core.errors import UserError, suggest
 from reasonray.core.records import Task
 from reasonray.envs.runtime.load import build_env
@@ -18,8 +18,8 @@ from reasonray.envs.runtime.read import read_for
 
 
 def env_plugin(name: str, options: list[str]) -> Plugin:
-    env = values("--option", options) | {"name": locate_plugin(name, Path.cwd())}
-    read_documents(env, Path.cwd())
+    env = values("--option", options) | {"name": name}
+    expand_env(env, Path.cwd(), "--option")
     return Plugin.model_validate(env)
 
 

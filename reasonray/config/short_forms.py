@@ -31,15 +31,25 @@ def expand(raw: Raw, folder: Path, label: str) -> None:
         _join_functions(section, "env", label)
         _join_functions(section.get("env"), "name", label)
     envs = [_long_form(section, "env", "name") for section in (raw, *sources)]
-    envs += [_part(env, option, label) for env in envs for option in parts_of(env)]
-    for plugin in (*envs, _long_form(raw, "method", "name")):
-        if isinstance(plugin.get("name"), str):
-            plugin["name"] = locate_plugin(plugin["name"], folder)
-    for env in envs:
-        read_documents(env, folder)
+    _locate_name(_long_form(raw, "method", "name"), folder)
+    envs += [part for env in envs for part in expand_env(env, folder, label)]
     for source in sources + [source for env in envs for source in env_sources(env)]:
         if _is_path(source.get("path")):
             source["path"] = locate_tasks(str(source["path"]), folder)
+
+
+def expand_env(env: Raw, folder: Path, label: str) -> list[Raw]:
+    """For an environment in long form. Returns the plug-ins among its options."""
+    parts = [_part(env, option, label) for option in parts_of(env)]
+    for plugin in (env, *parts):
+        _locate_name(plugin, folder)
+        read_documents(plugin, folder)
+    return parts
+
+
+def _locate_name(plugin: Raw, folder: Path) -> None:
+    if isinstance(plugin.get("name"), str):
+        plugin["name"] = locate_plugin(plugin["name"], folder)
 
 
 def split_parts(raw: Raw) -> list[Raw]:
@@ -54,7 +64,7 @@ def _join_functions(section: Any, key: str, label: str) -> None:
         return
     files, functions = zip(*map(split_plugin, names), strict=True)
     if len(set(files)) > 1:
-        raise UserError(f"{label}: env: several reward functions come from one file; import the others into {files[0]}")
+        raise UserError(f"{label}: env: several functions come from one file; import the others into {files[0]}")
     section[key] = f"{files[0]}:{','.join(functions)}"
 
 

@@ -9,14 +9,14 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reasonray.core.records import GENERATOR, Episode, Example, Guidance, Message, Turn
+from reasonray.core.records import GENERATOR, Episode, Example, Guidance, Turn
 from reasonray.methods.base import Method, Round
 from reasonray.methods.rest import attempt
 from reasonray.methods.retry import failed, first_attempt
 from reasonray.methods.retry.reflection import HINT_WORDS, mentions
 from reasonray.rollout import Group, Player
 from reasonray.rollout.conversation import Conversation
-from reasonray.rollout.prompts import TurnPrompt
+from reasonray.rollout.prompts import TurnPrompt, going_on
 
 HINTED = "hinted"  # the label of an episode that was shown a hint
 
@@ -74,9 +74,7 @@ class GuidedPlayer(Player):
 
         hinted = None
         if guidance.hint:
-            *before, last = prompt.messages
-            with_hint = Message(role=last["role"], content=f"{last['content']}\n\n{guidance.hint}")
-            hinted = conversation.prompt([*before, with_hint])
+            hinted = conversation.prompt(going_on(prompt.messages, guidance.hint))
         return await conversation.continue_reply(prompt, guidance.begin, hinted)
 
 

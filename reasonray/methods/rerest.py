@@ -17,6 +17,7 @@ from reasonray.methods.retry import as_first_attempts, failed, first_attempt, re
 from reasonray.methods.retry.reflection import AGAIN, NOTE_PREFILL, NOTE_TOKENS, REVIEW
 from reasonray.rollout import Brief, Group, Note
 from reasonray.rollout.estimates import vote
+from reasonray.rollout.prompts import question_of
 
 REFLECTOR = "reflector"  # the role that repairs failed attempts
 
@@ -56,7 +57,7 @@ async def reflect(group: Group, earlier: Episode, *, graded: bool = True) -> Epi
     if group.trained(REFLECTOR):
         brief = Brief(retry_opening(group, REFLECTOR, [earlier], AGAIN, graded=graded))
     else:
-        question = earlier.turns[0].messages[-1]["content"]
+        question = question_of(earlier.turns[0].messages)
         note = Note(NOTE_PREFILL, NOTE_TOKENS, f"{AGAIN}\n\n{question}")
         brief = Brief(retry_opening(group, REFLECTOR, [earlier], REVIEW, graded=graded), note=note)
     return await group.play(REFLECTOR, sample=earlier.sample, parent=earlier, brief=brief)

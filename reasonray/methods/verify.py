@@ -17,6 +17,7 @@ from reasonray.methods.retry import first_attempt
 from reasonray.methods.retry.reflection import transcript
 from reasonray.rollout import Group
 from reasonray.rollout.estimates import commonest
+from reasonray.rollout.prompts import question_of
 from reasonray.rollout.ranking import FINISHED, beats_another
 
 LABELS = {True: "passed", False: "failed", None: "unparsed"}  # of a verdict's episode
@@ -60,7 +61,7 @@ async def verify_all(group: Group, episodes: Sequence[Episode] | None = None) ->
             distinct.setdefault(episode.text, episode)
 
     async def verdict_on(number: int, episode: Episode) -> Episode:
-        question = first_attempt(group, episode).turns[0].messages[-1]["content"]
+        question = question_of(first_attempt(group, episode).turns[0].messages)
         steps = verifier.numbered(verifier.split_steps(transcript(episode)))
         is_known = episode.outcome in (Outcome.CORRECT, Outcome.WRONG)
         truth = episode.outcome == Outcome.CORRECT if is_known else None

@@ -9,7 +9,7 @@ from reasonray.envs.scoring import Attempt, Pending
 from reasonray.models.reasoning import THINK, final_answer
 from reasonray.rollout.brief import Brief, Note, Way
 from reasonray.rollout.conversation import Conversation
-from reasonray.rollout.prompts import TurnPrompt
+from reasonray.rollout.prompts import TurnPrompt, going_on
 
 MAX_STARTS = 20  # of an episode that keeps losing its session to other episodes' crashes
 SET_ASIDE = Verdict(0.0, Outcome.ERROR, "Set aside: this task crashed its worker every time.")
@@ -124,9 +124,7 @@ class Player:
         conversation = self.conversation
         prefill = ""
         if note.prefill and conversation.model.endpoint:  # a chat API continues no reply, so it is asked to begin so
-            *before, last = messages
-            request = f'{last["content"]}\n\nBegin your reply with "{note.prefill}".'
-            messages = [*before, Message(role=last["role"], content=request)]
+            messages = going_on(messages, f'Begin your reply with "{note.prefill}".')
         elif note.prefill:  # a note is too short to close a reasoning that the template has opened
             prefill = conversation.renderer.as_reply(note.prefill)
         turn = await conversation.reply(conversation.prompt(messages, self.brief.examples), prefill, note.max_tokens)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from reasonray.core.records import Message, Task, Turn
 from reasonray.models.renderer import Renderer
 from reasonray.models.template import assistant
-from reasonray.models.tool_calls import Tool, offered
+from reasonray.models.tool_calls import RESULT, Tool, offered
 from reasonray.rollout.requests import Services
 from reasonray.tasks.prompt import with_worked_examples
 
@@ -47,6 +47,20 @@ def chat_of(turns: Sequence[Turn], renderer: Renderer) -> list[Message]:
         chat += with_worked_examples(turn.messages, turn.worked_examples or [])
         chat.append(assistant(renderer.reply_text(turn.completion_ids, tools)))
     return chat
+
+
+def question_of(opening: Sequence[Message]) -> str:
+    """What an opening asks. Calls of tools and their results may follow that."""
+    asked = [message for message in opening if message["role"] == "user"]
+    return (asked if opening[-1]["role"] == RESULT and asked else opening)[-1]["content"]
+
+
+def going_on(messages: Sequence[Message], text: str) -> list[Message]:
+    """The messages with one more paragraph at their end. After a tool's result, it is the user who says it."""
+    *before, last = messages
+    if last["role"] == RESULT:
+        return [*messages, Message(role="user", content=text)]
+    return [*before, Message(role=last["role"], content=f"{last['content']}\n\n{text}")]
 
 
 class TaskPrompts:

@@ -30,11 +30,13 @@ def tools_in(column: str, value: Any) -> list[Tool]:
         parameters = decoded(function.get("parameters") or function.get("input_schema")) or {}
         if not (isinstance(parameters, dict) and isinstance(parameters.get("properties") or {}, dict)):
             raise ValueError(f"the `parameters` of '{function['name']}' should be a JSON Schema of an object")
-        described = {
+        described: dict[str, Any] = {
             "name": function["name"],
             "description": str(function.get("description") or ""),
             "parameters": _as_json_schema(plain(parameters)),
         }
+        if isinstance(function.get("strict"), bool):  # a server shows it to the template too
+            described["strict"] = function["strict"]
         tools.append({"type": "function", "function": described})
     names = [tool["function"]["name"] for tool in tools]
     if len(set(names)) < len(names):
@@ -70,7 +72,8 @@ def _as_json_schema(schema: Any) -> Any:
     """Also without nulls: Parquet gives each tool the keys of all the others."""
     if not isinstance(schema, dict):
         return schema
-    converted = {keyword: value for keyword, value in schema.items() if value is not None}
+    kept_null = "default" if _allows_null(schema) else None
+    converted = {keyword: value for keyword, value in schema.items() if value is not None or keyword == kept_null}
     if converted.get("type") == "any":
         del converted["type"]
     elif isinstance(converted.get("type"), str):
@@ -81,3 +84,9 @@ def _as_json_schema(schema: Any) -> Any:
     if "items" in converted:
         converted["items"] = _as_json_schema(converted["items"])
     return converted
+
+
+def _allows_null(schema: dict[str, Any]) -> bool:
+    alternatives = schema["anyOf"] if isinstance(schema.get("anyOf"), list) else []
+    types = [each.get("type") for each in (schema, *alternatives) if isinstance(each, dict)]
+    return bool(schema.get("nullable")) or any("null" in str(each) for each in types)

@@ -78,6 +78,28 @@ def test_defaults_alternatives_and_no_call(tmp_path):
     either = [[vars(OSLO)], [vars(PAY)]]
     assert [reward(either, write_calls(calls)) for calls in ([OSLO], [PAY], [OSLO, PAY])] == [1, 1, 0]
     assert [reward([], reply) for reply in ("I cannot.", write_calls([PAY]), "<tool_call>{")] == [1, 0, 0]
+    assert reward([], json.dumps(vars(PAY))) == 0
+
+    as_a_table_has_it = [{"name": "weather", "arguments": {"city": "Oslo", "days": "2"}}]
+    replies = [write_calls([OSLO]), write_calls([Call(**as_a_table_has_it[0])])]
+    assert [reward(as_a_table_has_it, reply) for reply in replies] == [1, 0]
+
+
+def test_null_is_right_where_it_is_the_default(tmp_path):
+    optional = {"anyOf": [{"type": "string"}, {"type": "null"}], "default": None}
+    row = ROW | {"tools": [tool("pay", [], sum={"type": "number"}, note=optional)], "answer": [vars(PAY)]}
+    assert tools().grade(task_of(row, tmp_path), write_calls([Call("pay", {"sum": 5, "note": None})])).reward == 1
+
+
+def test_a_reflection_on_a_chat_that_ends_in_a_result_is_asked_by_the_user(job, roomy, tmp_path):
+    chat = [ASKED, openai_reply(OSLO), {"role": "tool", "content": "sunny"}, openai_reply(PAY)]
+    rows = write_jsonl(tmp_path / "rows.jsonl", [{"messages": chat, "tools": TOOLS}])
+    job |= {"model": roomy, "env": "tools", "tasks": {"train": str(rows)}, "rounds": 1}
+    run = ScriptedRun(job | {"method": {"name": "rerest", "reflector": "prompted"}}, script=lambda *_: "No.").go()
+    note, again = run.rows("episodes", stage="repair")[0]["turns"]
+    result, request = note["messages"][-2:]
+    assert (result["content"], request["role"]) == ("sunny", "user") and "No tool was called" in request["content"]
+    assert again["messages"][0]["content"].endswith(ASKED["content"])
 
 
 def test_parallel_calls_are_paired_at_their_best(tmp_path):
@@ -91,6 +113,7 @@ def test_rows_give_the_same_task_however_they_are_saved(tmp_path):
     bare = [each["function"] for each in TOOLS]
     layouts = [
         {"messages": [ASKED, openai_reply(OSLO, PAY)], "tools": json.dumps(TOOLS)},
+        ROW | {"messages": [ASKED, openai_reply(OSLO, PAY), *[{"role": "tool", "content": "done"}] * 2]},
         {"prompt": [ASKED], "completion": [openai_reply(OSLO, PAY)], "tools": TOOLS},
         {"query": ASKED["content"], "Tools": bare, "answers": json.dumps(ROW["answer"])},
         {"question": [[ASKED]], "function": bare, "answer": openai_reply(OSLO, PAY)["tool_calls"]},

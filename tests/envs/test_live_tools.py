@@ -14,11 +14,13 @@ from reasonray.config.load import load_job
 from reasonray.config.pools import Limits
 from reasonray.config.shipping import pack_plugin, unpack_env
 from reasonray.config.task_sources import named_plugins
+from reasonray.driver.in_memory import as_files
 from reasonray.driver.prepare import prepare
 from reasonray.envs import Call
 from reasonray.envs.runtime.load import build_env
 from reasonray.envs.runtime.sessions import SessionHost
 from reasonray.envs.runtime.worker import EnvWorker, Move
+from reasonray.models.template import assistant, user
 from reasonray.models.tool_calls import offered, write_calls
 from reasonray.results.chats import RoleChats
 from reasonray.results.export import export
@@ -270,6 +272,32 @@ def test_trls_environments_and_rewards_work_unchanged(shop, tmp_path):
         1,
         0,
     ]
+
+
+def test_tools_and_a_reward_from_python_share_their_state(shop):
+    cart = []
+
+    def buy(item: str) -> str:
+        """Buys.
+
+        Args:
+            item: What.
+        """
+        cart.append(item)
+        return "bought"
+
+    env = {"name": "tools", "functions": [buy], "reward": lambda row, response: cart == ["tea"]}
+    session = started(as_files(shop | {"env": env})).open(TASK)
+    assert session.step(call("buy", item="tea"))[0]["content"] == "bought" and session.step("Done.").reward == 1
+
+
+def test_grade_plays_a_logged_chat_through_the_tools(shop, command, tmp_path):
+    made = {"role": "assistant", "tool_calls": [{"name": "price", "arguments": {"item": "tea"}}]}
+    chat = [user("Tea?"), made, {"role": "tool", "content": "7"}, assistant("7")]
+    write_jsonl(tmp_path / "logs.jsonl", [{"messages": chat, "answer": "7"}])
+    options = ("--option", "functions=shop.py:price", "--option", "reward=shop.py:grade")
+    status, printed, error = command("grade", "--env", "tools", *options, "logs.jsonl")
+    assert status == 0 and json.loads(printed)["reward"] == 1, error
 
 
 def test_the_python_tool_is_confined_and_serves_math(shop, tmp_path):

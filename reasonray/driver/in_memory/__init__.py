@@ -10,16 +10,16 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
+from reasonray.config.built_ins import parts_of
 from reasonray.config.schema import Tasks, TaskSource
 from reasonray.core.errors import UserError
-from reasonray.driver.in_memory.functions import save_code
+from reasonray.driver.in_memory.functions import Code, save_code
 from reasonray.driver.in_memory.rows import is_rows, save_rows
 from reasonray.envs.base import Environment
 
 _SPLITS = {"train": "train", "validation": "validation", "valid": "validation", "dev": "validation", "test": "eval"}
 _SOURCES = ("tasks", "warm_start.tasks")
-# A source may have an `env` too, and `tools` has plug-ins among its options.
-_PLUGIN_KEY = re.compile(r"(method|((tasks|warm_start)\..*)?\benv(\.functions|\.reward)?)(\.name)?")
+_PLUGIN_KEY = re.compile(r"(method|((tasks|warm_start)\..*)?\benv)(\.name)?")  # a source may have an `env` too
 _SETTINGS = TaskSource.model_fields.keys() - {"path"}
 
 
@@ -33,6 +33,8 @@ def as_files(value: Any, key: str = "") -> Any:
         return _as_plugin(value, key)
     if callable(value):
         raise UserError(f"{key}: only `env` and `method` can be functions; to pass one to those, use functools.partial")
+    if _PLUGIN_KEY.fullmatch(key) and isinstance(value, Mapping):
+        value = _with_parts_saved(value, key)
     if isinstance(value, Mapping):
         return {name: as_files(item, f"{key}.{name}" if key else name) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -41,14 +43,25 @@ def as_files(value: Any, key: str = "") -> Any:
 
 
 def _as_plugin(value: Any, key: str) -> Any:
-    """A plug-in's name, for a function, a class, an instance, or a list of reward functions."""
+    named = _as_code(value)
+    return save_code(dict([named]), key)[0] if named else value  # the schema refuses any other value
+
+
+def _with_parts_saved(env: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    """An environment whose options are plug-ins too, such as tools and the reward that reads what they did."""
+    codes = {option: named[1] for option in parts_of(env) if (named := _as_code(env[option]))}
+    return {**env, **dict(zip(codes, save_code(codes, key), strict=True))} if codes else env
+
+
+def _as_code(value: Any) -> tuple[str, Code] | None:
+    """A name and what to save under it, for a function, a class, an instance, or a list of functions."""
     if isinstance(value, Environment) or _is_a_method(value):
-        return save_code(lambda: value, key, type(value).__name__)
+        return type(value).__name__, lambda: value
     if callable(value):
-        return save_code(value, key, getattr(value, "__name__", "function"))
+        return getattr(value, "__name__", "function"), value
     if isinstance(value, list | tuple) and value and all(map(callable, value)):
-        return save_code(list(value), key, "rewards")
-    return value  # for the schema to refuse
+        return "rewards", list(value)
+    return None
 
 
 def _names_a_source(key: str) -> bool:

@@ -3,7 +3,7 @@
 import base64
 import inspect
 import keyword
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from reasonray.core.errors import UserError, first_line
@@ -11,6 +11,8 @@ from reasonray.driver.fingerprints import STATED_DIGEST
 from reasonray.driver.in_memory.pickling import content_digest, pickled
 from reasonray.driver.in_memory.rows import memory_folder
 from reasonray.store.files import Store
+
+Code = Callable[..., Any] | list[Callable[..., Any]]
 
 _FILE_NAME = "python.py"
 _FILE = """\
@@ -24,11 +26,12 @@ for _function, _setup in _setups:
 """
 
 
-def save_code(code: Callable[..., Any] | list[Callable[..., Any]], key: str, name: str) -> str:
-    """Returns it as a job names it: `path.py:name`."""
-    if not name.isidentifier() or keyword.iskeyword(name):  # as a lambda's
-        name = "function"
-    payload = (code, list(_setups(code if isinstance(code, list) else [code])))
+def save_code(codes: Mapping[str, Code], key: str) -> list[str]:
+    """Returns each as a job names it: `path.py:name`. They are saved together, so they still share their state."""
+    names = [name if name.isidentifier() and not keyword.iskeyword(name) else "function" for name in codes]  # a lambda
+    name = ", ".join(names)
+    functions = [each for code in codes.values() for each in (code if isinstance(code, list) else [code])]
+    payload = (*codes.values(), list(_setups(functions)))
     try:
         encoded = base64.b64encode(pickled(payload))
         contents = content_digest(payload)
@@ -39,7 +42,7 @@ def save_code(code: Callable[..., Any] | list[Callable[..., Any]], key: str, nam
         ) from error
     store = Store(str(memory_folder() / contents[:16]))
     store.write(_FILE_NAME, _FILE.format(stated_digest=STATED_DIGEST + contents, name=name, encoded=encoded).encode())
-    return f"{store.path(_FILE_NAME)}:{name}"
+    return [f"{store.path(_FILE_NAME)}:{each}" for each in names]
 
 
 def _setups(functions: list[Callable[..., Any]]) -> Iterator[tuple[Any, Any]]:

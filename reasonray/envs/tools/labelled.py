@@ -1,6 +1,7 @@
 """Tasks whose rows say which calls are right. Nothing is called, and an episode is one reply."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from random import Random
@@ -8,7 +9,7 @@ from typing import Any
 
 from reasonray.config.schema import Source
 from reasonray.core.errors import Unusable
-from reasonray.core.records import Guidance, Outcome, Task, Verdict
+from reasonray.core.records import Guidance, Message, Outcome, Task, Verdict
 from reasonray.envs.base import Extended, OneAnswer, Session
 from reasonray.envs.tools.bfcl import bfcl_rows
 from reasonray.envs.tools.labels import mismatches, read_labels
@@ -19,6 +20,7 @@ from reasonray.tasks.cells import decoded
 from reasonray.tasks.tool_rows import OFFERED
 
 NO_CALL = "None of these tools can do that."  # what a warm start imitates, where no call is right and the row is silent
+_NAMED = re.compile(r'"name"\s*:\s*"([^"]+)"')
 
 
 class LabelledCalls(OneAnswer, Extended):
@@ -46,7 +48,16 @@ class LabelledCalls(OneAnswer, Extended):
             unknown = [fault_of(call, _tools(task)) for call in calls if parameters_of(call.name, _tools(task)) is None]
             if fault := next(iter(unknown), self.grade(task, write_calls(calls)).feedback):
                 raise Unusable(f"the answer does not fit the tools. {fault.removesuffix('.')}")
-        return replace(task, solution=task.solution or write_calls(ways[0]) or NO_CALL)
+        row = task.row | {TOOL_TURNS: self._before_the_answer(task)}
+        return replace(task, solution=task.solution or write_calls(ways[0]) or NO_CALL, row=row)
+
+    def _before_the_answer(self, task: Task) -> list[Message]:
+        """A row may have both its answer, and a logged chat that goes on past that answer."""
+        turns = task.row[TOOL_TURNS]
+        for place, message in enumerate(turns):
+            if message["role"] == "assistant" and self.grade(task, message["content"]).outcome == Outcome.CORRECT:
+                return turns[:place]
+        return turns
 
     def identity(self, task: Task) -> tuple[str, str]:
         names = sorted(tool["function"]["name"] for tool in _tools(task))
@@ -59,7 +70,7 @@ class LabelledCalls(OneAnswer, Extended):
 
     def grade(self, task: Task, response: str) -> Verdict:
         try:
-            calls = read_calls(response)
+            calls = _read_calls(response, _tools(task))
         except UnreadableCall as error:
             metrics = {"right_form": 0.0, "right_tools": 0.0}
             return Verdict(0.0, Outcome.UNPARSED, f"The call cannot be read: {error}.", metrics=metrics)
@@ -89,6 +100,14 @@ class LabelledCalls(OneAnswer, Extended):
 
 def _tools(task: Task) -> list[Tool]:
     return json.loads(task.row[OFFERED])
+
+
+def _read_calls(response: str, tools: list[Tool]) -> list[Call]:
+    """A call without its tags reaches the user as text, so it must not pass for rightly making none."""
+    calls = read_calls(response)
+    if not calls and any(parameters_of(name, tools) is not None for name in _NAMED.findall(response)):
+        raise UnreadableCall("a call is not written as the tools require")
+    return calls
 
 
 def _feedback(calls: list[Call], wrong: list[tuple[str, str]] | None, tools: list[Tool]) -> str:

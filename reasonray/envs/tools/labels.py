@@ -7,7 +7,7 @@ from typing import Any
 
 from scipy.optimize import linear_sum_assignment
 
-from reasonray.envs.tools.schema import member_of, parameters_of, required_of
+from reasonray.envs.tools.schema import as_declared, member_of, parameters_of, required_of
 from reasonray.models.tool_calls import Call, Tool
 from reasonray.tasks.tool_rows import calls_in
 
@@ -66,6 +66,7 @@ class Label:
             items = member_of(schema, "items")
             is_as_long = isinstance(value, list) and len(value) == len(right)
             return is_as_long and all(self._equals(*pair, items) for pair in zip(value, right, strict=True))
+        right = as_declared(right, schema)
         if isinstance(right, str) and isinstance(value, str) and self.is_bfcl:
             return _as_bfcl_compares(value) == _as_bfcl_compares(right)
         if isinstance(value, float) and value.is_integer() and schema.get("type") == "integer":
@@ -129,10 +130,8 @@ def _exactly(value: Any) -> Any:
 def _first_accepted(value: Any, schema: dict[str, Any]) -> Any:
     if isinstance(value, list):
         return [_first_accepted(item, member_of(schema, "items")) for item in value]
-    if isinstance(value, float) and value.is_integer() and schema.get("type") == "integer":  # as a table widens it
-        return int(value)
     if not isinstance(value, dict):
-        return value
+        return as_declared(value, schema)
     members = {}
     for key, accepted in value.items():
         if accepted.values and (key in required_of(schema) or not accepted.is_optional):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from reasonray.config.locations import split_plugin
+from reasonray.config.locations import EVERY_NAME, split_plugin
 from reasonray.config.schema import Plugin
 from reasonray.core.errors import UserError
 from reasonray.core.records import Message, Outcome, Task, Verdict
@@ -42,13 +42,16 @@ class LiveTools(Wrapper):
     replayable = False
 
     def __init__(self, functions: Plugin | None, python: bool, reward: Plugin | None, bounds: Bounds) -> None:
+        if reward and split_plugin(reward.name)[1] == EVERY_NAME:
+            raise UserError("env.reward: name the function in that file too, as in shop.py:grade")
+        functions_of_reward = find_functions(reward) if reward else []  # first, or a misnamed one passes for a tool
         self.bounds = bounds
         self.runner = Runner(bounds.seconds)
         self.toolbox = Toolbox(functions, left_out=_reward_names(functions, reward))
         self._python = Python(bounds.seconds) if python else None
         if self._python:
             self.toolbox.functions.append(self._python.described)
-        super().__init__(self._grader(reward))
+        super().__init__(self._grader(reward, functions_of_reward))
         self.step_seconds = self.inner.step_seconds + MAX_CALLS * bounds.seconds
 
     def read_row(self, row: dict[str, Any]) -> dict[str, Any]:
@@ -67,7 +70,7 @@ class LiveTools(Wrapper):
     def open(self, task: Task) -> Session:
         return _Episode(self, task)
 
-    def _grader(self, reward: Plugin | None) -> Extended:
+    def _grader(self, reward: Plugin | None, functions: list[Function]) -> Extended:
         """As in TRL, an environment's `get_reward` is one more reward function, of weight 1."""
         kinds = [each.kind for each in self.toolbox.environments.values()]
         if not any(hasattr(kind, "get_reward") for kind in kinds):
@@ -81,7 +84,6 @@ class LiveTools(Wrapper):
         own = Function("get_reward", get_reward, Trl(inspect.signature(get_reward).parameters))
         if reward is None:
             return Reward([own], Plugin(name=own.name))
-        functions = find_functions(reward)
         if not functions:
             raise UserError(f"env.reward: only reward functions add to a `get_reward`, and {reward.name} is not one")
         if isinstance(weights := reward.options.get("reward_weights"), list):

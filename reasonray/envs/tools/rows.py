@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from reasonray.core.errors import Unusable
 from reasonray.core.records import Message
 from reasonray.envs.tools.bfcl import expects_no_call
 from reasonray.models.tool_calls import RESULT, split_calls
@@ -19,7 +20,7 @@ def with_labelled_calls(row: Row) -> Row:
     """The row with its tools under `OFFERED`, its chat ending at the question, and its right calls as `answer`."""
     column = next((name for name in TOOL_COLUMNS if name in row), None)
     if column is None:
-        raise ValueError("no column `tools`; list each row's tools there, or name a file of them as env.functions")
+        raise Unusable("no column `tools`; list each row's tools there, or name a file of them as env.functions")
     label_column = next((name for name in _LABEL_COLUMNS if name in row), None)
     label = row[label_column] if label_column else None
     if label is None and expects_no_call(row):
@@ -38,10 +39,11 @@ def with_labelled_calls(row: Row) -> Row:
 
 
 def for_live_tools(row: Row) -> Row:
-    """The job's functions take the place of the row's tools, and the model makes the calls itself."""
-    if _chat_column(row):
-        column = _chat_column(row)
+    """The job's functions replace the row's tools, and a logged chat's replies are what a warm start plays."""
+    if column := _chat_column(row):
         row, after = _cut_at_question(row)
+        if len(after) > 1:
+            row.setdefault("actions", [message["content"] for message in after if message["role"] == "assistant"])
         row[column] += [message for message in after[-1:] if _is_final_answer(message)]
     return {name: value for name, value in row.items() if name not in TOOL_COLUMNS} | {OFFERED: ""}
 

@@ -1,5 +1,7 @@
 """What is wrong with a call by its tool's schema alone. The words are for the model, and name no right answer."""
 
+import contextlib
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,6 +51,21 @@ def fault_of(call: Call, tools: Sequence[Tool]) -> str | None:
         if expected := _expected(value, member_of(declared, key)):
             return f"The argument `{key}` of `{call.name}` should be {expected}."
     return None
+
+
+def as_declared(value: Any, schema: dict[str, Any]) -> Any:
+    """A label's number or flag in the type of its schema. Tables turn those into text and back, and widen integers."""
+    declared = schema.get("type")
+    if declared == "string":
+        return str(value) if type(value) in (int, float) else value
+    if declared not in ("integer", "number", "boolean"):
+        return value
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError, RecursionError):
+            parsed = json.loads(value.lower())
+            value = parsed if isinstance(parsed, int | float) else value
+    is_widened = declared == "integer" and isinstance(value, float) and value.is_integer()
+    return int(value) if is_widened else value
 
 
 def _expected(value: Any, schema: dict[str, Any]) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from reasonray.core.records import Episode, Example, Message, Outcome
 from reasonray.methods.retry import reflection
 from reasonray.rollout import Group
+from reasonray.rollout.prompts import question_of
 
 
 def failed(group: Group, episodes: Iterable[Episode]) -> list[Episode]:
@@ -45,7 +46,7 @@ def retry_opening(
         return messages if role == first.role else group.word(role, messages)
 
     room = group.room(role, messages_with("", ""), examples)
-    note_tokens = reflection.NOTE_TOKENS + len(renderer.encode(opening[-1]["content"]))  # the question follows a note
+    note_tokens = reflection.NOTE_TOKENS + len(renderer.encode(question_of(opening)))  # the question follows a note
     spare_tokens = room - _tokens_needed(group, last, next_try) - note_tokens
     # A try that is yet to be played may need less than was set aside, so the earlier ones get some room in any case.
     min_tokens = 0 if next_try else room // 4

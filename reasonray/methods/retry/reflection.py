@@ -4,6 +4,7 @@ import re
 
 from reasonray.core.records import Episode, Message
 from reasonray.models.reasoning import final_answer
+from reasonray.rollout.prompts import going_on
 
 AGAIN = "Start again from the beginning. Write as if this were the first attempt, and do not mention any other."
 REVIEW = "Do not solve it yet. In two sentences at most, say what should be done differently."
@@ -42,9 +43,7 @@ _NUMBER_FORMATTING = re.compile(r"(?<=\d)(?:,(?=\d{3})|\.0+\b)")  # the comma an
 
 def with_attempts(opening: list[Message], attempts: str, feedback: str, request: str) -> list[Message]:
     """An opening whose last message goes on to show earlier attempts."""
-    *before, last = opening
-    text = f"{last['content']}\n\nAn earlier attempt:\n{attempts}\n\nFeedback: {feedback}\n\n{request}"
-    return [*before, Message(role=last["role"], content=text)]
+    return going_on(opening, f"An earlier attempt:\n{attempts}\n\nFeedback: {feedback}\n\n{request}")
 
 
 def transcript(episode: Episode) -> str:
