@@ -156,6 +156,8 @@ def _pair(row: Row, chosen_column: str, rejected_column: str) -> tuple[Turns, li
     if chosen[0].role != "assistant" or rejected[0].role != "assistant":  # each side holds the prompt too
         return part_sides(chosen, rejected)
     prompt = _prompt(row)
+    if not prompt and row.keys() & set(COLUMNS["question"]):  # or the words that the replies share would pass for it
+        raise Unusable("the prompt is empty")
     if not prompt and not is_chat(row[chosen_column]):
         return part_texts(chosen[0].message["content"], rejected[0].message["content"])
     return prompt, [chosen, rejected]

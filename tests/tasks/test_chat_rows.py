@@ -141,11 +141,12 @@ def test_rows_that_teach_nothing_are_left_out_with_a_note(read):
         {"messages": []},
         {"prompt": "Q", "chosen": "A", "rejected": "A"},
         {"prompt": "Q", "chosen": "A", "rejected": None},
+        {"prompt": "", "chosen": "It is 5.", "rejected": "It is 6."},
         {"chosen": chat("Q", "A"), "rejected": chat("R", "B")},
     ]
     notes = []
     assert [made.id for made in read({"messages": chat("Q", "A")}, *useless, notes=notes)] == ["1"]
-    assert "left out 6 unusable rows, such as line 2: it holds no reply" in notes[0]
+    assert "left out 7 unusable rows, such as line 2: it holds no reply" in notes[0]
 
 
 @pytest.mark.parametrize(
