@@ -8,15 +8,23 @@ from torch import Tensor
 
 from reasonray.engines.decoders import Row
 
-# The cache grows in steps of these sizes, so that it is seldom copied.
-SLOT_STEP = 16
-TOKEN_STEP = 64
+BLOCK = 32  # tokens
+
+# The cache takes more than it needs, so that it is seldom copied. A share of the length keeps all copying linear in it.
+SPARE_SHARE = 1 / 8
+MIN_SPARE_TOKENS = 64
+MAX_SPARE_SLOTS = 15
+MAX_TOKENS_IN_SPARE_SLOTS = 8192  # so that a few long rows take no more slots than they use
 
 _Part = tuple[int, Literal["keys", "values"]]  # a layer, and which of its two tensors
 
 
+def blocks_for(length: float) -> int:
+    return math.ceil(length / BLOCK)
+
+
 class KvCache:
-    """Holds each layer's keys and values as [slots, key heads, capacity in tokens, head size]."""
+    """Holds each layer's keys and values as [slots, key heads, blocks, tokens of a block, head size]."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
         """`rows` is the decoder's own list, read whenever the cache grows. Slot i belongs to `rows[i]`."""
@@ -25,47 +33,55 @@ class KvCache:
 
     def bytes_per_token(self) -> int:
         """Known only after a forward pass has written to every layer."""
-        return sum(tensor[0, :, 0].nbytes for tensor in self._tensors.values())
+        return sum(tensor[0, :, 0, 0].nbytes for tensor in self._tensors.values())
 
-    def write(self, part: _Part, new: Tensor, slots: Tensor, positions: Tensor, length: int) -> Tensor:
+    def write(self, part: _Part, new: Tensor, places: Sequence[Tensor], length: int) -> Tensor:
         """Store a pack's keys or values, and return the whole tensor, which then has room for `length` tokens.
 
-        `new` is [1, key heads, tokens, head size], and `slots` and `positions` say where each of its tokens goes.
+        `new` is [1, key heads, tokens, head size]. `places` are its tokens' slots, blocks, and offsets in those.
         """
         if part not in self._tensors:
-            self._tensors[part] = new.new_zeros(0, new.shape[1], 0, new.shape[3])
-        tensor = self._with_room(part, length)
-        tensor[slots, :, positions] = new[0].transpose(0, 1)
+            self._tensors[part] = new.new_zeros(0, new.shape[1], 0, BLOCK, new.shape[3])
+        tensor = self._with_room(part, blocks_for(length))
+        slots, blocks, offsets = places
+        tensor[slots, :, blocks, offsets] = new[0].transpose(0, 1)
         return tensor
 
     def copy(self, source: int, target: int, length: int) -> None:
-        """Copy the first `length` tokens of one slot to another, in every layer."""
+        """Copy the blocks of one slot's first `length` tokens to another slot, in every layer."""
         if not length:
             return
+        blocks = blocks_for(length)
         for part in self._tensors:
-            tensor = self._with_room(part, length)
-            tensor[target, :, :length] = tensor[source, :, :length]
+            tensor = self._with_room(part, blocks)
+            tensor[target, :, :blocks] = tensor[source, :, :blocks]
 
     def clear(self) -> None:
         self._tensors.clear()
 
-    def _with_room(self, part: _Part, length: int) -> Tensor:
+    def _with_room(self, part: _Part, needed_blocks: int) -> Tensor:
         old = self._tensors[part]
-        old_slots, heads, old_capacity, head_size = old.shape
-        if old_slots >= len(self._rows) and old_capacity >= length:
+        old_slots, heads, old_blocks, _, head_size = old.shape
+        if old_slots >= len(self._rows) and old_blocks >= needed_blocks:
             return old
 
         # Sized for the current rows, so one side may shrink: many short rows and a later long one do not multiply.
         longest = max(len(row.tokens) for row in self._rows)
-        slots = math.ceil(len(self._rows) / SLOT_STEP) * SLOT_STEP
-        capacity = (longest // TOKEN_STEP + 1) * TOKEN_STEP
-        if part[1] == "keys" and old.is_cpu:  # a CPU's attention reads keys transposed, so they lie that way in memory
-            new = old.new_zeros(slots, heads, head_size, capacity).mT
+        blocks = blocks_for(longest + max(MIN_SPARE_TOKENS, SPARE_SHARE * longest))
+        slot_step = 1 + min(MAX_SPARE_SLOTS, MAX_TOKENS_IN_SPARE_SLOTS // (blocks * BLOCK))
+        slots = math.ceil(len(self._rows) / slot_step) * slot_step
+        if part[1] == "keys" and old.is_cpu:  # a CPU's attention reads a block's keys transposed, so they lie that way
+            new = old.new_zeros(slots, heads, blocks, head_size, BLOCK).mT
         else:
-            new = old.new_zeros(slots, heads, capacity, head_size)
+            new = old.new_zeros(slots, heads, blocks, BLOCK, head_size)
 
         kept_slots = min(old_slots, slots)
-        kept_tokens = min(old_capacity, capacity)
-        new[:kept_slots, :, :kept_tokens] = old[:kept_slots, :, :kept_tokens]
+        kept_blocks = min(old_blocks, blocks)
+        new[:kept_slots, :, :kept_blocks] = old[:kept_slots, :, :kept_blocks]
         self._tensors[part] = new
         return new
+
+
+def leading_tokens(tensor: Tensor, length: int) -> Tensor:
+    """From some slots of a cache's tensor to [slots, key heads, length, head size]."""
+    return tensor[:, :, : blocks_for(length)].flatten(2, 3)[:, :, :length]

@@ -6,18 +6,17 @@ one batched call, and each new prompt attends to its slot in a call of its own.
 """
 
 import operator
-from functools import lru_cache
 from itertools import compress, count
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from reasonray.engines.cached_attention import CachedAttention
 from reasonray.engines.decoders import Row, cache_budget
-from reasonray.engines.kv_cache import KvCache
+from reasonray.engines.kv_cache import BLOCK, KvCache, leading_tokens
 from reasonray.engines.lora import Adapters
-from reasonray.models.kernels import AttentionSettings, attention_weights, causal_attention, unfused_attention
+from reasonray.models.kernels import AttentionSettings, causal_attention
 from reasonray.models.packing import run_packed
 from reasonray.models.rope import Rope
 
@@ -130,15 +129,12 @@ class _StepAttention:
         self._cache = cache
         self._written: dict[tuple[Tensor, Tensor], tuple[Tensor, Tensor]] = {}
         self._prefills = prefills
-        self._slots, self._positions = places
-        self._num_rows = len(rows)
-        self._longest = max(len(row.tokens) for row in rows)
+        slots, positions = places
+        self._places = (slots, positions // BLOCK, positions % BLOCK)
+        lengths = [len(row.tokens) for row in rows]
+        self._longest = max(lengths)
+        self._attend_last_tokens = CachedAttention(lengths, places.device)
         self._section_sizes = [len(rows)] + [prefill.end - prefill.start for prefill in prefills]
-        # How far each cached position lies behind its row's last token: [rows, 1, 1, longest].
-        # It is negative past the row's end, where the slot holds zeros or what an earlier row left.
-        distances = self._positions[: len(rows), None] - torch.arange(self._longest, device=places.device)
-        self._distances = distances[:, None, None]
-        self._causal_mask = self._distances >= 0
 
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:
         keys, values = self._write(layer, key, value)
@@ -147,57 +143,15 @@ class _StepAttention:
         last_queries, *prefill_queries = query.split(self._section_sizes, dim=2)
         outputs = [self._attend_last_tokens(last_queries, keys, values, settings)]
         for queries, (slot, _, end) in zip(prefill_queries, self._prefills, strict=True):
-            row_keys = keys[None, slot, :, :end].contiguous()
-            row_values = values[None, slot, :, :end]
+            row_keys = leading_tokens(keys[None, slot], end).contiguous()
+            row_values = leading_tokens(values[None, slot], end)
             outputs.append(causal_attention(queries, row_keys, row_values, settings))
         return torch.cat(outputs, dim=2)
 
     def _write(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the layer's cache, as [slots, key heads, capacity, head size]. Layers that share keys share it."""
+        """Returns the layer's tensors of the cache. Layers that share keys share them."""
         if (key, value) not in self._written:  # tensors are hashed by identity
-            keys = self._cache.write((layer, "keys"), key, self._slots, self._positions, self._longest)
-            values = self._cache.write((layer, "values"), value, self._slots, self._positions, self._longest)
+            keys = self._cache.write((layer, "keys"), key, self._places, self._longest)
+            values = self._cache.write((layer, "values"), value, self._places, self._longest)
             self._written[key, value] = (keys, values)
         return self._written[key, value]
-
-    def _attend_last_tokens(self, queries: Tensor, keys: Tensor, values: Tensor, settings: AttentionSettings) -> Tensor:
-        """`queries` and the output are [1, heads, rows, head size]."""
-        # The query heads that share a key head act as that head's queries, so no key is repeated.
-        grouped = queries[0].transpose(0, 1).unflatten(1, (keys.shape[1], -1))  # [rows, key heads, group, head size]
-        mask = self._causal_mask
-        if settings.window:
-            mask = mask & (self._distances < settings.window)
-
-        if queries.is_cpu:
-            scores = _thin_matmul(grouped * settings.scale, keys.mT)[..., None, : self._longest]
-            weights = attention_weights(scores, mask[:, None], settings)  # [rows, key heads, group, 1, longest]
-            output = _thin_matmul(weights[..., 0, :].to(values.dtype), values)
-        else:
-            used_keys = keys[: self._num_rows, :, : self._longest]
-            used_values = values[: self._num_rows, :, : self._longest]
-            if not settings.fusable:
-                by_row = queries.transpose(0, 2)  # [rows, heads, 1, head size]
-                return unfused_attention(by_row, used_keys, used_values, mask[:, None], settings).transpose(0, 2)
-            output = F.scaled_dot_product_attention(grouped, used_keys, used_values, mask, scale=settings.scale)
-        return output.flatten(1, 2).transpose(0, 1)[None]
-
-
-def _thin_matmul(left: Tensor, cache: Tensor) -> Tensor:
-    """`left @ cache[:rows, :, :inner]`, where `left` is [rows, heads, group, inner].
-
-    A CPU is slow at thousands of products that have only a few rows each. But each row of a product is a weighted sum
-    of the cache's rows, and `embedding_bag` computes all those sums in one call, reading the cache where it lies.
-    """
-    rows, heads, group, inner = left.shape
-    indices, offsets = _bags(rows * heads, group, inner, cache.shape[2])
-    sums = F.embedding_bag(indices, cache.flatten(0, 2), offsets, mode="sum", per_sample_weights=left.flatten())
-    return sums.view(rows, heads, group, -1)
-
-
-@lru_cache(maxsize=2)  # every layer of a step asks for the same two: one for keys, one for values
-def _bags(num_matrices: int, group: int, inner: int, matrix_rows: int) -> tuple[Tensor, Tensor]:
-    """The indices and offsets of `group` bags for each matrix. A bag holds its matrix's first `inner` rows."""
-    first_rows = (torch.arange(num_matrices) * matrix_rows).repeat_interleave(group)
-    indices = (first_rows[:, None] + torch.arange(inner)).flatten()
-    offsets = torch.arange(len(first_rows)) * inner
-    return indices, offsets

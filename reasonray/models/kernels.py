@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.utils.checkpoint import checkpoint
 
 MAX_SCORES = 2**24  # attention scores in memory at once, where no fused kernel can be used
+QUERY_BLOCK = 512  # queries in one call of a fused kernel that needs a mask
 MIN_ONEDNN_WEIGHTS = 2**14  # with a smaller matrix, a call of oneDNN costs more than it saves
 
 
@@ -69,21 +71,46 @@ def causal_attention(query: Tensor, key: Tensor, value: Tensor, settings: Attent
     query = query.to(value.dtype)
     key = key.to(value.dtype)
     if not settings.fusable:
-        return _attention_in_blocks(query, key, value, settings)
+        return _unfused_attention_in_blocks(query, key, value, settings)
+    if not settings.window or num_keys <= settings.window:
+        if num_queries == num_keys:  # the fastest case: the kernel's own causal mask is right
+            return _fused_attention(query, key, value, None, settings)
+        if query.is_cuda:  # whose kernels need no tensor for this mask
+            return _fused_attention(query, key, value, causal_lower_right(num_queries, num_keys), settings)
+    return _fused_attention_in_blocks(query, key, value, settings)
 
-    mask: Any = None  # the fastest case: the kernel's own causal mask is right
-    if settings.window and num_keys > settings.window:
-        mask = _causal_mask(num_queries, num_keys, settings.window, query.device)
-    elif num_queries < num_keys:
-        mask = causal_lower_right(num_queries, num_keys)
 
+def _fused_attention(query: Tensor, key: Tensor, value: Tensor, mask: Any, settings: AttentionSettings) -> Tensor:
     if query.is_cuda and mask is not None:  # CUDA's fused kernels take a mask only with a key head for each query head
-        key = key.repeat_interleave(query.shape[1] // key.shape[1], dim=1)
-        value = value.repeat_interleave(query.shape[1] // value.shape[1], dim=1)
+        key = _repeat_heads(key, query.shape[1])
+        value = _repeat_heads(value, query.shape[1])
     grouped_query = key.shape[1] < query.shape[1]
     return F.scaled_dot_product_attention(
         query, key, value, mask, is_causal=mask is None, scale=settings.scale, enable_gqa=grouped_query
     )
+
+
+def _repeat_heads(tensor: Tensor, heads: int) -> Tensor:
+    return tensor if tensor.shape[1] == heads else tensor.repeat_interleave(heads // tensor.shape[1], dim=1)
+
+
+def _fused_attention_in_blocks(query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:
+    """A mask of all queries and keys would grow with the square of the length. Each block's is a corner of one."""
+    if query.is_cuda:  # once, or the backward pass would keep a copy for each block
+        key = _repeat_heads(key, query.shape[1])
+        value = _repeat_heads(value, query.shape[1])
+    block_size = min(QUERY_BLOCK, query.shape[2])
+    most_keys = _most_keys(block_size, key.shape[2], settings.window)
+    visible = _causal_mask(block_size, most_keys, settings.window, query.device)
+    bias = query.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)  # or each call would convert its own
+
+    def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        corner = bias[-queries.shape[2] :, -keys.shape[2] :]
+        if query.is_cuda and corner.shape != bias.shape:  # CUDA's kernels read a mask only at an aligned address
+            corner = corner.clone(memory_format=torch.contiguous_format)
+        return _fused_attention(queries, keys, values, corner, settings)
+
+    return _in_blocks(attend, query, key, value, block_size, settings.window)
 
 
 def attention_weights(scores: Tensor, mask: Tensor, settings: AttentionSettings) -> Tensor:
@@ -107,8 +134,8 @@ def unfused_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, s
     return (weights.flatten(2, 3) @ value).view(batch, heads, num_queries, -1)
 
 
-def _attention_in_blocks(query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:
-    """A block of queries at a time. With several blocks, the backward pass computes each one's scores again."""
+def _unfused_attention_in_blocks(query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:
+    """With several blocks, the backward pass computes each one's scores again."""
 
     def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         mask = _causal_mask(queries.shape[2], keys.shape[2], settings.window, query.device)
@@ -118,14 +145,26 @@ def _attention_in_blocks(query: Tensor, key: Tensor, value: Tensor, settings: At
     block_size = max(1, MAX_SCORES // (batch * heads * key.shape[2]))
     if block_size >= num_queries:
         return attend(query, key, value)
+    recomputed = partial(checkpoint, attend, use_reentrant=False)
+    return _in_blocks(recomputed, query, key, value, block_size, settings.window)
+
+
+def _in_blocks(
+    attend: Callable[..., Tensor], query: Tensor, key: Tensor, value: Tensor, block_size: int, window: int | None
+) -> Tensor:
+    """Call `attend` on each block of queries, with only the keys and values that the block can see."""
     outputs = []
-    first_query = key.shape[2] - num_queries  # its position in the sequence
+    end = key.shape[2] - query.shape[2]  # in the sequence, of the blocks so far
     for block in query.split(block_size, dim=2):
-        first_key = max(0, first_query - settings.window + 1) if settings.window else 0
-        seen = slice(first_key, first_query + block.shape[2])
-        outputs.append(checkpoint(attend, block, key[:, :, seen], value[:, :, seen], use_reentrant=False))
-        first_query += block.shape[2]
+        end += block.shape[2]
+        seen = slice(end - _most_keys(block.shape[2], end, window), end)
+        outputs.append(attend(block, key[:, :, seen], value[:, :, seen]))
     return torch.cat(outputs, dim=2)
+
+
+def _most_keys(num_queries: int, num_keys: int, window: int | None) -> int:
+    """How many of a sequence's keys its last queries see between them."""
+    return min(num_keys, num_queries + window - 1) if window else num_keys
 
 
 def _causal_mask(num_queries: int, num_keys: int, window: int | None, device: torch.device) -> Tensor:
