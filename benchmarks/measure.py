@@ -7,7 +7,11 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from reasonray.models.kernels import linear
+from reasonray.models.products import has_bfloat16_instructions
 from reasonray.models.shapes import shape_of
+
+# Of the products that reasonray makes on this CPU, with a model that was published in bfloat16. Each peer gets it too.
+CPU_DTYPE = torch.bfloat16 if has_bfloat16_instructions() else torch.float32
 
 
 def now():
@@ -18,7 +22,7 @@ def now():
 
 def matmul_limit(device="cpu"):
     """FLOP/s of a large matrix product, at its best."""
-    size, dtype = (8192, torch.bfloat16) if device == "cuda" else (2048, torch.float32)
+    size, dtype = (8192, torch.bfloat16) if device == "cuda" else (2048, CPU_DTYPE)
     a, best = torch.randn(size, size, device=device, dtype=dtype), 0
     for product in [torch.mm, linear] * 10:
         started = now()

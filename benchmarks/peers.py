@@ -10,19 +10,21 @@ from math_verify import parse, verify
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
-
-def load(name):
-    return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), AutoTokenizer.from_pretrained(name)
+from benchmarks.measure import CPU_DTYPE
 
 
-def generate(model, tokenizer, prompts, max_tokens, temperature, batch):
+def load(name, dtype=CPU_DTYPE):
+    return AutoModelForCausalLM.from_pretrained(name, dtype=dtype), AutoTokenizer.from_pretrained(name)
+
+
+def generate(model, tokenizer, prompts, max_tokens, temperature, batch, min_tokens=None):
     """One answer's tokens for each prompt, with its end token."""
     answers, order = {}, sorted(range(len(prompts)), key=lambda i: len(prompts[i]))
     sampling = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {"do_sample": False}
     for start in range(0, len(order), batch):
         rows = order[start : start + batch]
         inputs = tokenizer.pad({"input_ids": [prompts[i] for i in rows]}, padding_side="left", return_tensors="pt")
-        output = model.generate(**inputs, max_new_tokens=max_tokens, **sampling)
+        output = model.generate(**inputs, min_new_tokens=min_tokens, max_new_tokens=max_tokens, **sampling)
         for i, ids in zip(rows, output[:, inputs.input_ids.shape[1] :].tolist(), strict=True):
             answers[i] = ids[: ids.index(tokenizer.eos_token_id) + 1] if tokenizer.eos_token_id in ids else ids
     return [answers[i] for i in range(len(prompts))]
@@ -56,7 +58,7 @@ def fine_tune(model, tokenizer, pairs, batch, epochs, micro_batch=1):
             train_sampling_strategy="group_by_length" if micro_batch > 1 else "random",
             gradient_checkpointing=False,
             use_cpu=True,
-            bf16=False,
+            bf16=model.dtype == torch.bfloat16,
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,

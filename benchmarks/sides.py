@@ -15,10 +15,11 @@ from pathlib import Path
 import peft
 import psutil
 import torch
+from accelerate.utils import extract_model_from_parallel
 from transformers import AutoConfig
 
 from benchmarks import peers, scale
-from benchmarks.measure import flops, now
+from benchmarks.measure import CPU_DTYPE, flops, now
 from reasonray.backends.choose import choose_backend
 from reasonray.config.load import load_job
 from reasonray.core.records import Example, derive_seed
@@ -30,6 +31,7 @@ from reasonray.engines.base import EngineSpec
 from reasonray.engines.start import start_engine
 from reasonray.engines.vllm import engine_args
 from reasonray.envs.math import Math
+from reasonray.models.devices import dtype_name
 from reasonray.models.find import Weights
 from reasonray.store.files import Store
 from reasonray.training.trainer import Trainer
@@ -37,11 +39,14 @@ from tests.support.command import reasonray, write_job
 from tests.support.examples import train
 from tests.support.models import plain_logprobs
 
+DEMO = Path(__file__).parents[1] / "jobs/quickstart.yaml"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLES, MAX_TOKENS, TEMPERATURE = 8, 512, 0.8  # as in jobs/gsm8k.yaml
 SAMPLING_TASKS, TRAINING_TASKS, JOB_TASKS, EVAL_TASKS = 4, 8, 10, 4
 BATCH = 80  # sequences that either side of the job writes at once
+SHORT_TASKS, SHORT_SAMPLES, SHORT_TOKENS, SHORT_BATCH = 64, 3, 40, 64  # a round of the demo, whose replies never end
 KEPT = 2  # finished answers of each task, whatever their grade: this model solves too few to train on
+VLLM_ARGS = {"enable_lora": False, "dtype": dtype_name(CPU_DTYPE)}
 
 
 class Sides:
@@ -72,20 +77,40 @@ class Sides:
 
     def engine(self):
         prompts = self.prompts()
-        engine = start_engine(EngineSpec("transformers", self.model.weights, self.model.context))
+        return self.on_engine(prompts, SAMPLES, MAX_TOKENS, self.renderer.stop_ids)
+
+    def on_engine(self, prompts, samples, max_tokens, stop_ids, **spec):
+        engine = start_engine(EngineSpec("transformers", self.model.weights, self.model.context, **spec))
+        requests = [Request(tuple(p), max_tokens, TEMPERATURE, stop_ids=stop_ids, adapter="a") for p in prompts]
+        seeds = [list(range(i * samples, (i + 1) * samples)) for i in range(len(prompts))]
 
         async def sample():
             await engine.load("a", self.adapter)
-            started, settings = now(), {"stop_ids": self.renderer.stop_ids, "adapter": "a"}
-            requests = [Request(tuple(prompt), MAX_TOKENS, TEMPERATURE, **settings) for prompt in prompts]
-            calls = [engine.generate(r, list(range(i * SAMPLES, (i + 1) * SAMPLES))) for i, r in enumerate(requests)]
-            written = sum(len(answer.token_ids) for answers in await asyncio.gather(*calls) for answer in answers)
+            started = now()
+            groups = await asyncio.gather(*map(engine.generate, requests, seeds))
+            written = sum(len(answer.token_ids) for answers in groups for answer in answers)
             return self.sampled(prompts, written, now() - started)
 
         return asyncio.run(sample())
 
-    def tuned(self):
-        model, tokenizer = peers.load(MODEL)
+    def short_prompts(self):
+        tasks = self.read(DEMO).train[: max(1, round(SHORT_TASKS * self.scale))]
+        system = {"role": "system", "content": load_job(DEMO).role("generator").system}
+        return [self.renderer.opening([system, {"role": "user", "content": task.question}]) for task in tasks]
+
+    def short_engine(self):
+        return self.on_engine(self.short_prompts(), SHORT_SAMPLES, SHORT_TOKENS, (), max_batch=SHORT_BATCH)
+
+    def short_generate(self):
+        prompts = self.short_prompts()
+        model, tokenizer = self.tuned()
+        copies = [prompt for prompt in prompts for _ in range(SHORT_SAMPLES)]
+        started = now()
+        answers = peers.generate(model, tokenizer, copies, SHORT_TOKENS, TEMPERATURE, SHORT_BATCH, SHORT_TOKENS)
+        return self.sampled(prompts, sum(map(len, answers)), now() - started)
+
+    def tuned(self, dtype=CPU_DTYPE):
+        model, tokenizer = peers.load(MODEL, dtype)
         return peft.PeftModel.from_pretrained(model, self.adapter).merge_and_unload(), tokenizer
 
     def merged(self, **more):
@@ -94,7 +119,7 @@ class Sides:
         if not (self.folder / "merged").exists():
             for part in self.tuned():
                 part.save_pretrained(self.folder / "merged")
-        engine = {"kind": "vllm", "vllm_args": {"enable_lora": False}}
+        engine = {"kind": "vllm", "vllm_args": VLLM_ARGS}
         return self.settings(SAMPLING_TASKS, model=str(self.folder / "merged"), engine=engine, **more)
 
     def vllm_alone(self):
@@ -102,7 +127,8 @@ class Sides:
         tasks = self.read(self.merged()).train
         from vllm import LLM, SamplingParams
 
-        llm = LLM(**engine_args(EngineSpec("vllm", self.model.weights, self.model.context, lora_rank=None)))
+        spec = EngineSpec("vllm", self.model.weights, self.model.context, lora_rank=None, vllm_args=VLLM_ARGS)
+        llm = LLM(**engine_args(spec))
         llm.generate({"prompt_token_ids": [1]}, SamplingParams(max_tokens=1))
         # The pool's own seeds, so that both write about the same text.
         seeds = [derive_seed(0, f"round-001/attempt/{t.id}/generator/{n}", 0) for t in tasks for n in range(SAMPLES)]
@@ -156,12 +182,13 @@ class Sides:
         trainer.preload(Weights(MODEL))
         started, settings = now(), {"batch_size": 8, "epochs": 1, "report": lambda _: times.append(now())}
         train(MODEL, self.folder, "adapter", examples, trainer=trainer, **settings)
-        return self.trained(pairs, times[-1] - started, lambda: self.tuned()[0])
+        return self.trained(pairs, times[-1] - started, lambda: self.tuned(torch.float32)[0])
 
     def sft_trainer(self):
         pairs = self.pairs()
         model, seconds = peers.fine_tune(*peers.load(MODEL), pairs, 8, 1)
-        return self.trained(pairs, seconds, lambda: model)
+        # Without the autocast that the trainer leaves on the model, so that both sides' loss is measured in float32.
+        return self.trained(pairs, seconds, lambda: extract_model_from_parallel(model, keep_fp32_wrapper=False).float())
 
     def job_settings(self):
         settings = self.settings(JOB_TASKS, train={"batch_size": 4, "epochs": 1}, engine={"max_batch": BATCH})
@@ -200,7 +227,7 @@ class Sides:
 
     def adaptive(self, enough=1):
         """On the demo's word problems: this model solves too little of GSM8K."""
-        job = load_job(Path(__file__).parents[1] / "jobs/quickstart.yaml").model_dump(mode="json")
+        job = load_job(DEMO).model_dump(mode="json")
         job |= {"output": tempfile.mkdtemp(dir=self.folder), "tasks_per_round": None}
         job["tasks"]["train"]["limit"] = round(96 * self.scale)
         job["sampling"] |= {"samples": 4, "enough": enough}

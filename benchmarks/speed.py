@@ -1,7 +1,8 @@
 """reasonray beside its peers on a CPU: `make bench`, or `python -m benchmarks.speed [ROW...] [--runs N]`.
 
-Each side runs in a process of its own, on SmolLM2-135M in float32 with GSM8K's training set. All sides get the
-allocator settings that reasonray gives its own workers. Use a quiet machine.
+Each side runs in a process of its own, on SmolLM2-135M with GSM8K's training set or the demo's word problems. All
+sides get the number format that reasonray chooses on this CPU, and the allocator settings that it gives its own
+workers. Use a quiet machine.
 """
 
 import argparse
@@ -13,13 +14,15 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import matmul_limit, paired
+from benchmarks.measure import CPU_DTYPE, matmul_limit, paired
 from reasonray.backends.ray.actors import KEEP_MEMORY
+from reasonray.models.devices import dtype_name
 
 VLLM_PYTHON = Path(__file__).parents[1] / ".venv-vllm/bin/python"
 ROWS = {
     "training": ("Training", ["trainer", "sft_trainer"]),
     "sampling": ("Sampling", ["engine", "vllm_alone", "vllm_pool"]),
+    "short": ("Sampling short replies of even length", ["short_engine", "short_generate"]),
     "job": ("A whole two-round job", ["job", "script"]),
     "orchestration": ("Orchestration alone", ["orchestration"]),
     "adaptive": ("Adaptive sampling", ["adaptive", "even"]),
@@ -52,11 +55,12 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"no such row: {unknown.pop()}")
-    print(f"Matrix products reach {(limit := matmul_limit()) / 1e9:.0f} GFLOP/s on {os.cpu_count()} cores.")
+    limit = matmul_limit()
+    print(f"Matrix products in {dtype_name(CPU_DTYPE)} reach {limit / 1e9:.0f} GFLOP/s on {os.cpu_count()} cores.")
     with tempfile.TemporaryDirectory() as folder:
         side = partial(run_side, folder=folder, scale=options.scale, limit=limit)
         for row in options.rows:
-            if row == "sampling" and not Path(folder, "adapter").exists():
+            if row in ("sampling", "short") and not Path(folder, "adapter").exists():
                 side("trainer")  # leaves the adapter
             title, names = ROWS[row]
             paired(title, {name: partial(side, name) for name in names}, options.runs, RATIOS.get(row))

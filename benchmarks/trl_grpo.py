@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import torch
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import TrainerCallback
@@ -60,7 +61,7 @@ def train(folder, learning_rate, seed):
         seed=seed,
         gradient_checkpointing=False,  # its default would cost it a forward pass
         use_cpu=True,
-        bf16=False,
+        bf16=model.dtype == torch.bfloat16,
         logging_steps=1,
         save_strategy="no",
         report_to="none",
