@@ -1,11 +1,13 @@
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
 import reasonray
 from reasonray import RunError, UserError
+from reasonray.config.load import load_job
 from tests.support.endpoint import MockEndpoint, ask_endpoints, completion, failure
 from tests.support.environments import worker_for
 from tests.support.plugins import sums
@@ -129,6 +131,20 @@ def test_after_a_failure_no_answered_call_is_repeated(served, monkeypatch):
     with with_credit_for(100) as mock:
         made = reasonray.generate(served, f"roles.generator.endpoint.url={mock.url}")
     assert len(answered) == len(set(answered)) == 48 and made.completion_tokens == 3 * 48
+
+
+def test_submit_sends_a_job_that_generates_as_one(served, command, tmp_path, monkeypatch):
+    sent = {}
+
+    def submit_job(entrypoint, runtime_env, **_):
+        sent.update(entrypoint=entrypoint, job=load_job(f"{runtime_env['working_dir']}/job.yaml"))
+        return "name"
+
+    monkeypatch.setattr("reasonray.backends.ray.submit.connect", lambda _: SimpleNamespace(submit_job=submit_job))
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(served))
+    status, _, error = command("submit", "job.yaml", "generate={}", "--address", "unused", "--detach")
+    assert status == 0, error
+    assert sent["entrypoint"].endswith("generate job.yaml") and sent["job"].generate
 
 
 def test_mistakes_are_named(served):

@@ -72,6 +72,15 @@ def test_a_mixed_job_has_figures_and_advice_for_each_source(pilot, job, tmp_path
     assert found["advice"][0].startswith("hard: ") and "Raise tasks.train.hard.max_tokens from 1" in found["advice"][0]
 
 
+def test_a_job_that_generates_with_a_teacher_is_forecast_without_training(pilot, job):
+    job |= {"method": "distill", "roles": {"teacher": {"model": job["model"]}}}
+    status, out, err = pilot("--json", "generate.token_cap=1", "sampling.samples=1")
+    assert status == 0, out + err
+    found = json.loads(out)
+    assert "teacher" in next(check["detail"] for check in found["checks"] if check["name"] == "run")
+    assert found["forecast"]["sampling"] > 0 == found["forecast"]["training"] == found["forecast"]["evaluating"]
+
+
 def test_a_sound_job_passes_and_its_output_is_not_made(pilot, job):
     status, out, err = pilot("--json", f"output={job['output']}/deep/er")
     assert status == 0, out + err
