@@ -129,6 +129,7 @@ class VllmEngine:
             detokenize=bool(request.stop),
             skip_special_tokens=False,
             logprobs=0,  # of the sampled token, and of no alternative
+            flat_logprobs=True,  # or each token of a long reply would be a dictionary and an object to collect
         )
         sample = output.outputs[0]
         if sample.finish_reason not in ("stop", "length"):
