@@ -3,6 +3,6 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 env: {name: tools, functions: tools.py, reward: "tools.py:grade", max_steps: 3}
 tasks: tasks.csv
 warm_start: {tasks: shown.jsonl}
-rounds: 2
+rounds: 1
 tasks_per_round: 48
 sampling: {samples: 4, max_tokens: 48, temperature: 0.8}
