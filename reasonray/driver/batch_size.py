@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from reasonray.config.task_sources import sampling_for
 from reasonray.core.errors import UserError
-from reasonray.core.records import GENERATOR, Task
+from reasonray.core.records import GENERATOR, TEACHER, Task
 from reasonray.driver.deadline import MARGIN
-from reasonray.driver.long_prompts import task_bytes
 from reasonray.driver.run import Run
 from reasonray.evaluation.generation import Generation, Limit
 from reasonray.store.manifests import Stage
@@ -28,12 +27,12 @@ class BatchSizer:
         assert run.job.generate
         self._run = run
         self._cap = run.job.generate.token_cap
-        prepared = run.prepared
-        self._overhead = len(prepared.models[GENERATOR].renderer.encode(prepared.prompt))  # a prompt less its task
         self._multiple = 1.0  # of its bound, that a task is taken to cost
 
     def record(self, tasks: Sequence[Task], stages: Sequence[Stage]) -> None:
         """Learn from a finished batch."""
+        if not self._cap:
+            return
         spent = sum(stage.tally.prompt_tokens + stage.tally.completion_tokens for stage in stages)
         self._multiple = max(self._multiple, SAFETY * spent / sum(map(self._bound, tasks)))
 
@@ -68,7 +67,12 @@ class BatchSizer:
         return len(tasks)
 
     def _bound(self, task: Task) -> int:
-        """The most tokens that a task's plain attempts can take in one turn. A token is at least a byte."""
+        """The most tokens that a task's plain attempts, and any teacher's, can take in one turn."""
         job = self._run.job
+        prepared = self._run.prepared
         sampling = sampling_for(job, task.source, job.sampling)
-        return sampling.samples * (self._overhead + task_bytes(task) + sampling.max_tokens)
+        prompt_tokens = len(prepared.models[GENERATOR].renderer.encode(prepared.prompt_of(task)))
+        bound = sampling.samples * (prompt_tokens + sampling.max_tokens)
+        if TEACHER in prepared.method.roles:
+            bound += job.teacher.tries * (prompt_tokens + (job.teacher.max_tokens or sampling.max_tokens))
+        return bound

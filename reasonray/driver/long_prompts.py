@@ -78,10 +78,10 @@ class PromptLengths:
     def _at_least(self, tasks: list[Task], tokens: int) -> dict[str, int]:
         """By task id, the length of each prompt that has at least so many tokens."""
         # A token is at least a byte, so most tasks are too short to need counting.
-        counted = {task.id: self.count(task) for task in tasks if self.overhead + task_bytes(task) >= tokens}
+        counted = {task.id: self.count(task) for task in tasks if self.overhead + _bytes(task) >= tokens}
         return {task_id: length for task_id, length in counted.items() if length >= tokens}
 
 
-def task_bytes(task: Task) -> int:
+def _bytes(task: Task) -> int:
     """The size of all that a prompt could show of a task."""
     return len(f"{task.question}{task.row or ''}".encode(errors="replace"))

@@ -83,6 +83,7 @@ class _Questions:
 
     def __init__(self, job: Job, envs: Environments, tasks: list[Task]) -> None:
         self._tasks: dict[bytes, list[tuple[Task, set[bytes]]]] = {}
+        self._lengths: set[int] = set()  # of the wordings, as they are compared
         for source, own in tasks_by_source(tasks).items():
             prompt = Prompt.of(job, source, GENERATOR)
             for task in own:
@@ -91,6 +92,7 @@ class _Questions:
                 history = set(map(_key, _user_texts(context(task.row))))
                 for wording in wordings:
                     self._tasks.setdefault(_key(wording), []).append((task, history))
+                    self._lengths.add(len(loosely(wording)))
         # A game may open alike whatever its task, and that opening then asks none of them.
         for key, worded in list(self._tasks.items()):
             if len({_key(task.question) for task, _ in worded}) > 1:
@@ -99,6 +101,9 @@ class _Questions:
     def asked_in(self, chat: Chat) -> Task | None:
         """A task with earlier turns is asked only where those are too: "Why?" alone gives nothing away."""
         said = dict.fromkeys(map(_key, _user_texts(chat.messages)))
+        if chat.runs_on:  # its question may end anywhere
+            whole = loosely(chat.question)
+            said |= dict.fromkeys(key_of([whole[:length]]) for length in sorted(self._lengths) if length < len(whole))
         for key in said:
             for task, history in self._tasks.get(key, ()):
                 if history <= said.keys():

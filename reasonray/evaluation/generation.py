@@ -26,6 +26,7 @@ class Generation(Tokens):
     outcomes: dict[Outcome, int]  # of all answers
     roles: dict[str, Tokens]  # the tokens of each
     seconds: float
+    counts: dict[str, int] = {}  # what the method has counted, such as the answers that it left out
     stopped_by: Limit | None = None  # the key to raise, if one has kept tasks from being answered
 
     @classmethod
@@ -47,6 +48,7 @@ class Generation(Tokens):
             prompt_tokens=total.prompt_tokens,
             completion_tokens=total.completion_tokens,
             roles=roles,
+            counts={what: count for what, count in total.counts.items() if count},
             seconds=sum(stage.tally.seconds for stage in stages),
         )
 
@@ -62,6 +64,8 @@ class Generation(Tokens):
         if self.outcomes:
             counts = [f"{self.outcomes[outcome]:,} {outcome}" for outcome in Outcome if outcome in self.outcomes]
             yield f"Answers: {', '.join(counts)}."
+        if self.counts:
+            yield f"Also: {'; '.join(f'{count:,} {what}' for what, count in self.counts.items())}."
         each = f", or {self.tokens / self.examples:,.0f} an example" if self.examples else ""
         yield f"Tokens: {_in_words(self)}{each}."
         if len(self.roles) > 1:

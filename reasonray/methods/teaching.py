@@ -13,7 +13,7 @@ from reasonray.config.schema import Job
 from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR, TEACHER, Episode, Example, Message, Outcome, Verdict
 from reasonray.methods.base import Round
-from reasonray.methods.retry import failed, first_attempt, most_promising
+from reasonray.methods.retry import first_attempt, most_promising
 from reasonray.models.reasoning import final_answer
 from reasonray.models.tool_calls import offered
 from reasonray.rollout import Brief, Group, Player
@@ -41,7 +41,8 @@ async def ask_teacher(r: Round, stages: Sequence[Stage]) -> Stage:
 
 async def teach(group: Group) -> list[Episode]:
     """The teacher's tries at an unsolved task. It is asked about a task in one round only, whatever comes of that."""
-    failures = failed(group, [episode for episode in group.earlier if not episode.parent_id])
+    attempts = [episode for episode in group.earlier if not episode.parent_id]
+    failures = [episode for episode in attempts if episode.played and episode.outcome != Outcome.ERROR]
     if not failures or _is_solved(group, group.earlier):
         return []
     failure = most_promising(failures)
@@ -109,6 +110,8 @@ def _repeated(group: Group, answer: Episode, parent: Episode) -> Episode:
 
 def _within_limit(group: Group, answer: Episode) -> Episode | None:
     """The answer as the generator could write it, or None. A longer one would teach it to be cut off."""
+    if group.job.role(GENERATOR).endpoint:  # its tokens cannot be counted, and it is not the one to be trained
+        return answer
     renderer = group.renderer(GENERATOR)
     limit = max(group.job.sampling.max_tokens, group.job.eval_sampling.max_tokens)
     tools = offered(answer.turns[0].messages)

@@ -13,7 +13,7 @@ from reasonray.config.pools import Endpoint
 from reasonray.config.schema import Job
 from reasonray.config.task_sources import task_sources
 from reasonray.core.errors import UserError, first_line
-from reasonray.core.records import digest
+from reasonray.core.records import TEACHER, digest
 from reasonray.models.endpoint_renderer import EndpointRenderer
 from reasonray.models.proof import prove
 from reasonray.models.quantization import FOUR_BIT, stored_as
@@ -88,7 +88,7 @@ def find_model(job: Job, key: str, name: str, revision: str | None) -> Model:
     if "quantization_config" in config:
         text_config["quantization_config"] = config["quantization_config"]
     renderer = _renderer(job, key, weights, read_json)
-    return Model(weights, text_config, renderer, _context(job, text_config))
+    return Model(weights, text_config, renderer, _context(job, key, text_config))
 
 
 def load_tokenizer(weights: Weights) -> Any:
@@ -134,12 +134,12 @@ def _renderer(job: Job, key: str, weights: Weights, read_json: Callable[[str], d
     return renderer
 
 
-def _context(job: Job, config: dict[str, Any]) -> int:
+def _context(job: Job, key: str, config: dict[str, Any]) -> int:
     """The job's `engine.context`, or else room for a prompt and the longest reply, within the model's limit."""
-    source_limits = [source.max_tokens for source in task_sources(job).values() if source.max_tokens]
-    longest_reply = max(
-        job.sampling.max_tokens, job.eval_sampling.max_tokens, job.teacher.max_tokens or 0, *source_limits
-    )
+    own_limits = [source.max_tokens for source in task_sources(job).values() if source.max_tokens]
+    if job.teacher.max_tokens and TEACHER in job.roles and key == job.model_key(TEACHER):
+        own_limits.append(job.teacher.max_tokens)
+    longest_reply = max(job.sampling.max_tokens, job.eval_sampling.max_tokens, *own_limits)
     wanted = job.engine.context or longest_reply + PROMPT_ROOM
     limit = config.get("max_position_embeddings") or config.get("n_positions") or wanted
     if job.engine.context and wanted > limit:

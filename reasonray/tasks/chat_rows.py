@@ -131,7 +131,22 @@ def _chat(row: Row, task_id: str, system: str | None) -> Chat:
 
     chosen, *rejected = (exchanges(opening, side) for side in sides)
     _check_sides(chosen, rejected)
-    return Chat(task_id, questions[-1], exchanges=chosen, rejected=next(iter(rejected), []), template_args=_args(row))
+    return Chat(
+        task_id,
+        questions[-1],
+        exchanges=chosen,
+        rejected=next(iter(rejected), []),
+        template_args=_args(row),
+        runs_on=_is_pair_of_texts(row),
+    )
+
+
+def _is_pair_of_texts(row: Row) -> bool:
+    """Whether each side is plain text, and no column holds the prompt."""
+    columns = _side_columns(row)
+    if columns is None or _prompt(row):
+        return False
+    return not (is_chat(row[columns[0]]) or is_transcript(row[columns[0]]))
 
 
 def _prompt_and_sides(row: Row) -> tuple[Turns, list[Turns]]:

@@ -23,6 +23,7 @@ class Chat(Task):
     exchanges: list[Exchange]  # of a pair, the chosen side
     rejected: list[Exchange] = field(default_factory=list)  # it has the same opening
     template_args: dict[str, Any] = field(default_factory=dict)
+    runs_on: bool = False  # its prompt is what two texts begin with, so that may go on into their replies
     unlabelled: bool = True
 
     @property

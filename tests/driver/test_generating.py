@@ -108,6 +108,27 @@ def test_it_stops_within_the_cap_and_raising_that_goes_on(job, roomy, method, ca
     assert sorted(attempts) == sorted([f"t{n}" for n in range(12)] * 2)
 
 
+def test_the_cap_counts_each_sources_own_prompt(job, roomy, tmp_path):
+    wordy = {"path": job["tasks"]["train"], "system": "Be very careful. " * 20}
+    job["tasks"] = {"train": [job["tasks"]["eval"], wordy]}
+    job |= {"model": roomy, "sampling": {"samples": 1, "max_tokens": 12}}
+    made = reasonray.generate(job, "generate.token_cap=900")
+    assert made.answered and made.tokens <= 900
+
+
+def test_a_student_on_an_endpoint_keeps_its_teachers_long_answers(job):
+    def teacher(asked):
+        a, b = map(int, re.findall(r"\d+", asked["messages"][-1]["content"]))
+        return completion("We add them. " * 10 + str(a + b))
+
+    with MockEndpoint(lambda _: completion("999")) as small, MockEndpoint(teacher) as large:
+        urls = {"generator": small.url, "teacher": large.url}
+        roles = {role: {"endpoint": {"url": url, "model": role}} for role, url in urls.items()}
+        del job["model"]
+        made = reasonray.generate(job | {"method": "distill", "roles": roles})
+    assert made.examples == 12 and "12 tasks that the teacher was asked" in " ".join(made.account())
+
+
 def test_max_hours_stops_it_between_batches(job):
     made = reasonray.generate(job, "max_hours=0.000000001")
     assert (made.answered, made.stopped_by) == (1, "max_hours")

@@ -195,6 +195,11 @@ def test_a_chat_that_asks_a_held_out_task_in_any_turn_is_left_out(job, tmp_path)
         sets_of(job)
 
 
+def test_a_pair_of_texts_that_begins_with_a_held_out_task_is_left_out(job, tmp_path):
+    rows = [{"chosen": f"{asked} It is 102", "rejected": f"{asked} It is 0"} for asked in ("100 + 2?", "51 * 2?")]
+    assert [made.question for made in sets_of(warm(job, tmp_path, rows)).pairs] == ["51 * 2? It is"]
+
+
 def test_an_opening_that_all_tasks_share_gives_none_away(job, tmp_path):
     job = warm(job, tmp_path, [{"messages": chat("Guess.", "3")}]) | {"env": f"{PLUGINS}:Guess"}
     assert len(sets_of(job).chats) == 1
