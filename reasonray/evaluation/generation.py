@@ -59,7 +59,7 @@ class Generation(Tokens):
 
     def account(self) -> Iterator[str]:
         """In sentences, the same in the terminal, in `status` and in the report."""
-        kept = f"kept {self.examples:,} examples, of {self.solved:,} tasks"
+        kept = f"kept {self.examples:,} examples from {self.solved:,} of them"
         yield f"Answered {self.answered:,} of {self.tasks:,} tasks, and {kept}."
         if self.outcomes:
             counts = [f"{self.outcomes[outcome]:,} {outcome}" for outcome in Outcome if outcome in self.outcomes]
