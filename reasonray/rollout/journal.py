@@ -41,7 +41,11 @@ class CallJournal:
         if name in self._stored:
             return _COMPLETION.validate_json(await asyncio.to_thread(self._store.read, file))
         (completion,) = await engine(request, [seed])
-        await asyncio.to_thread(self._store.write, file, _COMPLETION.dump_json(completion))
+        # Another reply's failure cancels this call, and must not take a write that still waits for its thread with it.
+        writing = asyncio.get_running_loop().run_in_executor(
+            None, self._store.write, file, _COMPLETION.dump_json(completion)
+        )
+        await asyncio.shield(writing)
         return completion
 
     async def discard(self) -> None:
