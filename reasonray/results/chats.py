@@ -61,7 +61,8 @@ class RoleChats:
 
     @cached_property
     def uses_tools(self) -> bool:
-        return any(query(self._run, render("uses_tools.sql"), role=self._role))
+        """The examples show it for a user's own environment or chats. They may have been deleted since."""
+        return "tools" in self._run.env_names or any(query(self._run, render("uses_tools.sql"), role=self._role))
 
     def save_tokenizer(self, folder: Path) -> None:
         self.model.renderer.save_tokenizer(folder, for_tools=self.uses_tools)
