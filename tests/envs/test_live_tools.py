@@ -274,6 +274,18 @@ def test_trls_environments_and_rewards_work_unchanged(shop, tmp_path):
     ]
 
 
+def test_rows_that_differ_only_in_what_reset_gets_are_other_tasks(shop, tmp_path):
+    (tmp_path / "counter.py").write_text(COUNTER)
+
+    def rows(name, targets):
+        listed = [{"id": f"{name}{target}", "prompt": "Go.", "target": target} for target in targets]
+        return str(write_jsonl(tmp_path / f"{name}.jsonl", listed))
+
+    shop["env"] = {"name": "tools", "functions": f"{tmp_path}/counter.py:Counter"}
+    shop["tasks"] = {"train": rows("train", [1, 2, 3]), "eval": rows("eval", [3, 4])}
+    assert [task.row["target"] for task in prepare(load_job(shop)).tasks.train] == [1, 2]
+
+
 def test_tools_and_a_reward_from_python_share_their_state(shop):
     cart = []
 

@@ -9,7 +9,7 @@ from typing import Any
 from reasonray.config.locations import EVERY_NAME, split_plugin
 from reasonray.config.schema import Plugin
 from reasonray.core.errors import UserError
-from reasonray.core.records import Message, Outcome, Task, Verdict
+from reasonray.core.records import Message, Outcome, Task, Verdict, digest
 from reasonray.envs.base import EagerSession, Extended, Observation, Session, Wrapper
 from reasonray.envs.reward import Reward
 from reasonray.envs.reward.conventions import Trl, row_of
@@ -24,9 +24,11 @@ from reasonray.envs.tools.schema import fault_of
 from reasonray.envs.tools.toolbox import KEY, Described, Toolbox
 from reasonray.models.template import assistant
 from reasonray.models.tool_calls import Call, UnreadableCall, offer_tools, read_calls, tool_result
+from reasonray.tasks.columns import COLUMNS, column_name
 from reasonray.tasks.tool_rows import OFFERED
 
 MAX_CALLS = 16  # in one reply
+_NOT_STATE = {*COLUMNS["id"], *COLUMNS["question"], *COLUMNS["solution"], "actions", "response"}  # of a row's columns
 _GAP = "\n[...]\n"
 
 
@@ -61,6 +63,14 @@ class LiveTools(Wrapper):
         self.toolbox.instances_for(task.row)
         row = {name: value for name, value in task.row.items() if name != OFFERED}
         return super().prepare(replace(task, row=row))
+
+    def identity(self, task: Task) -> tuple[str, str]:
+        """The rows of a TRL environment may share one prompt, and differ in what its `reset` is given."""
+        wording, exact = super().identity(task)
+        if not self.toolbox.environments:
+            return wording, exact
+        given = {name: value for name, value in task.row.items() if column_name(name) not in _NOT_STATE}
+        return wording, digest(exact, given)
 
     def start(self) -> None:
         super().start()
