@@ -1,7 +1,6 @@
 """How the generator's template renders a warm start's chats, and what it makes of them, before anything is trained."""
 
 import json
-import re
 from itertools import pairwise
 
 from reasonray.config.schema import Job
@@ -9,7 +8,7 @@ from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR
 from reasonray.models.find import Model, find_model
 from reasonray.models.renderer import Renderer
-from reasonray.models.template import TEMPLATE_ERRORS
+from reasonray.models.template import TEMPLATE_ERRORS, uses_argument
 from reasonray.models.tool_calls import OPEN_CALL, offered
 from reasonray.rollout.transcripts import template_refuses
 from reasonray.tasks.chats import Chat, messages_of
@@ -23,7 +22,7 @@ def chat_models(job: Job, generator: Model, chats: list[Chat], notes: list[str])
     variants: dict[str, Model] = {}
     for rendering, chat in {chat.rendering: chat for chat in reversed(chats)}.items():
         template = generator.renderer.template.source
-        used = {name: value for name, value in chat.template_args.items() if _mentions(template, name)}
+        used = {name: value for name, value in chat.template_args.items() if uses_argument(template, name)}
         changes: dict[str, object] = {}
         if job.chat_template_args | used != job.chat_template_args:
             changes["chat_template_args"] = job.chat_template_args | used
@@ -45,10 +44,6 @@ def chat_models(job: Job, generator: Model, chats: list[Chat], notes: list[str])
             tried.add(shape)
             _try(models.get(chat.rendering, generator).renderer, chat)
     return models
-
-
-def _mentions(template: str, name: str) -> bool:
-    return bool(re.search(rf"\b{re.escape(name)}\b", template))
 
 
 def _variant(job: Job, generator: Model, chat: Chat) -> Model:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from reasonray.models.reply_format import shared_length
-from reasonray.models.tool_calls import Call, Tool, UnreadableCall, json_at
+from reasonray.models.tool_calls import MALFORMED, Call, Tool, UnreadableCall, json_at, parameters_of
 
 NAME = "reasonray0name0mark"
 KEYS = ("reasonray0key1mark", "reasonray0key2mark")
@@ -18,7 +18,6 @@ NUMBERS = (710001, 710002)
 TEXT_CALL = Call(NAME, dict(zip(KEYS, VALUES, strict=True)))
 NUMBER_CALL = Call(NAME, dict(zip(KEYS, NUMBERS, strict=True)))
 
-_BROKEN = "a call is not written as the tools require"
 _TOOL_NAME = re.compile(r"\s*([\w.-]+)")
 _CALL_ID = re.compile(r"call\d{5}")
 _STRING_OR_BRACKET = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[()]""", re.DOTALL)
@@ -40,7 +39,7 @@ class JsonObject:
     def read(self, text: str, position: int, tools: Sequence[Tool]) -> tuple[Call, int]:
         value, end = json_at(text, position)
         if not isinstance(value, dict):
-            raise UnreadableCall(_BROKEN)
+            raise UnreadableCall(MALFORMED)
         return Call.checked(value.get(self.name_key), value.get(self.arguments_key)), end
 
 
@@ -67,10 +66,10 @@ class PythonCall:
             with warnings.catch_warnings(action="ignore"):  # about unknown escapes
                 call = _JsonWords().visit(ast.parse(f"f{text[start:end]}", mode="eval").body)
             if not isinstance(call, ast.Call) or call.args or not all(each.arg for each in call.keywords):
-                raise UnreadableCall(_BROKEN)
+                raise UnreadableCall(MALFORMED)
             return Call.checked(name, {each.arg: ast.literal_eval(each.value) for each in call.keywords}), end
         except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-            raise UnreadableCall(_BROKEN) from None
+            raise UnreadableCall(MALFORMED) from None
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ class BareKeys:
             depth += {"{": 1, "}": -1}.get(match[0], 0)
             if depth == 0:
                 return Call.checked(name, json_at("".join(as_json), 0)[0]), match.end()
-        raise UnreadableCall(_BROKEN)
+        raise UnreadableCall(MALFORMED)
 
 
 @dataclass(frozen=True)
@@ -110,9 +109,10 @@ class Tagged:
         key = r"(?P<key>[^<>\n]+?)"
         value = f"(?P<value>.*?){re.escape(self.after_value.strip())}"
         argument = re.compile(f"{_pattern(self.before_key)}{key}(?:{before_value}){value}", re.DOTALL)
+        declared = (parameters_of(name, tools) or {}).get("properties", {})
         arguments = {}
         while match := argument.match(text, position):
-            arguments[match["key"]] = self._value(match, _declared(tools, name, match["key"]))
+            arguments[match["key"]] = self._value(match, declared.get(match["key"]))
             position = match.end()
         return Call.checked(name, arguments), position
 
@@ -168,7 +168,7 @@ def past(expected: str, text: str, position: int) -> int:
     """The end of a template's fixed text, which must stand at this position."""
     match = re.compile(_pattern(expected)).match(text, position)
     if match is None:
-        raise UnreadableCall(_BROKEN)
+        raise UnreadableCall(MALFORMED)
     return match.end()
 
 
@@ -190,7 +190,7 @@ def _json_object(text: str, start: int) -> JsonObject | None:
 def _name_at(text: str, position: int) -> tuple[str, int]:
     match = _TOOL_NAME.match(text, position)
     if match is None:
-        raise UnreadableCall(_BROKEN)
+        raise UnreadableCall(MALFORMED)
     return match[1], match.end()
 
 
@@ -200,20 +200,12 @@ def _closing_bracket(text: str, start: int) -> int:
         depth += {"(": 1, ")": -1}.get(match[0], 0)
         if depth == 0:
             return match.end()
-    raise UnreadableCall(_BROKEN)
+    raise UnreadableCall(MALFORMED)
 
 
 class _JsonWords(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.AST:
         return ast.Constant(_JSON_WORDS[node.id]) if node.id in _JSON_WORDS else node
-
-
-def _declared(tools: Sequence[Tool], name: str, key: str) -> Any:
-    """The schema of a tool's parameter, or None."""
-    for tool in tools:
-        if tool["function"]["name"] == name:
-            return tool["function"].get("parameters", {}).get("properties", {}).get(key)
-    return None
 
 
 def _takes_text(schema: Any) -> bool:

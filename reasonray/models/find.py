@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from reasonray.models.endpoint_renderer import EndpointRenderer
 from reasonray.models.proof import prove
 from reasonray.models.quantization import FOUR_BIT, stored_as
 from reasonray.models.renderer import Renderer
-from reasonray.models.template import TEMPLATE_ERRORS
+from reasonray.models.template import TEMPLATE_ERRORS, uses_argument
 
 PROMPT_ROOM = 3584  # the default context is this much longer than one reply
 ENDPOINT_BYTES = 2**22  # an endpoint's context, where a token is a byte; only the server knows the real limit
@@ -118,7 +117,7 @@ def _renderer(job: Job, key: str, weights: Weights, read_json: Callable[[str], d
         tokenizer.chat_template = given or read_json("chat_template.json").get("chat_template")
     if key == "model":  # a role's own model may have a template that ignores them
         for name in job.chat_template_args:
-            if not re.search(rf"\b{re.escape(name)}\b", str(tokenizer.chat_template or "")):
+            if not uses_argument(str(tokenizer.chat_template or ""), name):
                 raise UserError(f"chat_template_args.{name}: the chat template of '{weights.name}' does not use it")
     eos_ids = _eos_ids(read_json("generation_config.json"))
     try:

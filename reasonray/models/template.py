@@ -45,6 +45,11 @@ def plain_template(tokenizer: Any) -> str:
     return "{{ bos_token }}" + _PLAIN if adds_bos else _PLAIN
 
 
+def uses_argument(source: str, name: str) -> bool:
+    """Whether a template's source names one of `apply_chat_template`'s further arguments."""
+    return bool(re.search(rf"\b{re.escape(name)}\b", source))
+
+
 def user(content: str) -> Message:
     return Message(role="user", content=content)
 

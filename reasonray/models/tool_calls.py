@@ -18,6 +18,7 @@ OPEN_CALL = "<tool_call>"
 CLOSE_CALL = "</tool_call>"
 # Put before a call that breaks its model's own form, so that it cannot pass for one in the standard form.
 UNREADABLE = f"{OPEN_CALL}(unreadable)"
+MALFORMED = "a call is not written as the tools require"
 OFFER = "tools"  # the role of the message that lists them
 RESULT = "tool"
 
@@ -57,6 +58,12 @@ def tool_result(call: Call, content: str) -> Message:
 
 def offered(messages: Iterable[Message]) -> list[Tool]:
     return [tool for message in messages if message["role"] == OFFER for tool in json.loads(message["content"])]
+
+
+def parameters_of(name: str, tools: Sequence[Tool]) -> dict[str, Any] | None:
+    """None if no tool has that name."""
+    functions = (tool["function"] for tool in tools)
+    return next((function.get("parameters", {}) for function in functions if function["name"] == name), None)
 
 
 def involves_tools(messages: Iterable[Message]) -> bool:
@@ -105,7 +112,7 @@ def json_at(text: str, position: int) -> tuple[Any, int]:
     try:
         return json.JSONDecoder().raw_decode(text, start)
     except (ValueError, RecursionError):
-        raise UnreadableCall("a call is not written as the tools require") from None
+        raise UnreadableCall(MALFORMED) from None
 
 
 def reply_of(message: Message) -> str:

@@ -26,6 +26,7 @@ from reasonray.tasks.columns import COLUMNS
 from reasonray.tasks.layout import Layout
 from reasonray.tasks.limits import MAX_ROW, MAX_ROWS, TOO_LONG, TOO_MANY
 from reasonray.tasks.messages import CHAT_COLUMNS, context, is_chat, paragraphs, refuse_unsupported, speakers
+from reasonray.tasks.read import account_for_unusable
 from reasonray.tasks.rows import read_rows
 from reasonray.tasks.tables import Rows
 from reasonray.tasks.tool_rows import TOOL_COLUMNS, tools_in
@@ -71,10 +72,7 @@ def read_chats(source: Source, system: str | None, note: Callable[[str], None]) 
             unusable.append(f"{place}: {error}")
         except ValueError as error:
             raise UserError(f"{source.path}, {place}: {error}") from None
-    if unusable and not chats:
-        raise UserError(f"{source.path}, {unusable[0]}")
-    if unusable:
-        note(f"{source.path}: left out {len(unusable)} unusable rows, such as {unusable[0]}.")
+    account_for_unusable(source, unusable, len(chats), note)
     return chats
 
 

@@ -81,13 +81,18 @@ def read_tasks(
             raise UserError(f"{source.path}, {place}: {repeated}; {_ID_ADVICE}")
         places[task.id] = place
         tasks.append(task)
-    if unusable and not tasks:
-        raise UserError(f"{source.path}, {unusable[0]}")
+    account_for_unusable(source, unusable, len(tasks), note)
     if not tasks:
         raise UserError(f"{source.path}: holds no tasks")
+    return tasks
+
+
+def account_for_unusable(source: Source, unusable: list[str], kept: int, note: Callable[[str], None] | None) -> None:
+    """Notes the rows that were left out, each given with its place and reason, or refuses a source of nothing else."""
+    if unusable and not kept:
+        raise UserError(f"{source.path}, {unusable[0]}")
     if note and unusable:
         note(f"{source.path}: left out {len(unusable)} unusable rows, such as {unusable[0]}.")
-    return tasks
 
 
 def reason(error: Exception) -> str:

@@ -14,8 +14,17 @@ from reasonray.envs.base import Extended, OneAnswer, Session
 from reasonray.envs.tools.bfcl import bfcl_rows
 from reasonray.envs.tools.labels import mismatches, read_labels
 from reasonray.envs.tools.rows import TOOL_TURNS, with_labelled_calls
-from reasonray.envs.tools.schema import MAX_NAME, fault_of, parameters_of
-from reasonray.models.tool_calls import Call, Tool, UnreadableCall, offer_tools, read_calls, write_calls
+from reasonray.envs.tools.schema import MAX_NAME, fault_of
+from reasonray.models.tool_calls import (
+    MALFORMED,
+    Call,
+    Tool,
+    UnreadableCall,
+    offer_tools,
+    parameters_of,
+    read_calls,
+    write_calls,
+)
 from reasonray.tasks.cells import decoded
 from reasonray.tasks.tool_rows import OFFERED
 
@@ -42,10 +51,11 @@ class LabelledCalls(OneAnswer, Extended):
             raise ValueError("no answer; list the right calls in `answer`, with [] for none, or end the chat with them")
         answer = decoded(task.answer)
         task = replace(task, answer=json.dumps(answer, ensure_ascii=False))
-        ways = [[label.as_call(_tools(task)) for label in way] for way in read_labels(answer)]
+        tools = _tools(task)
+        ways = [[label.as_call(tools) for label in way] for way in read_labels(answer)]
         for calls in ways:
             # An answer may hold a value that its schema does not allow, as some of BFCL's do. It then stands.
-            unknown = [fault_of(call, _tools(task)) for call in calls if parameters_of(call.name, _tools(task)) is None]
+            unknown = [fault_of(call, tools) for call in calls if parameters_of(call.name, tools) is None]
             if fault := next(iter(unknown), self.grade(task, write_calls(calls)).feedback):
                 raise Unusable(f"the answer does not fit the tools. {fault.removesuffix('.')}")
         row = task.row | {TOOL_TURNS: self._before_the_answer(task)}
@@ -69,8 +79,9 @@ class LabelledCalls(OneAnswer, Extended):
         return session
 
     def grade(self, task: Task, response: str) -> Verdict:
+        tools = _tools(task)
         try:
-            calls = _read_calls(response, _tools(task))
+            calls = _read_calls(response, tools)
         except UnreadableCall as error:
             metrics = {"right_form": 0.0, "right_tools": 0.0}
             return Verdict(0.0, Outcome.UNPARSED, f"The call cannot be read: {error}.", metrics=metrics)
@@ -79,13 +90,13 @@ class LabelledCalls(OneAnswer, Extended):
             return Verdict(0.0, Outcome.UNKNOWN, answer=given)
 
         ways = read_labels(json.loads(task.answer))
-        compared = [mismatches(calls, labels, _tools(task)) for labels in ways]
+        compared = [mismatches(calls, labels, tools) for labels in ways]
         closest = min((wrong for wrong in compared if wrong is not None), key=len, default=None)
         # The form is right if the reply's calls can be read, and it has some unless none is a right answer.
         metrics = {"right_form": float(bool(calls) or not all(ways)), "right_tools": float(closest is not None)}
         if closest == []:
             return Verdict(1.0, Outcome.CORRECT, answer=given, metrics=metrics)
-        return Verdict(0.0, Outcome.WRONG, _feedback(calls, closest, _tools(task)), given, metrics)
+        return Verdict(0.0, Outcome.WRONG, _feedback(calls, closest, tools), given, metrics)
 
     def guide(self, task: Task, replies: list[str], depth: int, rng: Random) -> Guidance | None:
         """Names the tools to call, and then their arguments too, but never a value."""
@@ -106,7 +117,7 @@ def _read_calls(response: str, tools: list[Tool]) -> list[Call]:
     """A call without its tags reaches the user as text, so it must not pass for rightly making none."""
     calls = read_calls(response)
     if not calls and any(parameters_of(name, tools) is not None for name in _NAMED.findall(response)):
-        raise UnreadableCall("a call is not written as the tools require")
+        raise UnreadableCall(MALFORMED)
     return calls
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from scipy.optimize import linear_sum_assignment
 
-from reasonray.envs.tools.schema import as_declared, member_of, parameters_of, required_of
-from reasonray.models.tool_calls import Call, Tool
+from reasonray.envs.tools.schema import as_declared, member_of, required_of
+from reasonray.models.tool_calls import Call, Tool, parameters_of
 from reasonray.tasks.tool_rows import calls_in
 
 _IGNORED_BY_BFCL = re.compile(r"[ ,./\-_*^]")

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from reasonray.models.tool_calls import Call, Tool
+from reasonray.models.tool_calls import Call, Tool, parameters_of
 
 # As a Python function would have them, so 5.0 is no integer, and `true` is no number.
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -18,11 +18,6 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "null": (type(None),),
 }
 MAX_NAME = 80  # characters of a name that the model made up
-
-
-def parameters_of(name: str, tools: Sequence[Tool]) -> dict[str, Any] | None:
-    """None if no tool has that name."""
-    return next((tool["function"]["parameters"] for tool in tools if tool["function"]["name"] == name), None)
 
 
 def member_of(schema: Any, keyword: str) -> dict[str, Any]:
