@@ -264,8 +264,6 @@ def _whole_gpus(pool: PoolPlan) -> int:
 
 
 def _default_batch(engine: PoolPlan) -> int:
-    if not engine.gpus:
-        return 64
     return 1024 if (engine.gpu_bytes or 0) >= LARGE_CARD else 256
 
 

@@ -57,7 +57,7 @@ class CachedAttention:
         weights = attention_weights(scores.view(rows, heads, group, 1, self._width), mask, settings)
         weights_of_each_block = weights.reshape(-1, BLOCK).index_select(0, bags.cells).to(values.dtype)
         output = _weighted_sums(values, bags.value_rows, bags.value_offsets, weights_of_each_block)
-        return output.view(rows, heads, group, -1)
+        return output.view(rows, heads, group, -1).to(queries.dtype)
 
     def _visible(self, window: int | None) -> tuple[Tensor, _Spans]:
         """What each row's last token sees: as a mask of positions, and as a span of blocks."""
@@ -105,4 +105,5 @@ def _offsets(sizes: Tensor) -> Tensor:
 
 def _weighted_sums(cache: Tensor, rows: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
     table = cache.view(-1, cache.shape[-1])
-    return F.embedding_bag(rows, table, offsets, mode="sum", per_sample_weights=weights.flatten())
+    sums, *_ = torch.embedding_bag(table, rows, offsets, per_sample_weights=weights.flatten())
+    return sums

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from reasonray.engines.decoders import Row
@@ -26,9 +27,13 @@ def blocks_for(length: float) -> int:
 class KvCache:
     """Holds each layer's keys and values as [slots, key heads, blocks, tokens of a block, head size]."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
-        """`rows` is the decoder's own list, read whenever the cache grows. Slot i belongs to `rows[i]`."""
+    def __init__(self, rows: Sequence[Row], value_dtype: torch.dtype | None = None) -> None:
+        """`rows` is the decoder's own list, read whenever the cache grows. Slot i belongs to `rows[i]`.
+
+        With `value_dtype`, the values are rounded to it. Keys never are, since their scores are exponents.
+        """
         self._rows = rows
+        self._value_dtype = value_dtype
         self._tensors: dict[_Part, Tensor] = {}
 
     def bytes_per_token(self) -> int:
@@ -40,6 +45,8 @@ class KvCache:
 
         `new` is [1, key heads, tokens, head size]. `places` are its tokens' slots, blocks, and offsets in those.
         """
+        if self._value_dtype and part[1] == "values":
+            new = new.to(self._value_dtype)
         if part not in self._tensors:
             self._tensors[part] = new.new_zeros(0, new.shape[1], 0, BLOCK, new.shape[3])
         tensor = self._with_room(part, blocks_for(length))

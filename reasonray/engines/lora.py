@@ -30,7 +30,7 @@ class Adapters:
         for module_name, (down, up) in lora.factors.items():
             factors[module_name] = (self._like_model(down.T), self._like_model(up.T * lora.scale))
             if module_name not in self._hooked_modules:
-                self._model.get_submodule(module_name).register_forward_hook(partial(self._add_updates, module_name))
+                self._model.get_submodule(module_name).register_forward_hook(partial(self._after_forward, module_name))
                 self._hooked_modules.add(module_name)
         self._loaded[adapter] = factors
 
@@ -49,17 +49,23 @@ class Adapters:
 
         self._active = [(self._loaded[name], token_indices(name)) for name in names if name]
 
-    def _like_model(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self._model.device, self._model.dtype).contiguous()
+    @property
+    def are_in_use(self) -> bool:
+        return bool(self._active)
 
-    def _add_updates(self, module_name: str, _module: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def add_updates(self, module_name: str, x: Tensor, y: Tensor) -> None:
+        """Add to a layer's output in place. `x` is [tokens, in], and `y` is [tokens, out]."""
         for factors, indices in self._active:
             if module_name not in factors:
                 continue
             down, up = factors[module_name]
-            x = inputs[0].flatten(0, -2)  # [tokens, in]
-            y = output.view(-1, output.shape[-1])  # [tokens, out]; a view, so the output itself changes
             if indices is None:
-                y.addmm_(x @ down, up)
+                y.addmm_(x.mm(down), up)
             else:
                 y.index_add_(0, indices, x[indices] @ down @ up)
+
+    def _after_forward(self, module_name: str, _module: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        self.add_updates(module_name, inputs[0].flatten(0, -2), output.view(-1, output.shape[-1]))
+
+    def _like_model(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self._model.device, self._model.dtype).contiguous()

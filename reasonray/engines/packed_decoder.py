@@ -17,7 +17,8 @@ from reasonray.engines.decoders import Row, cache_budget
 from reasonray.engines.kv_cache import BLOCK, KvCache, leading_tokens
 from reasonray.engines.lora import Adapters
 from reasonray.models.kernels import AttentionSettings, causal_attention
-from reasonray.models.packing import run_packed
+from reasonray.models.packing import one_sequence_attention, run_packed
+from reasonray.models.products import has_bfloat16_products
 from reasonray.models.rope import Rope
 
 
@@ -44,7 +45,7 @@ class PackedDecoder:
         self._adapters = adapters
         self._rope = rope
         self.rows: list[Row] = []
-        self._cache = KvCache(self.rows)
+        self._cache = KvCache(self.rows, torch.bfloat16 if has_bfloat16_products(model) else None)
         self._max_tokens = self._tokens_that_fit()
 
     def fits(self, num_rows: int, length: int) -> bool:
@@ -97,7 +98,7 @@ class PackedDecoder:
     def all_logits(self, tokens: list[int], adapter: str | None) -> Tensor:
         self._adapters.use([adapter])
         with self._rope.at_stages([[self._rope.stage(len(tokens))]]):
-            return run_packed(self._model, tokens, list(range(len(tokens))), _uncached_attention).logits[0]
+            return run_packed(self._model, tokens, list(range(len(tokens))), one_sequence_attention).logits[0]
 
     def _tokens_that_fit(self) -> float:
         """Runs one token to learn what it takes in the cache."""
@@ -115,10 +116,6 @@ def _reusable_tokens(row: Row, donor: Row) -> int:
     differences = compress(count(), map(operator.ne, donor.tokens, row.tokens))  # their positions, with no Python loop
     common = next(differences, len(row.tokens))
     return min(common, donor.cached, len(row.tokens) - 1)
-
-
-def _uncached_attention(layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings) -> Tensor:
-    return causal_attention(query, key, value, settings)
 
 
 class _StepAttention:
@@ -144,7 +141,7 @@ class _StepAttention:
         outputs = [self._attend_last_tokens(last_queries, keys, values, settings)]
         for queries, (slot, _, end) in zip(prefill_queries, self._prefills, strict=True):
             row_keys = leading_tokens(keys[None, slot], end).contiguous()
-            row_values = leading_tokens(values[None, slot], end)
+            row_values = leading_tokens(values[None, slot], end).to(value.dtype)
             outputs.append(causal_attention(queries, row_keys, row_values, settings))
         return torch.cat(outputs, dim=2)
 

@@ -20,6 +20,7 @@ from reasonray.core.records import Finish
 from reasonray.core.requests import Completion, Request
 from reasonray.engines.base import EngineSpec, EngineStatus, unknown_ids
 from reasonray.engines.decoders import Decoder, Row
+from reasonray.engines.fused_layers import fuse_layers
 from reasonray.engines.lora import Adapters
 from reasonray.engines.packed_decoder import PackedDecoder
 from reasonray.engines.padded_decoder import PaddedDecoder
@@ -223,6 +224,7 @@ def _make_decoder(model: Any, weights: Weights, adapters: Adapters, rope: Rope) 
     if not enable_packing(model):
         return PaddedDecoder(model, adapters, rope)
     if model.device.type == "cpu":
+        fuse_layers(model, adapters)
         choose_products(model, weights)
         prepack(model)
     return PackedDecoder(model, adapters, rope)

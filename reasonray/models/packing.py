@@ -33,6 +33,20 @@ def run_packed(model: Any, ids: list[int], positions: list[int], attention: Pack
     return model(input_ids=input_ids, position_ids=position_ids, use_cache=False, packed=attention, **kwargs)
 
 
+def one_sequence_attention(
+    layer: int, query: Tensor, key: Tensor, value: Tensor, settings: AttentionSettings
+) -> Tensor:
+    """The attention of a pack that is one whole sequence."""
+    return causal_attention(query, key, value, settings)
+
+
+def window_of(attention: Any) -> int | None:
+    """How many keys a query of this attention module sees, if it has a sliding window."""
+    layer_types = getattr(attention.config, "layer_types", None)
+    may_slide = not layer_types or layer_types[attention.layer_idx] == "sliding_attention"
+    return getattr(attention.config, "sliding_window", None) if may_slide else None
+
+
 def unpackable_layers(config: Any) -> list[str]:
     """The types of a model's layers that rule packing out. Some differ only at lengths that no trial reaches."""
     layer_types = getattr(config.get_text_config(), "layer_types", None) or ()
@@ -102,11 +116,9 @@ def _attention_forward(
     unknown = [name for name in kwargs.keys() - KNOWN_TENSORS if isinstance(kwargs[name], Tensor)]
     if unknown or attention_mask is not None:  # such as a bias, or the keys that sparse attention has chosen
         raise NotImplementedError(f"attention that takes {unknown or 'a mask of its own'}")
-    layer_types = getattr(module.config, "layer_types", None)
-    may_slide = not layer_types or layer_types[module.layer_idx] == "sliding_attention"
     settings = AttentionSettings(
         scale=kwargs.get("scaling") or query.shape[3] ** -0.5,
-        window=getattr(module.config, "sliding_window", None) if may_slide else None,
+        window=window_of(module),
         soft_cap=kwargs.get("softcap"),
         sinks=kwargs.get("s_aux"),
     )
