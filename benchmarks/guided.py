@@ -9,7 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-JOB = Path(__file__).parents[1] / "jobs/desk/guided.yaml"
+from benchmarks.seeds import JOBS, finished
+
+JOB = JOBS / "desk/guided.yaml"
 PPO = "ppo={steps: 8, tasks_per_step: 512, batch_size: 128, learning_rate: 5.0e-4, critic_learning_rate: 2.0e-3}"
 # A run's label, the run and round that it begins from, and its settings.
 RUNS = {
@@ -20,10 +22,6 @@ RUNS = {
     "guided-ppo": ("Guided-ReST + PPO", ("guided", 2), ["rounds=0", PPO]),
     "guided-token-ppo": ("Guided-ReST + token-level PPO", ("guided", 2), ["rounds=0", PPO, "ppo.segment=token"]),
 }
-
-
-def finished(output):
-    return (summary := output / "summary.json").exists() and json.loads(summary.read_text())["finished"]
 
 
 def run(folder, name):

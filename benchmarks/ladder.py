@@ -3,27 +3,13 @@
 Each method runs with three seeds, one run to a core, and `compare` prints the tables. Finished runs are not repeated.
 """
 
-import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from queue import SimpleQueue
 
-from benchmarks.guided import finished
+from benchmarks.seeds import JOBS, REASONRAY, run, run_seeds
 
-DESK, SEEDS = Path(__file__).parents[1] / "jobs/desk", range(3)
-REASONRAY = [sys.executable, "-m", "reasonray"]
-
-
-def run(output, settings, core=None):
-    if finished(output):
-        return
-    pinned = [] if core is None else ["taskset", "-c", str(core), "env", "OMP_NUM_THREADS=1"]
-    print(f"Running {output}", file=sys.stderr, flush=True)
-    done = subprocess.run([*pinned, *REASONRAY, "run", *settings, f"output={output}"], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
+DESK = JOBS / "desk"
 
 
 def words(_):
@@ -43,26 +29,8 @@ def countdown(folder):
     return {"rest": [*job, "method=rest"], "guided": job, "ladder": [*job, ladder]}
 
 
-def measure(folder, jobs):
-    runs = {folder / f"{name}-{seed}": [*job, f"seed={seed}"] for seed in SEEDS for name, job in jobs.items()}
-    idle = SimpleQueue()
-    for core in os.sched_getaffinity(0):
-        idle.put(core)
-
-    def on_a_core(output):
-        core = idle.get()
-        try:
-            run(output, runs[output], core)
-        finally:
-            idle.put(core)
-
-    with ThreadPoolExecutor(idle.qsize()) as threads:
-        list(threads.map(on_a_core, runs))
-    subprocess.run([*REASONRAY, "compare", *runs], check=True)
-
-
 if __name__ == "__main__":
     tasks = {"words": words, "countdown": countdown}
     for name in sys.argv[2:] or tasks:
         folder = Path(sys.argv[1], name).resolve()
-        measure(folder, tasks[name](folder))
+        subprocess.run([*REASONRAY, "compare", *run_seeds(folder, tasks[name](folder))], check=True)

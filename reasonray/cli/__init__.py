@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from reasonray.cli import inference, jobs, results
+from reasonray.core.collector import collect_seldom
 from reasonray.core.errors import RunError, UserError, is_from_users_file, plugin_traceback
 
 app = typer.Typer(
@@ -108,6 +109,7 @@ for result_command in results.COMMANDS:
 
 
 def main() -> None:
+    collect_seldom()
     try:
         app(prog_name="reasonray")
     except (UserError, RunError) as error:

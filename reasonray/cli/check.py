@@ -253,7 +253,7 @@ def _training(prepared: Prepared) -> str:
     if prepared.first_adapters:
         what = "the given LoRA adapter"
     start = "round 0's weights" if train.start == "fresh" else "the last round's weights"
-    data = "all rounds" if train.data == "all" else "the round"
+    data = {"all": "all rounds", "replay": "the round and some earlier ones", "round": "the round"}[train.data]
     roles = " and ".join(dict.fromkeys(prepared.trained))
     examples = "DPO pairs" if train.objective == "dpo" else "examples"
     return f"{what} for the {roles}, from {start}, on the {examples} of {data}"

@@ -26,7 +26,9 @@ class Train(Section):
     start: Literal["fresh", "continue"] = key(
         "fresh", "Begin each round's training from the weights of round 0, or continue from the last round's."
     )
-    data: Literal["all", "round"] = key("all", "Train on the examples of all rounds, or of this one.")
+    data: Literal["all", "replay", "round"] = key(
+        "all", "Train on the examples of all rounds, of this one with half as many earlier ones, or of this one alone."
+    )
     objective: Literal["sft", "dpo"] = key("sft", "The generator's loss in a round. Other roles use SFT.")
     beta: float = key(0.1, "DPO's beta: higher keeps the model nearer to where it began.", gt=0)
     full: bool = key(False, "Fine-tune every weight instead of a LoRA adapter.")

@@ -17,6 +17,7 @@ ADAPTER_CONFIG = "adapter_config.json"  # PEFT's files
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 PICKLED_ADAPTER_WEIGHTS = "adapter_model.bin"  # what older versions of PEFT wrote
 VALIDATION_KEY = "tasks.validation"
+_CANONICAL = json.JSONEncoder(sort_keys=True, default=str)
 
 # Why a turn ended: an end-of-turn token, a stop string, or the token limit.
 Finish = Literal["end", "stop", "length"]
@@ -306,7 +307,7 @@ def eval_stage(name: str) -> str:
 
 def digest(*parts: object) -> str:
     """A hash that is the same in every process and release."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
+    return hashlib.sha256(_CANONICAL.encode(parts).encode()).hexdigest()[:32]
 
 
 def derive_seed(*parts: object) -> int:

@@ -1,6 +1,5 @@
 """A stage as chunks of tasks: how large they are, and keeping the back end busy with those that are left."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from reasonray.config.task_sources import max_tokens_of
 from reasonray.core.errors import UserError
 from reasonray.core.records import Policy, Task
 from reasonray.core.tally import Tally
+from reasonray.driver.overlap import together
 from reasonray.driver.run import Run
 from reasonray.rollout.requests import ChunkRequest
 from reasonray.store.manifests import Stage
@@ -87,7 +87,8 @@ class ChunkedStage:
         inputs = self._inputs
         by_id = {task.id: task for task in inputs.tasks}
         total = sum(self.done.values(), Tally())
-        started = time.time() - total.seconds
+        earlier_seconds = total.seconds
+        started = time.time() - earlier_seconds
         left = iter([number for number in range(len(self._chunks)) if number not in self.done])
         earlier_files = self._run.ledger.earlier_files(self._stage) if inputs.recalls else {}
 
@@ -112,19 +113,9 @@ class ChunkedStage:
                 bar.update(total.tasks, describe(total))
                 check(total)
 
-        with self._run.bar(self._stage, len(inputs.tasks), total.tasks, "tasks") as bar:
-            at_once = min(len(self._chunks), self._run.backend.chunks_at_once)
-            await _run_together([take_chunks() for _ in range(at_once)])
-        total.seconds = time.time() - started
+        run = self._run
+        with run.bar(self._stage, len(inputs.tasks), total.tasks, "tasks") as bar, run.clock.timing() as seconds:
+            at_once = min(len(self._chunks), run.backend.chunks_at_once)
+            await together(take_chunks() for _ in range(at_once))
+            total.seconds = earlier_seconds + seconds()
         return self._stage.model_copy(update={"chunks": len(self._chunks), "tally": total})
-
-
-async def _run_together(coroutines: list[Any]) -> None:
-    """The first failure cancels the rest, and is raised as it is."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            for coroutine in coroutines:
-                group.create_task(coroutine)
-    except ExceptionGroup as failures:
-        first = failures.exceptions[0]
-        raise first from first.__cause__

@@ -12,10 +12,9 @@ from reasonray.store.progress import has_begun
 MARGIN = 1.15  # estimates are taken this much longer
 
 
-def tasks_in_time(run: Run, summary: Summary) -> list[Task]:
+def tasks_in_time(run: Run, summary: Summary, number: int) -> list[Task]:
     """The next round's tasks: all, fewer, or none. A round that has begun keeps its size."""
     job = run.job
-    number = len(summary.rounds)
     tasks = run.prepared.round_tasks(number)
     if size := recorded_size(run.store, number):
         return tasks[:size]

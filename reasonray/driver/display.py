@@ -9,6 +9,7 @@ from typing import IO
 
 from rich import box
 from rich.console import Console
+from rich.live import Live
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
@@ -44,24 +45,28 @@ class Bar:
         self._unit = unit
         self._total = total
         self._done_at_start = done
+        self._is_updated = False
         self._started_at = time.monotonic()
         self._logged_at = self._started_at
         display.position = Position(stage=label)
         self._id = progress.add_task(inert(label), total=total, completed=done, status="")
 
+    def remove(self) -> None:
+        self._progress.remove_task(self._id)
+
     def update(self, done: int, detail: str, total: int | None = None) -> None:
         self._total = total or self._total
         self.status = f"{done}/{self._total} {self._unit}, {detail}"
-        is_first_update = not self._display.position.progress
-        if total and is_first_update:  # training may go on from a checkpoint, whose steps took no time here
+        if total and not self._is_updated:  # training may go on from a checkpoint, whose steps took no time here
             self._done_at_start = done - 1
+        self._is_updated = True
 
         seconds = time.monotonic() - self._started_at
         gained = done - self._done_at_start
         left = seconds * (self._total - done) / gained if self._total and gained > 0 else None
         self._display.position = Position(stage=self._label, progress=self.status, seconds=seconds, seconds_left=left)
         self._progress.update(self._id, completed=done, total=self._total, status=inert(self.status))
-        if self._progress.disable and time.monotonic() - self._logged_at > self._display.tell_every:
+        if not self._display.draws and time.monotonic() - self._logged_at > self._display.tell_every:
             self._logged_at = time.monotonic()
             self._display.tell_progress(f"{self._label}: {self.status}")
 
@@ -74,8 +79,16 @@ class Display:
         self._console = progress
         self.position = Position()  # for `status`
         self._waiting_noted_at = -float(LOG_EVERY)
-        self._draws = progress.is_terminal
-        self._drawn: list[Progress] = []  # the bars on the terminal
+        self.draws = progress.is_terminal
+        self._bars = Progress(  # of all the stages that are running
+            TextColumn("{task.description}", markup=False),
+            BarColumn(20),
+            TextColumn("{task.fields[status]}", markup=False),
+            TimeElapsedColumn(),
+            TimeRemainingColumn(),
+            console=progress,
+        )
+        self._drawing: Live | None = None  # while they are on the terminal
         self._held_notes: list[str] | None = None  # a list while the display is paused
 
     @property
@@ -86,22 +99,19 @@ class Display:
     def pause(self) -> None:
         """Leave the terminal to a debugger: take the bars off it, and hold notes back until `resume`."""
         self._held_notes = []
-        for progress in list(self._drawn):
-            progress.stop()
+        self._show_or_hide_bars()
 
     def resume(self) -> None:
         notes = self._held_notes or []
         self._held_notes = None
         for text in notes:
             self.note(text)
-        for progress in list(self._drawn):
-            progress.start()
+        self._show_or_hide_bars()
 
     def stop_drawing(self) -> None:
         """From here on, progress is told in lines, as where there is no terminal."""
-        self._draws = False
-        while self._drawn:
-            self._drawn.pop().stop()
+        self.draws = False
+        self._show_or_hide_bars()
 
     def waiting(self, text: str) -> None:
         """Say what the run waits for. It may be called often, and writes a line only now and then."""
@@ -122,39 +132,23 @@ class Display:
 
     @contextmanager
     def bar(self, label: str, total: int | None, done: int, unit: str) -> Iterator[Bar]:
-        progress = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(20),
-            TextColumn("{task.fields[status]}", markup=False),
-            TimeElapsedColumn(),
-            TimeRemainingColumn(),
-            console=self._console,
-            transient=True,
-            refresh_per_second=2,
-            redirect_stdout=False,
-            redirect_stderr=False,
-            disable=not self._draws,
-        )
         started = time.monotonic()
-        if progress.disable:
+        if not self.draws:
             self.note(f"{label}: started")
-        else:
-            self._drawn.append(progress)
-            if self._held_notes is None:
-                progress.start()
+        bar = Bar(self, self._bars, label, total, done, unit)
+        self._show_or_hide_bars()
         try:
-            bar = Bar(self, progress, label, total, done, unit)
             yield bar
         finally:
-            if progress in self._drawn:
-                self._drawn.remove(progress)
-                progress.stop()
+            bar.remove()
+            self._show_or_hide_bars()
         self.note(f"{label}: {bar.status or 'done'}, {duration(time.monotonic() - started)}")
 
     def round(self, result: RoundSummary, summary: Summary, title: str | None = None) -> None:
         """Print a round's table, its notes and its totals. A `title` takes the place of the round's number."""
         if not (self._results and (result.stages or result.scores)):  # round 0 may have had nothing to score
             return
+        self._hide_bars()  # the results' stream may share their terminal
         self._results.print(_as_rich_table(scoreboard.round_table(result, summary, title)))
         for line in scoreboard.round_notes(result):
             _print_line(self._results, line)
@@ -162,6 +156,7 @@ class Display:
             totals = [*scoreboard.round_totals(result), duration(result.seconds)]
             _print_line(self._results, "; ".join(totals))
         _print_line(self._results, "")
+        self._show_or_hide_bars()
 
     def conclusion(self, summary: Summary, store: Store) -> None:
         """Print which weights to use, and the verdict of each eval set."""
@@ -177,6 +172,25 @@ class Display:
             _print_line(self._results, line)
         if made.examples:
             _print_line(self._results, f"To write the data: reasonray export {shlex.quote(store.uri)} DIR --as chat")
+
+    def _show_or_hide_bars(self) -> None:
+        if not (self.draws and self._bars.task_ids and self._held_notes is None):
+            self._hide_bars()
+        elif not self._drawing:  # a new one, since one that starts again erases as many lines as it last had
+            self._drawing = Live(
+                self._bars,
+                console=self._console,
+                transient=True,
+                refresh_per_second=2,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._drawing.start(refresh=True)
+
+    def _hide_bars(self) -> None:
+        if self._drawing:
+            self._drawing.stop()
+            self._drawing = None
 
 
 def duration(seconds: float) -> str:

@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from reasonray.core.records import TEACHER, VALIDATION_KEY, Policy, Task, eval_key, eval_stage
 from reasonray.driver.answer_spread import answer_spread
 from reasonray.driver.chunks import StageInputs
 from reasonray.driver.exploring import explore
 from reasonray.driver.judge_trials import try_judges
+from reasonray.driver.overlap import together
 from reasonray.driver.prepare import Prepared
 from reasonray.driver.run import Run
 from reasonray.evaluation.breakdown import break_down
@@ -42,25 +44,27 @@ async def evaluate(
     is_first = number == 0 and (before_warm_start or not run.job.warm_start)
     trials = await try_judges(run) if is_first else []
     scorer = _Scorer(run, number, policies, before_warm_start)
-    validation = None
-    if sets.validation:
-        validation = await scorer.score(VALIDATION, VALIDATION_KEY, sets.validation)
     extra_ways = [] if before_warm_start else run.job.evaluation.procedures
-    scores = {}
+    scoring = [partial(scorer.score, VALIDATION, VALIDATION_KEY, sets.validation)] if sets.validation else []
     for name, tasks in sets.eval.items():
-        scores[name] = await scorer.score(eval_stage(name), eval_key(name), tasks, extra_ways)
+        scoring.append(partial(scorer.score, eval_stage(name), eval_key(name), tasks, extra_ways))
+    scored = await together(each() for each in scoring) if run.may_overlap else [await each() for each in scoring]
+    stages = [*trials, *made_by, *(stage for each in scored for stage in each.stages)]
+    scores = [each.score for each in scored]
+    validation = scores.pop(0) if sets.validation else None
+
     commonest_answer = None
     if number and any(task.unlabelled for task in sets.train):
         spread, commonest_answer = await answer_spread(run, number, policies)
-        scorer.stages.append(spread)
+        stages.append(spread)
     return RoundSummary(
         round=number,
         validation=validation,
-        eval=scores,
+        eval=dict(zip(sets.eval, scores, strict=True)),
         commonest_answer=commonest_answer,
         examples=sum(stage.tally.examples for stage in made_by if stage.kind == "select"),
         policies=dict(policies),
-        stages=[summarise(stage) for stage in (*trials, *made_by, *scorer.stages)],
+        stages=[summarise(stage) for stage in stages],
         before_warm_start=before_warm_start,
     )
 
@@ -86,15 +90,19 @@ def teacher_sets(prepared: Prepared) -> list[tuple[str, str, list[Task]]]:
     return [(VALIDATION, VALIDATION_KEY, sets.validation)]
 
 
+class _Scored(NamedTuple):
+    score: Score
+    stages: list[Stage]
+
+
 class _Scorer:
     def __init__(self, run: Run, number: int, policies: Mapping[str, Policy], before_warm_start: bool) -> None:
-        self.stages: list[Stage] = []  # those that it has played
         self._run = run
         self._number = number
         self._policies = policies
         self._before_warm_start = before_warm_start
 
-    async def score(self, name: str, key: str, tasks: list[Task], extra_ways: Sequence[str] = ()) -> Score:
+    async def score(self, name: str, key: str, tasks: list[Task], extra_ways: Sequence[str] = ()) -> _Scored:
         """`name` is the stage's, `key` is where the job has the set, and `extra_ways` name procedures."""
         run = self._run
         prepared = run.prepared
@@ -109,7 +117,7 @@ class _Scorer:
         votes = all(env.gives_answers for env in envs)
         program = partial(answer_and_measure, prepared.method.eval_program, votes)
         answered = await explore(run, stage, program, self._inputs(tasks, prepared.method.eval_roles))
-        self.stages.append(answered)
+        stages = [answered]
 
         result = score(answered.tally)
         too_long = prepared.tasks.too_long.get(key, set())
@@ -124,9 +132,9 @@ class _Scorer:
             procedure = procedures(prepared.method)[way]
             inputs = self._inputs(tasks, procedure.roles, over=[answered])
             played = await explore(run, stage.model_copy(update={"name": f"{name}.{way}"}), procedure.program, inputs)
-            self.stages.append(played)
+            stages.append(played)
             result.measures |= measures(played.tally)
-        return result
+        return _Scored(result, stages)
 
     def _inputs(self, tasks: list[Task], roles: Sequence[str], over: Sequence[Stage] = ()) -> StageInputs:
         policies = {role: self._policies[role] for role in roles}

@@ -1,5 +1,6 @@
 """The `Round` that a method is given: it turns the method's calls into durable stages."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
@@ -8,11 +9,12 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from reasonray.config.training import SeriesName, Train
 from reasonray.core.errors import UserError, suggest
-from reasonray.core.records import GENERATOR, VERIFIER, Outcome, Policy, Task
+from reasonray.core.records import GENERATOR, VERIFIER, Outcome, Policy, Task, derive_seed
 from reasonray.core.tally import Tally
 from reasonray.driver.chunks import StageInputs
 from reasonray.driver.exploring import explore
 from reasonray.driver.reinforcing import Recipe, Reinforcing
+from reasonray.driver.replay import example_files
 from reasonray.driver.roles import RoleState
 from reasonray.driver.run import Run
 from reasonray.driver.selecting import select
@@ -55,10 +57,12 @@ class MethodRound:
         settings: Train | None = None,
         seconds: float | None = None,
         spare_errors: float = 0,
+        trains_after: asyncio.Event | None = None,
     ) -> None:
         """`settings` take the place of the job's `train`. A series takes only the steps that fit in `seconds`.
 
-        A stage may have `spare_errors` beyond `limits.max_error_share`.
+        A stage may have `spare_errors` beyond `limits.max_error_share`. Until `trains_after` is set, the engines are
+        also scoring the round before, and training would take their GPUs or cores.
         """
         self.number = number
         self.states = dict(states)
@@ -72,6 +76,7 @@ class MethodRound:
         self._settings = settings or run.job.train
         self._seconds = seconds
         self._spare_errors = spare_errors
+        self._trains_after = trains_after
 
     async def play(self, program: Callable[["MethodRound"], Awaitable[None]]) -> None:
         """Run a method's `round` or `ppo_round` on this round."""
@@ -112,6 +117,7 @@ class MethodRound:
         if run.job.role(role).endpoint:
             raise UserError(f"roles.{role}.endpoint: the method trains this role, and an endpoint cannot be trained")
         selected = await self.select(role, build, *stages)
+        await self._wait_to_train()
         state = self.states[role]
         self.states[role] = state = replace(state, examples=(*state.examples, selected))
         if not selected.tally.examples:
@@ -119,10 +125,10 @@ class MethodRound:
             return
 
         settings = self._settings
-        examples = state.examples if settings.data == "all" else [selected]
+        files = example_files(settings, state.examples, derive_seed(run.job.seed, self.number, role, "replay"))
         start = state.origin if settings.start == "fresh" else state.policy
         stage = Stage(round=self.number, name=f"train-{role}", kind="train", role=role)
-        request = train_request(run, stage, examples, start, settings, supervised_objective(run.job, role, self.number))
+        request = train_request(run, stage, files, start, settings, supervised_objective(run.job, role, self.number))
         trained = await train(run, stage, request, state.steps, is_past=past_training(run.store, self.number))
         run.store.delete(request.checkpoint)
         self.stages.append(trained)
@@ -140,6 +146,7 @@ class MethodRound:
         help: Program | None = None,
     ) -> None:
         run = self._run
+        await self._wait_to_train()
         wants_help = run.job.grpo and run.job.grpo.help
         recipe = Recipe(role, self._policies([role, *others]), program, build, help if wants_help else None)
         state = self.states[role]
@@ -176,6 +183,10 @@ class MethodRound:
         if selected.tally.overlong:
             run.display.note(f"Dropped {selected.tally.overlong} examples that are too long to train on.")
         return selected
+
+    async def _wait_to_train(self) -> None:
+        if self._trains_after:
+            await self._trains_after.wait()
 
     def _inputs(self, roles: Sequence[str], over: Sequence[Stage]) -> StageInputs:
         explored = [stage for stage in self.stages if stage.kind == "explore"]

@@ -63,7 +63,7 @@ class Prepared:
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.job, self.models, self.sources, self.envs.judges, self.chat_models)
+        return Setup(self.job, self.models, self.sources, self.envs.judges, self.chat_models, self.envs.opened_alike)
 
     def judge_policies(self, tasks: Sequence[Task]) -> dict[str, Policy]:
         """The frozen roles that a stage needs to score these tasks. Nothing judges the question of `solve`."""

@@ -165,7 +165,7 @@ class Reinforcing:
         stage = self._stage("train", "train-", number).model_copy(update=record)
         suffix = f"-{series.name}-{number:04d}"
         request = series.place(
-            train_request(run, stage, [selected], series.start, settings, objective, suffix), ends_round
+            train_request(run, stage, selected.files, series.start, settings, objective, suffix), ends_round
         )
         trained = await train(run, stage, request, self._state.steps, is_past=self._has_ended)
         assert trained.training

@@ -1,5 +1,6 @@
 """The round loop: score the start, and then explore, train and score again until the rounds or the patience run out."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -22,7 +23,6 @@ from reasonray.store.progress import SUMMARY_FILE, has_begun, summarised_rounds
 async def run_rounds(run: Run) -> Summary:
     """Run a job, or resume it: a stage that is sealed returns at once."""
     job = run.job
-    method = run.prepared.method
     summary = Summary(
         format=begun_in(run.store),
         chosen_by="training" if run.prepared.tasks.validation_is_trained_on else "validation",
@@ -30,27 +30,59 @@ async def run_rounds(run: Run) -> Summary:
     if job.warm_start and summary.format > 1:  # a run of format 1 began without this measure
         summary.base = await evaluate(run, 0, run.prepared.policies, before_warm_start=True)
         run.display.round(summary.base, summary)
+
     current = await _round_zero(run)
-    await _end_round(run, summary, current, is_last=job.last_round == 0)
-
-    for number in range(1, job.rounds + 1):
-        following = _next_round(run, summary, current.states, of_series=job.is_grpo)
-        if following is None:
-            return summary
+    while following := await _score_and_go_on(run, summary, current):
         current = following
-        await current.play(method.round)
-        await _end_round(run, summary, current, is_last=number == job.last_round)
-        if summary.collapse:
-            return summary
-        if _has_stalled(run, summary) and number < job.rounds:
-            run.display.note(f"Stopping early: validation has not improved since round {summary.best_round}.")
-            break
-
-    if job.follow_up:
+    if not summary.finished:
         best = summary.latest_best.policies
         states = {role: replace(state, policy=best[role], series=None) for role, state in current.states.items()}
         await _follow_up(run, summary, states)
     return summary
+
+
+async def _score_and_go_on(run: Run, summary: Summary, ended: MethodRound) -> MethodRound | None:
+    """Score a round, and play the method's next one, if there is to be one."""
+    job = run.job
+    if _goes_on_whatever_the_score(run, summary, ended):
+        return await _play_beside_scoring(run, summary, ended)
+
+    await _end_round(run, summary, ended, is_last=ended.number == job.last_round)
+    if summary.collapse or ended.number == job.rounds:
+        return None
+    if _has_stalled(run, summary, ended.number):
+        run.display.note(f"Stopping early: validation has not improved since round {summary.best_round}.")
+        return None
+    following = _next_round(run, summary, ended.states, of_series=job.is_grpo)
+    if following:
+        await following.play(run.prepared.method.round)
+    return following
+
+
+def _goes_on_whatever_the_score(run: Run, summary: Summary, ended: MethodRound) -> bool:
+    job = run.job
+    if not run.may_overlap or ended.number == job.rounds or ended.collapse or job.max_hours is not None:
+        return False
+    if ended.number == 0:
+        return not run.prepared.envs.judges  # they must pass their trials before they mark training tasks
+    may_collapse = any(task.unlabelled for task in run.prepared.tasks.train)
+    return not (may_collapse or _has_stalled(run, summary, ended.number))
+
+
+async def _play_beside_scoring(run: Run, summary: Summary, ended: MethodRound) -> MethodRound:
+    """The next round samples while this one is scored, since an evaluation alone leaves most of a batch empty."""
+    number = ended.number + 1
+    scored = asyncio.Event()
+    following = MethodRound(run, number, tasks_in_time(run, summary, number), ended.states, trains_after=scored)
+    playing = asyncio.create_task(following.play(run.prepared.method.round))
+    try:
+        await _end_round(run, summary, ended, is_last=False)  # also if the next round fails meanwhile
+        scored.set()
+        await playing
+    finally:
+        playing.cancel()
+        await asyncio.gather(playing, return_exceptions=True)
+    return following
 
 
 async def _follow_up(run: Run, summary: Summary, states: Mapping[str, RoleState]) -> None:
@@ -73,7 +105,7 @@ def _next_round(run: Run, summary: Summary, states: Mapping[str, RoleState], of_
         seconds = seconds_for_steps(run, summary)
         if has_begun(run.store, number) or seconds is None or seconds > _step_seconds(summary.rounds[-1]):
             return MethodRound(run, number, run.prepared.tasks.train, states, seconds=seconds)
-    elif tasks := tasks_in_time(run, summary):
+    elif tasks := tasks_in_time(run, summary, number):
         return MethodRound(run, number, tasks, states)
     run.display.note(f"Stopping after round {number - 1}: another would not end within max_hours.")
     summary.finished = True
@@ -127,7 +159,7 @@ async def _end_round(run: Run, summary: Summary, ended: MethodRound, is_last: bo
     summary.side_by_side = side_by_side(summary)
     summary.collapse = ended.collapse or result.collapse
     _track(run, result, summary.graded)
-    has_stalled = _has_stalled(run, summary) and not run.job.follow_up
+    has_stalled = _has_stalled(run, summary, ended.number) and not run.job.follow_up
     summary.finished = is_last or has_stalled or bool(summary.collapse)
     write_summary(run, summary)
     run.display.round(result, summary)
@@ -146,9 +178,8 @@ def _track(run: Run, result: RoundSummary, graded: bool) -> None:
             run.track("reward", f"{name}/{metric}", mean, result.round)
 
 
-def _has_stalled(run: Run, summary: Summary) -> bool:
-    """Whether validation has not improved for `patience` rounds."""
-    number = summary.rounds[-1].round
+def _has_stalled(run: Run, summary: Summary, number: int) -> bool:
+    """Whether validation has not improved for `patience` rounds, or with round `number` unscored, may not."""
     if run.job.patience is None or number < run.prepared.method.min_rounds:
         return False
     return number - summary.best_round >= run.job.patience

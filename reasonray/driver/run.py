@@ -10,6 +10,7 @@ from reasonray.config.schema import Job
 from reasonray.driver.backend import Backend
 from reasonray.driver.display import Bar, Display
 from reasonray.driver.ledger import Ledger
+from reasonray.driver.overlap import SharedClock
 from reasonray.driver.prepare import Prepared
 from reasonray.driver.trackers import Metric, Tracker
 from reasonray.store.files import Store
@@ -23,14 +24,23 @@ class Run:
     backend: Backend
     display: Display
     trackers: Sequence[Tracker] = ()
+    times_stages: bool = False  # as a pilot does, so each must have the engines to itself
     ledger: Ledger = field(init=False)
+    clock: SharedClock = field(init=False)
 
     def __post_init__(self) -> None:
         self.ledger = Ledger(self.store)
+        self.clock = SharedClock()
 
     @property
     def job(self) -> Job:
         return self.prepared.job
+
+    @property
+    def may_overlap(self) -> bool:
+        """Whether stages may run side by side. Fully fine-tuned roles need other engines for each set of roles."""
+        has_several_bases = self.job.train.full and len(self.prepared.models) > 1
+        return not (self.times_stages or has_several_bases)
 
     def track(self, metric: Metric, label: str, value: float, step: int) -> None:
         for tracker in self.trackers:

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Sequence
 
 from reasonray.config.training import Train
 from reasonray.core.errors import DamagedFile
@@ -21,18 +20,18 @@ log = logging.getLogger(__name__)
 def train_request(
     run: Run,
     stage: Stage,
-    examples: Sequence[Stage],
+    files: list[str],
     start: Policy,
     settings: Train,
     objective: Objective,
     suffix: str = "",
 ) -> TrainRequest:
-    """`examples` are select stages. A `suffix` tells apart the weights of several steps in one round."""
+    """`files` hold its examples. A `suffix` tells apart the weights of several steps in one round."""
     assert stage.role
     folder = "models" if settings.full else "adapters"
     return TrainRequest(
         weights=run.prepared.models[stage.role].weights,
-        files=[file for selected in examples for file in selected.files],
+        files=files,
         start=start,
         output=f"{folder}/{stage.role}/{round_name(stage.round)}{suffix}",
         settings=settings,

@@ -38,7 +38,7 @@ async def train_on_pairs(run: Run, state: RoleState, settings: Train) -> tuple[l
     if follows_sft and settings.learning_rate:  # that is SFT's, and DPO's defaults are a tenth of SFT's too
         settings = settings.model_copy(update={"learning_rate": settings.learning_rate / 10})
     suffix = "-dpo" if follows_sft else ""
-    request = train_request(run, _TRAIN, [selected], state.policy, settings, Dpo(settings.beta), suffix)
+    request = train_request(run, _TRAIN, selected.files, state.policy, settings, Dpo(settings.beta), suffix)
     trained = await train(run, _TRAIN, request, state.steps, is_past=past_training(run.store, 0))
     run.store.delete(request.checkpoint)
     return [compared, selected, trained], state.after(trained)

@@ -269,6 +269,12 @@ def innermost(env: Environment) -> Environment:
     return innermost(env.inner) if isinstance(env, Wrapper) else env
 
 
+def opens_alike(env: Extended) -> bool:
+    """Whether a task's episodes are known to have one opening and no state, so that it need be asked for only once."""
+    own = env.wrapped if isinstance(env, _WithDefaultHooks) else env
+    return env.replayable and isinstance(own, OneAnswer) and own.open.__module__.startswith("reasonray.envs.")
+
+
 def extended(env: Environment) -> Extended:
     """The environment with every hook, so that callers need not ask which it has."""
     return env if isinstance(env, Extended) else _WithDefaultHooks(env)
@@ -278,19 +284,19 @@ class _WithDefaultHooks(Extended):
     """Wraps any object that has `prepare`, `start` and `open`. It need not even subclass `Environment`."""
 
     def __init__(self, env: Environment) -> None:
-        self._env = env
+        self.wrapped = env
         self.gives_answers = getattr(env, "gives_answers", False)
 
     def prepare(self, task: Task) -> Task:
-        return self._env.prepare(task)
+        return self.wrapped.prepare(task)
 
     def start(self) -> None:
-        self._env.start()
+        self.wrapped.start()
 
     def open(self, task: Task) -> Session:
-        return self._env.open(task)
+        return self.wrapped.open(task)
 
     def guide(self, task: Task, replies: list[str], depth: int, rng: Random) -> Guidance | None:
-        if not hasattr(self._env, "guide"):
+        if not hasattr(self.wrapped, "guide"):
             return None
-        return self._env.guide(task, replies, depth, rng)
+        return self.wrapped.guide(task, replies, depth, rng)

@@ -9,6 +9,7 @@ from reasonray.core.records import GENERATOR
 from reasonray.driver.answer_spread import SPREAD_STAGE, SPREAD_TASKS
 from reasonray.driver.evaluating import teacher_sets
 from reasonray.driver.prepare import Prepared
+from reasonray.driver.replay import earlier_examples
 from reasonray.driver.series import shape_of
 from reasonray.driver.warm_pairs import is_of_pairs
 from reasonray.pilot.measurements import Measurements, PlayedStage
@@ -65,8 +66,6 @@ class Forecaster:
         self._add_round(others, len(sets.demonstrations), Counter(), warm_epochs)
         kept: Counter[str] = Counter()
         for number in range(1, job.rounds + 1):
-            if job.train.data == "round":
-                kept.clear()
             if job.is_grpo:
                 self._add_series(self._round(1), "grpo")
             else:
@@ -88,8 +87,10 @@ class Forecaster:
         for played in stages:
             if played.stage.kind == "select":
                 self._forecast.sampling += self._stage_seconds(played, tasks, self._tuned)
-                kept[played.stage.name] += _expected_examples(played.stage, tasks)
-                self._add_training(stages, played.stage, kept[played.stage.name], epochs or self._job.train.epochs)
+                new = _expected_examples(played.stage, tasks)
+                examples = new + round(earlier_examples(self._job.train, kept[played.stage.name], new))
+                kept[played.stage.name] += new
+                self._add_training(stages, played.stage, examples, epochs or self._job.train.epochs)
         self._add_evaluations(evaluations)
 
     def _add_series(self, stages: list[PlayedStage], name: SeriesName) -> None:
@@ -132,7 +133,7 @@ class Forecaster:
             if played.stage.name == SPREAD_STAGE:
                 sizes = [min(SPREAD_TASKS, len(sets.train))]
             tuned = self._tuned and (played.stage.round > 0 or self._uses_tuned_weights(played))
-            self._forecast.evaluating += sum(self._stage_seconds(played, size, tuned) for size in sizes)
+            self._forecast.evaluating += self._stage_seconds(played, sum(sizes), tuned)  # they share their batches
 
     def _add_training(self, stages: list[PlayedStage], selected: Stage, examples: int, epochs: int | None) -> None:
         stress = self._measured.stress

@@ -4,6 +4,7 @@ import contextlib
 import time
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from reasonray.backends.choose import choose_backend
@@ -38,7 +39,7 @@ def pilot(job: Job, address: str | None = None, local: bool = False) -> Report:
             sample = sample_of(whole, store.uri)
             with open_run(sample, make_backend, tables=False, announce=False) as session:
                 measured.start_seconds = time.monotonic() - started
-                session.complete(Flight(whole, session.run, measured).fly())
+                session.complete(Flight(whole, replace(session.run, times_stages=True), measured).fly())
         except RunError as error:
             measured.failure = error
         report = _report(whole, measured, storage)

@@ -95,8 +95,8 @@ class Conversation:
             sampled -= 1
         policy = self.model.weights.name if self.model.endpoint else chunk.policies[self.role].name
         text = self.renderer.standardize(text, prompt.tools)
-        turn = _turn(policy, prompt, ids, text, completion.finish, len(given))
-        return self.add(replace(turn, logprobs=completion.logprobs[:sampled], hinted=hinted is not None))
+        logprobs = completion.logprobs[:sampled]
+        return self.add(_turn(policy, prompt, ids, text, completion.finish, len(given), logprobs, hinted is not None))
 
     async def continue_reply(self, prompt: TurnPrompt, beginning: str, hinted: TurnPrompt | None = None) -> Turn | None:
         """As `reply`. With its supplied beginning, it is one that the model could have written within the limit."""
@@ -166,27 +166,29 @@ class Conversation:
     def episode(self, verdict: Verdict, parent: Episode | None, **fields: Any) -> Episode:
         """The record of the turns so far. `fields` are more of `Episode`'s, and take the place of the verdict's."""
         stage = self.services.request.stage
-        episode = Episode(
+        of_verdict: dict[str, Any] = {
+            "reward": verdict.reward,
+            "outcome": verdict.outcome,
+            "feedback": verdict.feedback,
+            "answer": verdict.answer,
+            "metrics": verdict.metrics,
+            "right_when_cut": False,
+            "parent_id": parent.episode_id if parent else None,
+        }
+        return Episode(
             episode_id=self.id,
             task_id=self.task.id,
             round=stage.round,
             stage=stage.name,
             role=self.role,
             sample=self._sample_number,
-            parent_id=parent.episode_id if parent else None,
-            reward=verdict.reward,
-            outcome=verdict.outcome,
-            feedback=verdict.feedback,
-            right_when_cut=False,
             prompt_tokens=self._prompt_tokens,
             completion_tokens=self._completion_tokens,
             turns=self.turns,
-            answer=verdict.answer,
             source=self.task.source,
             env=self.task.env,
-            metrics=verdict.metrics,
+            **(of_verdict | fields),
         )
-        return replace(episode, **fields)
 
     def _request(self, context: list[int], max_tokens: int) -> Request:
         chunk = self.services.request
@@ -219,7 +221,16 @@ def recited_turn(renderer: Renderer, prompt: TurnPrompt, text: str) -> Turn:
     return _turn(SCRIPT, prompt, ids, standardize(text), "end", given=len(ids))
 
 
-def _turn(policy: str, prompt: TurnPrompt, ids: list[int], text: str, finish: Finish, given: int) -> Turn:
+def _turn(
+    policy: str,
+    prompt: TurnPrompt,
+    ids: list[int],
+    text: str,
+    finish: Finish,
+    given: int,
+    logprobs: Sequence[float] = (),
+    hinted: bool = False,
+) -> Turn:
     said, calls = split_calls(text) if prompt.tools else (text, [])
     reasoning, answer = split_reply(said)
     reply = assistant((answer or "").strip(), reasoning)
@@ -231,11 +242,12 @@ def _turn(policy: str, prompt: TurnPrompt, ids: list[int], text: str, finish: Fi
         prompt_ids=prompt.ids,
         completion_ids=ids,
         given=given,
-        logprobs=[],
+        logprobs=list(logprobs),
         text=text,
         finish=finish,
         reply=reply,
         worked_examples=prompt.worked_examples,
+        hinted=hinted,
         rewound=prompt.rewound,
     )
 

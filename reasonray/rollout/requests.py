@@ -26,6 +26,7 @@ class Setup:
     judges: tuple[str, ...] = ()  # the roles that the environment asks in the scoring step
     # By `Chat.rendering`, the generator with another renderer, for the warm start's chats that need one.
     chat_models: dict[str, Model] = field(default_factory=dict)
+    opened_alike: frozenset[str] = frozenset()  # the sources whose tasks have one opening for all their episodes
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,10 @@ class Secrecy:
 
     def _clean_verdict(self, verdict: Verdict) -> Verdict:
         answer = verdict.answer and hide(verdict.answer, self._in_prompts)
-        return replace(verdict, feedback=hide(verdict.feedback, self._in_verdicts), answer=answer)
+        feedback = hide(verdict.feedback, self._in_verdicts)
+        if (feedback, answer) == (verdict.feedback, verdict.answer):
+            return verdict
+        return replace(verdict, feedback=feedback, answer=answer)
 
 
 def _could_be_a_word(secret: str) -> bool:

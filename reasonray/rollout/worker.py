@@ -4,7 +4,7 @@ import asyncio
 import functools
 import time
 from bdb import BdbQuit
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -153,7 +153,17 @@ class RolloutWorker:
             return await asyncio.to_thread(tables.read_episodes, self._store, file, task_id)
 
         # An environment worker serves one call at a time anyway, and a call costs more than most moves.
-        act = functools.partial(Batcher(play, one_at_a_time=True), None)
+        batched_play = Batcher(play, one_at_a_time=True)
+        openings: dict[str, asyncio.Future[Reply]] = {}  # by task id
+
+        def act(move: Move) -> Awaitable[Reply]:
+            task = move.task
+            if not (move.is_opening and task.source in self._setup.opened_alike):
+                return batched_play(None, move)
+            if task.id not in openings:
+                openings[task.id] = asyncio.ensure_future(batched_play(None, move))
+            return openings[task.id]
+
         job = self._setup.job
         services = {}
         for source in {task.source for task in request.tasks}:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+from collections.abc import Mapping
 
 NAMES = ("Ana", "Ben", "Chloe", "Dev", "Emma", "Farid", "Grace", "Hugo", "Iris", "Jon", "Kim", "Leo")
 THINGS = ("apples", "books", "coins", "eggs", "marbles", "pencils", "shells", "stamps", "stickers", "toys")
@@ -24,12 +25,12 @@ def _problem(rng: random.Random) -> tuple[str, int]:
     return rng.choice(list(answers.items()))
 
 
-def word_problems() -> dict[str, str]:
+def word_problems(splits: Mapping[str, int] = SPLITS) -> dict[str, str]:
     """Each split as JSON lines. No question stands twice."""
     rng = random.Random(0)
     problems: dict[str, int] = {}
-    while len(problems) < sum(SPLITS.values()):
+    while len(problems) < sum(splits.values()):
         question, answer = _problem(rng)
         problems[question] = answer
     lines = (json.dumps({"question": question, "answer": answer}) + "\n" for question, answer in problems.items())
-    return {split: "".join(itertools.islice(lines, count)) for split, count in SPLITS.items()}
+    return {split: "".join(itertools.islice(lines, count)) for split, count in splits.items()}

@@ -48,10 +48,10 @@ def test_however_slight_an_adapter_is_it_is_told_from_one_that_is_ignored(tiny, 
     agreement = serve(engine_of(tiny), tmp_path)
     assert agreement.served > 10 * agreement.noise and agreement.served > 0.5
 
-    def rounds_differently(_self, _name, _module, _inputs, output):  # as a kernel for adapters does, with none loaded
-        output.mul_(1 + 2**-7 * bool(_self._active))
+    def rounds_differently(self, _name, _x, y):  # as a kernel for adapters does, with none loaded
+        y.mul_(1 + 2**-7 * self.are_in_use)
 
-    monkeypatch.setattr(Adapters, "_add_updates", rounds_differently)
+    monkeypatch.setattr(Adapters, "add_updates", rounds_differently)
     with pytest.raises(NotServed, match="supports LoRA"):
         serve(engine_of(tiny), tmp_path)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,11 +13,13 @@ import psutil
 import ray
 
 from reasonray.backends import gpus, processes
+from reasonray.backends.ray.calls import call
 from reasonray.backends.ray.metrics import Metrics
+from reasonray.backends.ray.streaming import Ended, EngineClient, Order, as_they_end
 from reasonray.backends.replica import EngineReplica
 from reasonray.config.schema import Job
+from reasonray.core.collector import collect_seldom
 from reasonray.core.errors import RunError, UserError
-from reasonray.core.requests import Completion, Request
 from reasonray.core.tally import Tally
 from reasonray.driver.observations import WorkerReport
 from reasonray.engines.base import EngineSpec
@@ -75,6 +78,9 @@ class SharedStore:
 class Worker:
     """Set-up is `open_store` and then `start`, not the constructor: Ray passes on a method's exception as it is."""
 
+    def __init__(self) -> None:
+        collect_seldom()
+
     async def locate(self) -> tuple[str, int]:
         """This actor's node and process id."""
         return ray.get_runtime_context().get_node_id(), os.getpid()
@@ -114,8 +120,9 @@ class Engine(Worker):
                 raise RunError(f"the engine did not start: {cause}") from error
             raise RuntimeError(cause) from error
 
-    async def generate(self, request: Request, seeds: list[int]) -> list[Completion]:
-        return await self._replica.generate(request, seeds)
+    async def generate(self, orders: list[Order]) -> AsyncIterator[Ended]:
+        async for ended in as_they_end(self._replica.generate, orders):
+            yield ended
 
     async def drop(self, adapter: str) -> None:
         await self._replica.drop(adapter)
@@ -156,30 +163,16 @@ class Rollout(Worker):
     async def run(self, chunk: ChunkRequest, engines: dict[str, Any], env: Any) -> Tally:
         """`engines` are actors by role, and `env` is an actor or None."""
 
-        async def generate(role: str, request: Request, seeds: list[int]) -> list[Completion]:
-            completions = await call(engines[role].generate.remote(request, seeds))
-            costs = [completion.cost(request) for completion in completions]
+        def count_tokens(role: str, costs: list[tuple[int, int]]) -> None:
             self._metrics.record("tokens", sum(prompt for prompt, _ in costs), role, "prompt")
             self._metrics.record("tokens", sum(written for _, written in costs), role, "completion")
-            return completions
 
         async def play(moves: list[Move]) -> list[Reply]:
             return await call(env.play.remote(moves))
 
-        generators = {role: partial(generate, role) for role in engines}
+        clients = {role: EngineClient(actor, partial(count_tokens, role)) for role, actor in engines.items()}
+        generators = {role: client.generate for role, client in clients.items()}
         return await self._worker.run(chunk, generators, play if env else None)
-
-
-async def call(reference: Any, seconds: float | None = None) -> Any:
-    """Await a remote call, and raise the exception that it raised instead of Ray's wrapper."""
-    try:
-        async with asyncio.timeout(seconds):  # `wait_for` can swallow a cancellation
-            return await reference
-    except ray.exceptions.RayTaskError as wrapper:
-        cause = wrapper.cause
-        if not getattr(cause, "__notes__", None):
-            cause.add_note(str(wrapper))
-        raise cause from None
 
 
 def _last_logged_exception() -> str | None:

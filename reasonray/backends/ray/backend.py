@@ -12,6 +12,7 @@ import psutil
 from reasonray.backends import gpus, serving
 from reasonray.backends.faults import Cause, ChunkRetrier, Failed
 from reasonray.backends.ray import actors, connect, nodes
+from reasonray.backends.ray.calls import call
 from reasonray.backends.ray.engines import Engines
 from reasonray.backends.ray.metrics import Metrics
 from reasonray.backends.ray.pool import Pool, PoolSpec, Replica
@@ -294,7 +295,7 @@ class RayBackend:
             engines = {role: replicas[pool].actor for role, pool in engine_pools.items()}
             env = replicas[env_pool].actor if env_pool else None
             try:
-                return await actors.call(replicas[rollout_pool].actor.run.remote(request, engines, env))
+                return await call(replicas[rollout_pool].actor.run.remote(request, engines, env))
             except (UserError, RunError):
                 raise
             except Exception as error:

@@ -21,10 +21,7 @@ LOOPBACK = ONE_MACHINE | {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less, with nothing to watch on one machine
 }
-DRIVER = QUIET_HUB | {
-    "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",  # the dashboard's Train view
-    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
-}
+DRIVER = QUIET_HUB | {"RAY_DATA_DISABLE_PROGRESS_BARS": "1"}
 
 
 def is_embedded(address: str | None) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from reasonray.backends.ray import actors
+from reasonray.backends.ray.calls import call
 from reasonray.backends.ray.nodes import Cluster
 from reasonray.backends.ray.pool import Pool, PoolSpec, Replica
 from reasonray.backends.ray.start_watch import StartWatch
@@ -114,7 +115,7 @@ class Engines:
     async def _call_all(self, method: Literal["sleep", "wake"]) -> bool:
         """Whether every replica on a GPU did it in time."""
         seconds = self._job.limits.stall_seconds
-        calls = [actors.call(getattr(replica.actor, method).remote(), seconds) for replica in self._replicas_on_gpus()]
+        calls = [call(getattr(replica.actor, method).remote(), seconds) for replica in self._replicas_on_gpus()]
         errors = [error for error in await asyncio.gather(*calls, return_exceptions=True) if error]
         if errors:
             self._sleep_failed(f"an engine did not {method}: {first_line(errors[0])}")

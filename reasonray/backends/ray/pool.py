@@ -18,7 +18,7 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from reasonray.backends.ray import nodes
-from reasonray.backends.ray.actors import call
+from reasonray.backends.ray.calls import call
 from reasonray.backends.ray.start_watch import StartWatch
 from reasonray.config.pools import Limits
 from reasonray.core.errors import RunError, UserError, first_line

@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from reasonray.backends.ray.actors import call
+from reasonray.backends.ray.calls import call
 from reasonray.backends.ray.train_mailbox import Mailbox
 from reasonray.backends.ray.train_messages import GroupSpec, Heartbeat, WorkerStarted
 from reasonray.config.pools import Limits

@@ -13,7 +13,7 @@ import ray
 from reasonray.backends.faults import Cause, Failed, give_up
 from reasonray.backends.ray import nodes
 from reasonray.backends.ray.train_group import WorkerGroup
-from reasonray.backends.ray.train_mailbox import read_examples
+from reasonray.backends.ray.train_mailbox import FILES_PER_BLOCK, read_examples
 from reasonray.backends.ray.train_messages import GroupSpec
 from reasonray.backends.trainer_memory import with_micro_batch
 from reasonray.config.pools import Limits
@@ -133,8 +133,9 @@ class Training:
             request = with_micro_batch(request, tokens)
         store = self._spec.shared.store
         nodes_before = nodes.live_nodes()
-        # A step's few files are read by the workers themselves, in less time than a Ray Data job takes to start.
-        read = None if request.step else partial(read_examples, store, request.files, self._data_cpus)
+        # Workers read a few files themselves in less time than a Ray Data job takes to start.
+        is_small = request.step or (group.workers == 1 and len(request.files) <= FILES_PER_BLOCK)
+        read = None if is_small else partial(read_examples, store, request.files, self._data_cpus)
         try:
             result = await group.train(request, read, report, self._on_wait)
         except _MoreGpus:

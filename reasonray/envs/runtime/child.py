@@ -4,6 +4,7 @@ import bdb
 import faulthandler
 import io
 import logging
+import math
 import signal
 import sys
 import time
@@ -23,6 +24,7 @@ from reasonray.envs.runtime.worker import Deadline, DebuggerPrompt, DebuggerQuit
 from reasonray.sandbox.client import wait_listeners
 
 MAX_SECONDS = 2**20  # the timer overflows on much more
+INSTANT = 0.001  # seconds
 SANDBOX_SPARE = 10.0  # seconds, to start a program and read its results on a busy machine
 WATCHDOG_SPARE = 2.0  # seconds, so that a living parent acts first
 
@@ -46,6 +48,7 @@ class _Child:
         self._pipe = pipe
         self._watchdog = _Watchdog()
         self._in_debugger = False  # during this move
+        self._step_began = -math.inf
         self._backlog: deque[list[Move]] = deque()  # what arrived while pdb waited for a line
 
     def serve(self) -> None:
@@ -64,7 +67,7 @@ class _Child:
         host = SessionHost(
             env,
             debugging=has_terminal,
-            before_step=partial(self._allow, self._step_seconds),
+            before_step=self._allow_step,
             before_program=partial(self._allow_program, 0),
             before_group=lambda size: self._allow(size * self._step_seconds),
         )
@@ -77,17 +80,24 @@ class _Child:
         for move in moves:
             self._in_debugger = False
             self._watchdog.set(self._step_seconds)
+            self._step_began = time.monotonic()
             reply = host.play(move)
             self._pipe.send(reply)
             if is_error(reply):  # the parent may want it tried again
                 break
         self._watchdog.cancel()
 
+    def _allow_step(self) -> None:
+        """Give a move's next step the whole limit. Saying so costs more than opening most episodes does."""
+        if time.monotonic() - self._step_began > INSTANT:
+            self._allow(self._step_seconds)
+
     def _allow_program(self, seconds: float) -> None:
         """The sandbox ends a late program itself, which is the model's failure. The step must outlast that."""
         self._allow(seconds + max(self._step_seconds, SANDBOX_SPARE))
 
     def _allow(self, seconds: float) -> None:
+        self._step_began = -math.inf  # so that a step after this has its own limit again
         if not self._in_debugger:
             self._pipe.send(Deadline(seconds))
             self._watchdog.set(seconds)

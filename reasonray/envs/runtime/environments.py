@@ -7,7 +7,7 @@ from reasonray.config.secrets import require_secrets
 from reasonray.config.task_sources import ENV_KEY, env_keys, envs_in_use, named_envs
 from reasonray.core.errors import UserError, describe
 from reasonray.core.records import Message, Task
-from reasonray.envs.base import Extended
+from reasonray.envs.base import Extended, opens_alike
 from reasonray.envs.runtime.load import build_env
 
 
@@ -42,6 +42,11 @@ class Environments:
     def judges(self) -> tuple[str, ...]:
         """The roles that the environments in use ask in the scoring step."""
         return tuple(dict.fromkeys(role for key in self._in_use for role in self._built[key].judges))
+
+    @property
+    def opened_alike(self) -> frozenset[str]:
+        """The sources whose tasks each have one opening for all their episodes."""
+        return frozenset(source for source in self._keys if opens_alike(self.of(source)))
 
     def opening(self, task: Task) -> list[Message]:
         try:

@@ -43,6 +43,10 @@ class Move:
     earlier: tuple[Verdict, ...] = ()  # with `attempts`: what `score_group` is told of the task's other episodes
     continues: bool = False  # its episode was opened by an earlier move
 
+    @property
+    def is_opening(self) -> bool:
+        return not (self.actions or self.depth or self.attempts)
+
     def verdicts(self, reply: Reply) -> tuple[Verdict, ...]:
         """The verdict of each attempt, given the reply to this move. An error is that of them all."""
         if isinstance(reply, Scores):
