@@ -20,20 +20,23 @@ from tests.support.scripted_runs import PLUGINS, sum_rows, write_jsonl
 SAMPLES = 8
 
 
+def scripted_job(folder, episodes):
+    return {
+        "model": str(models.make_model(folder / "model")),
+        "env": f"{PLUGINS}:LastNumber",
+        "tasks": {"train": str(write_jsonl(folder / "train.jsonl", sum_rows(0, episodes // SAMPLES)))},
+        "sampling": {"samples": SAMPLES, "max_tokens": 32},
+        "gpus": 0,
+        "output": str(folder / "run"),
+    }
+
+
 @contextlib.contextmanager
 def scripted_run(episodes, rounds=1):
     """Yields the finished run's folder, its seconds, and the driver's peak memory."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        job = {
-            "model": str(models.make_model(folder / "model")),
-            "env": f"{PLUGINS}:LastNumber",
-            "tasks": {"train": str(write_jsonl(folder / "train.jsonl", sum_rows(0, episodes // SAMPLES)))},
-            "sampling": {"samples": SAMPLES, "max_tokens": 32},
-            "rounds": rounds,
-            "gpus": 0,
-            "output": str(folder / "run"),
-        }
+        job = scripted_job(folder, episodes) | {"rounds": rounds}
         path, started, peak = write_job(folder / "job.yaml", job), time.monotonic(), 0
         environment = os.environ | {"SCRIPT_SKILL": "0.002"}
         with Background(folder, "run", path, env=environment, module="tests.support.scripted") as run:
@@ -48,7 +51,7 @@ def scripted_run(episodes, rounds=1):
 def measure(episodes):
     with scripted_run(episodes) as (folder, seconds, peak):
         stages = json.loads((folder / "summary.json").read_text())["rounds"][1]["stages"]
-        assert sum(stages[0]["outcomes"].values()) == episodes
+        assert sum(stages[0]["outcomes"].values()) == SAMPLES * stages[0]["tasks"] > 0.9 * episodes  # some are held out
         each = ", ".join(f"{stage['name']} {stage['seconds']:.0f} s" for stage in stages)
         report = (folder / "report.html").stat().st_size / 1e6
         sizes = f"the driver peaked at {peak / 2**20:.0f} MiB, and the report has {report:.1f} MB"

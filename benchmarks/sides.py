@@ -9,6 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -32,7 +33,6 @@ from reasonray.engines.start import start_engine
 from reasonray.engines.vllm import engine_args
 from reasonray.envs.math import Math
 from reasonray.models.devices import dtype_name
-from reasonray.models.find import Weights
 from reasonray.store.files import Store
 from reasonray.training.trainer import Trainer
 from tests.support.command import reasonray, write_job
@@ -43,7 +43,7 @@ DEMO = Path(__file__).parents[1] / "jobs/quickstart.yaml"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLES, MAX_TOKENS, TEMPERATURE = 8, 512, 0.8  # as in jobs/gsm8k.yaml
 SAMPLING_TASKS, TRAINING_TASKS, JOB_TASKS, EVAL_TASKS = 4, 8, 10, 4
-BATCH = 80  # sequences that either side of the job writes at once
+BATCH = 80  # sequences that the script writes at once, which is all that a round has
 SHORT_TASKS, SHORT_SAMPLES, SHORT_TOKENS, SHORT_BATCH = 64, 3, 40, 64  # a round of the demo, whose replies never end
 KEPT = 2  # finished answers of each task, whatever their grade: this model solves too few to train on
 VLLM_ARGS = {"enable_lora": False, "dtype": dtype_name(CPU_DTYPE)}
@@ -71,8 +71,8 @@ class Sides:
     def prompts(self):
         return [self.prompt(task) for task in self.read(self.settings(SAMPLING_TASKS)).train]
 
-    def sampled(self, prompts, written, seconds):
-        work = flops(AutoConfig.from_pretrained(MODEL), sum(map(len, prompts)) + written, written, 1)
+    def sampled(self, read, written, seconds):
+        work = flops(AutoConfig.from_pretrained(MODEL), read + written, written, 1)
         return {"tokens/s": written / seconds, "tokens": written, "FLOP/s": work / seconds}
 
     def engine(self):
@@ -89,7 +89,7 @@ class Sides:
             started = now()
             groups = await asyncio.gather(*map(engine.generate, requests, seeds))
             written = sum(len(answer.token_ids) for answers in groups for answer in answers)
-            return self.sampled(prompts, written, now() - started)
+            return self.sampled(length(prompts), written, now() - started)
 
         return asyncio.run(sample())
 
@@ -107,7 +107,7 @@ class Sides:
         copies = [prompt for prompt in prompts for _ in range(SHORT_SAMPLES)]
         started = now()
         answers = peers.generate(model, tokenizer, copies, SHORT_TOKENS, TEMPERATURE, SHORT_BATCH, SHORT_TOKENS)
-        return self.sampled(prompts, sum(map(len, answers)), now() - started)
+        return self.sampled(length(prompts), length(answers), now() - started)
 
     def tuned(self, dtype=CPU_DTYPE):
         model, tokenizer = peers.load(MODEL, dtype)
@@ -135,19 +135,19 @@ class Sides:
         settings = [SamplingParams(temperature=TEMPERATURE, max_tokens=MAX_TOKENS, seed=seed) for seed in seeds]
         prompts, started = list(map(self.prompt, tasks)), now()
         outputs = llm.generate([{"prompt_token_ids": prompt} for prompt in prompts for _ in range(SAMPLES)], settings)
-        return self.sampled(prompts, sum(len(output.outputs[0].token_ids) for output in outputs), now() - started)
+        return self.sampled(length(prompts), length(output.outputs[0].token_ids for output in outputs), now() - started)
 
     def vllm_pool(self):
         # The evaluation before it pays for the engine's start, which vLLM alone is not charged either.
         stage = self.attempt(self.merged(evaluation={"max_tokens": 1}))
-        return self.sampled(self.prompts(), stage.completion_tokens, stage.seconds)
+        return self.sampled(length(self.prompts()), stage.completion_tokens, stage.seconds)
 
     def attempt(self, settings):
         """The summary of a stage that samples the training tasks, with no training after it."""
         settings["tasks"]["eval"] = {"path": str(self.data / "test.jsonl"), "limit": 1}
         job = load_job(settings | {"rounds": 1, "method": f"{Path(__file__).with_name('only.py')}:SampleOnly"})
         with open_run(prepare(job), choose_backend()) as session:
-            return session.complete(run_rounds(session.run)).rounds[1].stages[0]
+            return session.complete(run_rounds(replace(session.run, times_stages=True))).rounds[1].stages[0]
 
     def pairs(self):
         """Four answers for each task: the solutions that GSM8K's authors published from four models."""
@@ -174,15 +174,16 @@ class Sides:
         return {"tokens/s": (prompts + answers) / seconds, "loss after": loss, "GiB": peak, "FLOP/s": work / seconds}
 
     def trainer(self):
-        pairs, times, trainer = self.pairs(), [], Trainer(Store(str(self.folder)), torch.device("cpu"))
+        """As for the peer, the clock starts with the first step."""
+        pairs, began, ended = self.pairs(), {}, []
+        trainer = Trainer(Store(str(self.folder)), torch.device("cpu"), lambda phase: began.setdefault(phase, now()))
         examples = [
             Example(str(i), str(i), str(i // 4), 1, "generator", 1, p + a, [False] * len(p) + [True] * len(a), len(p))
             for i, (p, a) in enumerate(pairs)
         ]
-        trainer.preload(Weights(MODEL))
-        started, settings = now(), {"batch_size": 8, "epochs": 1, "report": lambda _: times.append(now())}
+        settings = {"batch_size": 8, "epochs": 1, "report": lambda _: ended.append(now())}
         train(MODEL, self.folder, "adapter", examples, trainer=trainer, **settings)
-        return self.trained(pairs, times[-1] - started, lambda: self.tuned(torch.float32)[0])
+        return self.trained(pairs, ended[-1] - began["computing"], lambda: self.tuned(torch.float32)[0])
 
     def sft_trainer(self):
         pairs = self.pairs()
@@ -191,7 +192,7 @@ class Sides:
         return self.trained(pairs, seconds, lambda: extract_model_from_parallel(model, keep_fp32_wrapper=False).float())
 
     def job_settings(self):
-        settings = self.settings(JOB_TASKS, train={"batch_size": 4, "epochs": 1}, engine={"max_batch": BATCH})
+        settings = self.settings(JOB_TASKS, train={"batch_size": 4, "epochs": 1})
         settings["select"] = {"max_per_task": KEPT, "min_reward": 0}
         settings["tasks"]["eval"] = {"path": str(self.data / "test.jsonl"), "limit": EVAL_TASKS}
         return settings
@@ -201,29 +202,35 @@ class Sides:
         done = reasonray("run", write_job(self.folder / "job.yaml", settings), timeout=None)
         assert done.returncode == 0, done.stderr
         rounds = json.loads(Path(settings["output"], "summary.json").read_text())["rounds"]
-        stages, last = [stage for result in rounds for stage in result["stages"]], rounds[2]["stages"][0]
-        seconds, written = now() - started, sum(stage["completion_tokens"] for stage in stages)
+        seconds = now() - started
         assert rounds[1]["examples"], "round 2 sampled without an adapter"
+        stages = [stage for result in rounds for stage in result["stages"]]
         examples = max(stage["examples"] for stage in stages)
-        return self.finished(seconds, written, examples, last["completion_tokens"], last["seconds"])
+        last = with_second_attempts(rounds)
+        written, last_written = (sum(stage["completion_tokens"] for stage in each) for each in (stages, last))
+        last_prompts = sum(stage["prompt_tokens"] / (SAMPLES if stage["name"] == "attempt" else 1) for stage in last)
+        figures = self.finished(seconds, written, examples, last_prompts, last_written, total_seconds(last))
+        training = [stage for stage in stages if stage["loss"] is not None]
+        return figures | {"s training": total_seconds(training), "s sampling in round 2": total_seconds(last)}
 
     def script(self):
         sets = self.read(self.job_settings())
         tasks = [[(self.prompt(task), task.answer) for task in each] for each in (sets.train, sets.eval["eval"])]
-        figures = peers.rest(MODEL, *tasks, 2, SAMPLES, MAX_TOKENS, BATCH, KEPT)
-        return self.finished(time.time() - psutil.Process().create_time(), *figures)
+        written, examples, *last = peers.rest(MODEL, *tasks, 2, SAMPLES, MAX_TOKENS, BATCH, KEPT)
+        seconds = time.time() - psutil.Process().create_time()
+        return self.finished(seconds, written, examples, sum(len(prompt) for prompt, _ in tasks[0]), *last)
 
-    def finished(self, seconds, written, examples, last_written, last_seconds):
+    def finished(self, seconds, written, examples, *second_round):
         """The second round's attempts are also the measure of sampling with an adapter."""
-        prompts = map(self.prompt, self.read(self.job_settings()).train)
-        last = self.sampled(list(prompts), last_written, last_seconds)
+        last = self.sampled(*second_round)
         return {"jobs/hour": 3600 / seconds, "s": seconds, "examples": examples} | last | {"tokens": written}
 
     def orchestration(self):
         episodes = round(2000 * self.scale) * SAMPLES
         with scale.scripted_run(episodes, rounds=2) as (folder, _, _):
-            stage = json.loads((folder / "summary.json").read_text())["rounds"][2]["stages"][0]
-            return {"episodes/s": episodes / stage["seconds"], "s idle between rounds": idle_seconds(folder, 2)}
+            stages = with_second_attempts(json.loads((folder / "summary.json").read_text())["rounds"])
+            played = sum(sum(stage["outcomes"].values()) for stage in stages)
+            return {"episodes/s": played / total_seconds(stages), "s idle between rounds": idle_seconds(folder, 2)}
 
     def adaptive(self, enough=1):
         """On the demo's word problems: this model solves too little of GSM8K."""
@@ -237,6 +244,19 @@ class Sides:
 
     def even(self):
         return self.adaptive(None)
+
+
+def length(sequences):
+    return sum(map(len, sequences))
+
+
+def with_second_attempts(rounds):
+    """Round 2's attempts, and the stages that score round 1 in the same batches."""
+    return [rounds[2]["stages"][0], *(stage for stage in rounds[1]["stages"] if stage["scores"])]
+
+
+def total_seconds(stages):
+    return sum(stage["seconds"] for stage in stages)
 
 
 def idle_seconds(folder, number):

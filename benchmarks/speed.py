@@ -6,15 +6,19 @@ workers. Use a quiet machine.
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
+from benchmarks import release
 from benchmarks.measure import CPU_DTYPE, matmul_limit, paired
+from benchmarks.seeds import JOBS, REASONRAY
 from reasonray.backends.ray.actors import KEEP_MEMORY
 from reasonray.models.devices import dtype_name
 
@@ -24,7 +28,8 @@ ROWS = {
     "sampling": ("Sampling", ["engine", "vllm_alone", "vllm_pool"]),
     "short": ("Sampling short replies of even length", ["short_engine", "short_generate"]),
     "job": ("A whole two-round job", ["job", "script"]),
-    "orchestration": ("Orchestration alone", ["orchestration"]),
+    "demo": ("The demo", ["demo", "released_demo"]),
+    "orchestration": ("Orchestration alone", ["orchestration", "released_orchestration"]),
     "adaptive": ("Adaptive sampling", ["adaptive", "even"]),
 }
 RATIOS = {
@@ -35,16 +40,37 @@ RATIOS = {
 
 def run_side(name, folder, scale, limit):
     python = VLLM_PYTHON if name.startswith("vllm") else sys.executable
-    command = [python, "-m", "benchmarks.sides", name, folder, str(scale)]
+    command = [python, "-m", "benchmarks.sides", name.removeprefix("released_"), folder, str(scale)]
     # vLLM brings an allocator of its own.
     environment = os.environ | ({} if name.startswith("vllm") else KEEP_MEMORY["env_vars"])
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    tree = release.tree_of(name, Path(folder))
+    done = subprocess.run(command, cwd=tree, env=environment | {"PYTHONPATH": tree}, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{name} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
     figures = json.loads(Path(folder, "figures.json").read_text())
     if "FLOP/s" in figures:
         figures["% of the limit"] = 100 * figures.pop("FLOP/s") / limit
     return figures
+
+
+def run_demo(name, folder, seeds):
+    """Today's job file on either side, so that both do the same work. Each pair has the next seed."""
+    tree, output = release.tree_of(name, folder), Path(tempfile.mkdtemp(dir=folder))
+    command = [*REASONRAY, "run", JOBS / "quickstart.yaml", f"seed={next(seeds)}", f"output={output}"]
+    started = time.monotonic()
+    done = subprocess.run(command, cwd=tree, env=os.environ | {"PYTHONPATH": tree}, capture_output=True, text=True)
+    seconds = time.monotonic() - started
+    if done.returncode:
+        sys.exit(f"{name} failed:\n{done.stderr[-3000:]}")
+    rounds = json.loads((output / "summary.json").read_text())["rounds"]
+    stages = [stage for result in rounds for stage in result["stages"]]
+    return {
+        "runs/hour": 3600 / seconds,
+        "s": seconds,
+        "s training": sum(stage["seconds"] for stage in stages if stage["loss"] is not None),
+        "tokens": sum(stage["completion_tokens"] for stage in stages),
+        "% right in round 2": 100 * rounds[2]["eval"]["eval"]["accuracy"],
+    }
 
 
 def main():
@@ -63,7 +89,11 @@ def main():
             if row in ("sampling", "short") and not Path(folder, "adapter").exists():
                 side("trainer")  # leaves the adapter
             title, names = ROWS[row]
-            paired(title, {name: partial(side, name) for name in names}, options.runs, RATIOS.get(row))
+            if row == "demo":
+                sides = {name: partial(run_demo, name, Path(folder), itertools.count()) for name in names}
+            else:
+                sides = {name: partial(side, name) for name in names}
+            paired(title, sides, options.runs, RATIOS.get(row))
 
 
 if __name__ == "__main__":

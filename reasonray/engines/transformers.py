@@ -178,7 +178,8 @@ class TransformersEngine:
         if self.decoder.prefills_apart and free_rows < min(len(self._waiting), MIN_FREE_SHARE * self._max_batch):
             return
         longest = max((_final_length(sample.request) for sample in self._running.values()), default=0)
-        prefill_budget = PREFILL_TOKENS
+        # An empty batch takes one prompt, so that the others can copy what they share with it, such as a system prompt.
+        prefill_budget = PREFILL_TOKENS if self._running or self.decoder.prefills_apart else 1
         prefilling: set[tuple[str | None, tuple[int, ...]]] = set()  # the adapters and prompts that this step computes
         deferred: list[Sample] = []  # they have one of those prompts: they wait a step, and copy it from the cache
         while self._waiting and prefill_budget > 0:

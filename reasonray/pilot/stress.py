@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
@@ -16,6 +17,7 @@ from reasonray.store import tables
 from reasonray.tasks.chats import messages_of
 from reasonray.training.requests import Dpo, TrainProgress, TrainRequest, supervised_objective
 
+RANDOM_TOKENS = 4
 STEPS = 3  # the first also warms up, and is not timed
 FILE = "examples/stress.parquet"
 
@@ -94,7 +96,14 @@ def _examples(role: str, episodes: Sequence[Episode], length: int, count: int, p
     """Examples of `length` tokens, in which as large a share is trained on as the episodes' replies have."""
     role_episodes = [episode for episode in episodes if episode.role == role] or episodes
     turns = [turn for episode in role_episodes for turn in episode.turns]
-    text = itertools.cycle([token for turn in turns for token in turn.prompt_ids + turn.completion_ids])
+    tokens = [token for turn in turns for token in turn.prompt_ids + turn.completion_ids]
+    text = itertools.cycle(tokens)
+    rng = random.Random(0)
+
+    def sequence(size: int) -> list[int]:
+        """Its beginning is random, since the trainer computes only once what two sequences begin with."""
+        return [*rng.choices(tokens, k=RANDOM_TOKENS), *itertools.islice(text, size)][:size]
+
     completion_tokens = sum(len(turn.completion_ids) for turn in turns)
     prompt_tokens = sum(len(turn.prompt_ids) for turn in turns)
     trained = min(length - 1, math.ceil(length * completion_tokens / (completion_tokens + prompt_tokens)))
@@ -110,12 +119,12 @@ def _examples(role: str, episodes: Sequence[Episode], length: int, count: int, p
             round=0,
             role=role,
             reward=1.0,
-            input_ids=list(itertools.islice(text, length)),
+            input_ids=sequence(length),
             loss_mask=mask,
-            prefix_length=1,  # nothing is shared, so every token is computed
+            prefix_length=1,
         )
         if paired:
-            rejected_ids = list(itertools.islice(text, length - 1))
+            rejected_ids = sequence(length - 1)
             example = PreferencePair(
                 **vars(example), rejected_episode_id=name, rejected_ids=rejected_ids, rejected_mask=mask[1:]
             )

@@ -1,6 +1,7 @@
 """From a source's rows to checked tasks, with a message that names the row for each one that is refused."""
 
 import itertools
+import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from reasonray.tasks.tables import Rows
 
 MAX_RESPONSE = 2**20  # characters in a stored response, or in a row's actions together
 LONG_RESPONSE = f"a response may hold at most {MAX_RESPONSE:,} characters"
+TELL_EVERY = 100_000  # rows, which take some seconds
 _ID_ADVICE = "give each task an id of its own, or rename that column"
 
 
@@ -59,6 +61,8 @@ def read_tasks(
     for number, (place, raw) in enumerate(rows, 1):
         if number > MAX_ROWS:
             raise UserError(f"{source.path}: {TOO_MANY}")
+        if number % TELL_EVERY == 0:
+            print(f"Read {number:,} rows so far.", file=sys.stderr)
         try:
             row = read_row(layout.named(raw))
             if not isinstance(row, Mapping):

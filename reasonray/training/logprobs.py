@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from reasonray.models.packing import enable_packing, run_packed
+from reasonray.models.reply_format import shared_length
 from reasonray.models.rope import Rope
 from reasonray.training.attention import TreeAttention
 from reasonray.training.head import measure_transform, target_logprobs
@@ -90,26 +91,27 @@ class _Layout:
 
 
 def _packed_layout(pack: Pack, rope: Rope) -> _Layout:
-    """One row: each tree's shared prefix, and then the rest of each of its sequences."""
+    """One row, in which sequences share the tokens that they begin with: a system prompt, a task, or half a reply."""
     layout = _Layout(ids=[[]], rope_stages=[[]])
-
-    def append(ids: list[int], first_position: int, stage: int) -> list[int]:
+    earlier_by_stage: dict[int, tuple[list[int], list[int]]] = {}  # the last sequence's tokens, and their indices
+    sequences = [sequence for tree in pack for sequence in tree.sequences]
+    indices_by_place = {}
+    # In this order, no earlier sequence shares more with one than the sequence just before it does.
+    for place, sequence in sorted(enumerate(sequences), key=lambda numbered: numbered[1].input_ids):
+        inputs = sequence.input_ids[:-1]
+        stage = rope.stage(len(inputs))
+        earlier_inputs, earlier_indices = earlier_by_stage.get(stage, ([], []))
+        shared = shared_length(earlier_inputs, inputs)
         start = len(layout.positions)
-        layout.ids[0] += ids
-        layout.rope_stages[0] += [stage] * len(ids)
-        layout.positions += range(first_position, first_position + len(ids))
-        return list(range(start, start + len(ids)))
+        layout.ids[0] += inputs[shared:]
+        layout.rope_stages[0] += [stage] * (len(inputs) - shared)
+        layout.positions += range(shared, len(inputs))
+        indices_by_place[place] = earlier_indices[:shared] + list(range(start, len(layout.positions)))
+        earlier_by_stage[stage] = (inputs, indices_by_place[place])
 
-    for tree in pack:
-        prefix_by_stage: dict[int, list[int]] = {}
-        for sequence in tree.sequences:
-            ids = sequence.input_ids
-            stage = rope.stage(len(ids) - 1)
-            if stage not in prefix_by_stage:
-                prefix_by_stage[stage] = append(ids[: tree.shared], 0, stage)
-            indices = prefix_by_stage[stage] + append(ids[tree.shared : -1], tree.shared, stage)
-            layout.sequences.append(indices)
-            layout.add_targets(ids, sequence.loss_mask, indices)
+    for place, sequence in enumerate(sequences):
+        layout.sequences.append(indices_by_place[place])
+        layout.add_targets(sequence.input_ids, sequence.loss_mask, indices_by_place[place])
     return layout
 
 

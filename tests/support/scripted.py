@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -89,6 +90,9 @@ if __name__ == "__main__":
     if not os.environ.get("REAL_ENGINE"):
         actors.Engine = scripted.Engine
         backend.resources.check_engine = lambda plan: None
+    if workers := int(os.environ.get("ROLLOUT_WORKERS", 0)):
+        plan, rollout = backend.resources.plan_resources, backend.PoolPlan("rollout", workers, workers)
+        backend.resources.plan_resources = lambda *args, **more: replace(plan(*args, **more), rollout=rollout)
     if os.environ.get("HIDE_NODE_TYPES"):
         nodes.Cluster.look = lambda _: nodes.Cluster(nodes._live_kinds(), Counter())
         backend.QUIET_SECONDS = backend.AUTOSCALER_SECONDS = 2

@@ -78,6 +78,7 @@ class Pool:
         self.replicas: list[Replica] = []
         self.backlog = 0  # episodes that are reserved, or wait to be
         self._changed = asyncio.Condition()
+        self._queue = asyncio.Lock()  # so that a change wakes the first chunk in line, and not thousands
         self._failed_starts = 0
         self._failure: Exception | None = None
 
@@ -97,7 +98,6 @@ class Pool:
         self.backlog += episodes
         try:
             replica = await self._wait_for_room(episodes)
-            self.grow()
             try:
                 yield replica
             finally:
@@ -152,7 +152,8 @@ class Pool:
         return replica
 
     async def _wait_for_room(self, episodes: int) -> Replica:
-        async with self._changed:
+        self.grow()
+        async with self._queue, self._changed:
             while True:
                 if replica := self._least_loaded():
                     replica.load += episodes
