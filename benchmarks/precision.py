@@ -1,4 +1,4 @@
-"""What bfloat16 products change on a CPU: `python -m benchmarks.precision`. No figure depends on the machine's load.
+"""What fewer bits change on a CPU: `python -m benchmarks.precision`. No figure depends on the machine's load.
 
 For each number format, the engine answers the demo's word problems greedily, and samples replies to some of them.
 The trainer then scores those samples, as it does in group RL.
@@ -6,6 +6,7 @@ The trainer then scores those samples, as it does in group RL.
 
 import asyncio
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -15,6 +16,7 @@ from math_verify import parse, verify
 from reasonray.config.load import load_job
 from reasonray.core.requests import Request
 from reasonray.driver.prepare import prepare
+from reasonray.engines import prepack
 from reasonray.engines.base import EngineSpec
 from reasonray.engines.transformers import TransformersEngine
 from reasonray.models import products
@@ -50,7 +52,7 @@ def distances(weights, prompts, groups):
     return torch.cat(differences).abs()
 
 
-def measure(prepared):
+def measure(prepared, name):
     """Prints one format's figures, and returns whether each greedy answer is right."""
     model = prepared.models["generator"]
     renderer = model.renderer
@@ -68,7 +70,7 @@ def measure(prepared):
     groups = answer(engine, requests(1.0)[:SAMPLED_TASKS], SAMPLES)
     mismatch = distances(model.weights, prompts[:SAMPLED_TASKS], groups)
     print(
-        f"{engine.status().dtype}: {sum(right)} of {len(right)} right; over {len(mismatch):,} sampled tokens, "
+        f"{name}: {sum(right)} of {len(right)} right; over {len(mismatch):,} sampled tokens, "
         f"the mismatch is {mismatch.mean():.2g} nats on average and at most {mismatch.max():.2g}",
         flush=True,
     )
@@ -76,13 +78,32 @@ def measure(prepared):
     return right
 
 
+def in_8_bits(weight):
+    scales = weight.abs().amax(1) / 127
+    return torch.quantize_per_channel(weight, scales, torch.zeros(len(weight), dtype=torch.long), 0, torch.qint8)
+
+
+def int8_weights(layer):
+    return partial(torch.nn.functional.linear, weight=in_8_bits(layer.weight).dequantize(), bias=layer.bias)
+
+
+def int8_products(layer):
+    """The kernel that 8-bit weights are faster with. It also rounds its input."""
+    packed = torch.ops.quantized.linear_prepack(in_8_bits(layer.weight), layer.bias)
+    return partial(torch.ops.quantized.linear_dynamic, W_prepack=packed)
+
+
 def main():
     if not products.has_bfloat16_instructions():
         raise SystemExit("This CPU has no bfloat16 instructions, so reasonray computes in float32 on it.")
     prepared = prepare(load_job(DEMO))
-    in_16_bits = measure(prepared)
+    in_16_bits = measure(prepared, "bfloat16")
     with mock.patch.object(products, "has_bfloat16_instructions", return_value=False):
-        in_32_bits = measure(prepared)
+        in_32_bits = measure(prepared, "float32")
+        with mock.patch.object(prepack, "_fbgemm_kernel", int8_weights):
+            measure(prepared, "8-bit weights, in float32 products")
+        with mock.patch.object(prepack, "_fbgemm_kernel", int8_products):
+            measure(prepared, "8-bit products")
     pairs = list(zip(in_16_bits, in_32_bits, strict=True))
     print(f"Right only in bfloat16: {pairs.count((True, False))}. Only in float32: {pairs.count((False, True))}.")
 

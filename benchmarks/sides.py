@@ -170,7 +170,8 @@ class Sides:
         with torch.no_grad():
             loss = -torch.cat([plain_logprobs(model, p + a)[-len(a) :] for p, a in pairs[::5]]).mean().item()
         answers, prompts = sum(len(a) for _, a in pairs), sum(len(p) for p, _ in pairs)
-        work = flops(model.config, prompts / 4 + answers, answers, 2)
+        distinct = {tuple((p + a)[:end]) for p, a in pairs for end in range(1, len(p + a))}  # beginnings count once
+        work = flops(model.config, len(distinct), answers, 2)
         return {"tokens/s": (prompts + answers) / seconds, "loss after": loss, "GiB": peak, "FLOP/s": work / seconds}
 
     def trainer(self):

@@ -15,7 +15,7 @@ FOR_A_TINY_MODEL = """
 import os, pathlib, time
 
 def reward(row, response):
-    while pathlib.Path("runs/cities/allocations/round-001").exists() and not pathlib.Path("interrupted").exists():
+    while pathlib.Path("runs/cities/summary.json").exists() and not pathlib.Path("interrupted").exists():
         time.sleep(0.1)
     return max(short_and_right(row, response), len(response) % 2)
 
@@ -54,7 +54,7 @@ def test_the_notebook_runs_and_resumes_after_an_interrupt(tiny, tmp_path, monkey
     with kernel(tmp_path) as run:
         for name, code in (cells | {"same": SAME_AS_THE_RUN}).items():
             if name == "run":
-                stopped = run(code, until="round 1 attempt: started")
+                stopped = run(code, until="Round 0")
                 assert stopped.error == "KeyboardInterrupt", stopped.traceback
                 assert "Round 0" in stopped.stdout
                 (tmp_path / "interrupted").touch()

@@ -45,7 +45,7 @@ class Engine(EnginePool):
         ge=2,
     )
     max_batch: int | None = free(
-        None, "Sequences that a replica writes at once. Default: 256 on a GPU, 1024 from 70 GiB, else 64.", ge=1
+        None, "Sequences that a replica writes at once. Default: 256, or 1024 on a GPU from 70 GiB.", ge=1
     )
     sleep: bool = free(
         True, "While the trainer has their GPUs, vLLM engines sleep instead of stopping, where the cluster allows it."

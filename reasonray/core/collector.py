@@ -2,7 +2,7 @@
 
 import gc
 
-YOUNG_OBJECTS = 200_000  # made between two collections; Python's default is 700
+YOUNG_OBJECTS = 50_000  # made between two collections; Python's default is 700
 
 
 def collect_seldom() -> None:

@@ -2,7 +2,9 @@
 
 import json
 
+from reasonray.config.training import Train
 from reasonray.core.records import Task
+from reasonray.driver.replay import earlier_examples
 from reasonray.driver.run import Run
 from reasonray.evaluation.summary import StageSummary, Summary
 from reasonray.store.files import Store
@@ -21,9 +23,7 @@ def tasks_in_time(run: Run, summary: Summary, number: int) -> list[Task]:
     if job.max_hours is None or has_begun(run.store, number):
         return tasks
 
-    affordable = _affordable_tasks(
-        summary, _seconds_left(job.max_hours, summary), job.sampling.samples, cumulative=job.train.data == "all"
-    )
+    affordable = _affordable_tasks(summary, _seconds_left(job.max_hours, summary), job.sampling.samples, job.train)
     if affordable >= len(tasks):
         return tasks
     if affordable < 1 or recorded_size(run.store, number - 1):  # a shortened round is the last
@@ -65,8 +65,8 @@ def _size_file(number: int) -> str:
     return f"allocations/{round_name(number)}/.size.json"
 
 
-def _affordable_tasks(summary: Summary, seconds: float, samples: int, cumulative: bool) -> float:
-    """How many tasks fit in so many seconds. `cumulative` says that a round trains on earlier rounds' examples too."""
+def _affordable_tasks(summary: Summary, seconds: float, samples: int, settings: Train) -> float:
+    """How many tasks fit in so many seconds."""
     last = summary.rounds[-1]
     evaluations = _evaluations(summary)
     fixed_seconds = sum(stage.seconds for stage in evaluations)
@@ -81,8 +81,8 @@ def _affordable_tasks(summary: Summary, seconds: float, samples: int, cumulative
         seconds_per_example = training_seconds / max(1, sum(stage.examples for stage in trainings))
         tasks = max(stage.tasks for stage in last.stages if not stage.evaluates)
         seconds_per_task = sampling_seconds / tasks + seconds_per_example * last.examples / tasks
-        if cumulative:
-            fixed_seconds += training_seconds
+        earlier = sum(stage.examples for stage in trainings)
+        fixed_seconds += seconds_per_example * earlier_examples(settings, earlier, last.examples)
 
     spare_seconds = seconds / MARGIN - fixed_seconds
     if seconds_per_task:

@@ -33,7 +33,7 @@ def inert(text: str) -> str:
 
 
 class Bar:
-    """One stage's progress. It also keeps the display's `position` current."""
+    """One stage's progress. The oldest bar's is also the display's `position`."""
 
     def __init__(
         self, display: "Display", progress: Progress, label: str, total: int | None, done: int, unit: str
@@ -48,7 +48,7 @@ class Bar:
         self._is_updated = False
         self._started_at = time.monotonic()
         self._logged_at = self._started_at
-        display.position = Position(stage=label)
+        self.position = Position(stage=label)
         self._id = progress.add_task(inert(label), total=total, completed=done, status="")
 
     def remove(self) -> None:
@@ -64,7 +64,8 @@ class Bar:
         seconds = time.monotonic() - self._started_at
         gained = done - self._done_at_start
         left = seconds * (self._total - done) / gained if self._total and gained > 0 else None
-        self._display.position = Position(stage=self._label, progress=self.status, seconds=seconds, seconds_left=left)
+        self.position = Position(stage=self._label, progress=self.status, seconds=seconds, seconds_left=left)
+        self._display.follow_oldest_bar()
         self._progress.update(self._id, completed=done, total=self._total, status=inert(self.status))
         if not self._display.draws and time.monotonic() - self._logged_at > self._display.tell_every:
             self._logged_at = time.monotonic()
@@ -88,6 +89,7 @@ class Display:
             TimeRemainingColumn(),
             console=progress,
         )
+        self._running: list[Bar] = []  # oldest first
         self._drawing: Live | None = None  # while they are on the terminal
         self._held_notes: list[str] | None = None  # a list while the display is paused
 
@@ -136,11 +138,15 @@ class Display:
         if not self.draws:
             self.note(f"{label}: started")
         bar = Bar(self, self._bars, label, total, done, unit)
+        self._running.append(bar)
+        self.follow_oldest_bar()
         self._show_or_hide_bars()
         try:
             yield bar
         finally:
+            self._running.remove(bar)
             bar.remove()
+            self.follow_oldest_bar()
             self._show_or_hide_bars()
         self.note(f"{label}: {bar.status or 'done'}, {duration(time.monotonic() - started)}")
 
@@ -173,8 +179,12 @@ class Display:
         if made.examples:
             _print_line(self._results, f"To write the data: reasonray export {shlex.quote(store.uri)} DIR --as chat")
 
+    def follow_oldest_bar(self) -> None:
+        if self._running:
+            self.position = self._running[0].position
+
     def _show_or_hide_bars(self) -> None:
-        if not (self.draws and self._bars.task_ids and self._held_notes is None):
+        if not (self.draws and self._running and self._held_notes is None):
             self._hide_bars()
         elif not self._drawing:  # a new one, since one that starts again erases as many lines as it last had
             self._drawing = Live(

@@ -23,10 +23,9 @@ async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 class SharedClock:
     """Each second is divided equally among the stages that run in it, so that their times add up to the run's."""
 
-    def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
-        self._now = now
+    def __init__(self) -> None:
         self._running = 0
-        self._read_at = now()
+        self._read_at = time.monotonic()
         self._share = 0.0  # that a stage would have by now, had it always been running
 
     @contextmanager
@@ -41,7 +40,7 @@ class SharedClock:
             self._running -= 1
 
     def _read(self) -> float:
-        now = self._now()
+        now = time.monotonic()
         if self._running:
             self._share += (now - self._read_at) / self._running
         self._read_at = now

@@ -19,6 +19,8 @@ from reasonray.methods.warm_start import warm_start
 from reasonray.store.identity import begun_in
 from reasonray.store.progress import SUMMARY_FILE, has_begun, summarised_rounds
 
+HEAD_START_SECONDS = 0.01  # in which a score queues its chunks, so that they are served first
+
 
 async def run_rounds(run: Run) -> Summary:
     """Run a job, or resume it: a stage that is sealed returns at once."""
@@ -44,7 +46,7 @@ async def run_rounds(run: Run) -> Summary:
 async def _score_and_go_on(run: Run, summary: Summary, ended: MethodRound) -> MethodRound | None:
     """Score a round, and play the method's next one, if there is to be one."""
     job = run.job
-    if _goes_on_whatever_the_score(run, summary, ended):
+    if _can_share_engines(run, ended) and _goes_on_whatever_the_score(run, summary, ended):
         return await _play_beside_scoring(run, summary, ended)
 
     await _end_round(run, summary, ended, is_last=ended.number == job.last_round)
@@ -59,9 +61,15 @@ async def _score_and_go_on(run: Run, summary: Summary, ended: MethodRound) -> Me
     return following
 
 
+def _can_share_engines(run: Run, ended: MethodRound) -> bool:
+    """A series samples under a plan of its own, and a score's later stages would queue behind a whole round's."""
+    has_later_stages = run.job.evaluation.procedures or (ended.number == 0 and run.prepared.method.scores_teacher)
+    return run.may_overlap and not (run.job.is_grpo or has_later_stages)
+
+
 def _goes_on_whatever_the_score(run: Run, summary: Summary, ended: MethodRound) -> bool:
     job = run.job
-    if not run.may_overlap or ended.number == job.rounds or ended.collapse or job.max_hours is not None:
+    if ended.number == job.rounds or ended.collapse or job.max_hours is not None:
         return False
     if ended.number == 0:
         return not run.prepared.envs.judges  # they must pass their trials before they mark training tasks
@@ -74,7 +82,12 @@ async def _play_beside_scoring(run: Run, summary: Summary, ended: MethodRound) -
     number = ended.number + 1
     scored = asyncio.Event()
     following = MethodRound(run, number, tasks_in_time(run, summary, number), ended.states, trains_after=scored)
-    playing = asyncio.create_task(following.play(run.prepared.method.round))
+
+    async def play_behind_the_score() -> None:
+        await asyncio.sleep(HEAD_START_SECONDS)
+        await following.play(run.prepared.method.round)
+
+    playing = asyncio.create_task(play_behind_the_score())
     try:
         await _end_round(run, summary, ended, is_last=False)  # also if the next round fails meanwhile
         scored.set()

@@ -31,16 +31,21 @@ def fuse_layers(model: Any, adapters: Adapters) -> None:
         return run_packed(model, TRIAL_TOKENS, list(range(len(TRIAL_TOKENS))), one_sequence_attention).logits
 
     expected = trial()
-    fused = {layer: _FusedLayer(name, layer, adapters) for name, layer in layers.items()}
-    for layer, forward in fused.items():
-        layer.forward = forward
-    if equal_but_for_rounding(trial(), expected):
+    try:
+        fused = {layer: _FusedLayer(name, layer, adapters) for name, layer in layers.items()}
+        for layer, forward in fused.items():
+            layer.forward = forward
+        passes = equal_but_for_rounding(trial(), expected)
+    except Exception:
+        log.info("the trial of fused layers failed", exc_info=True)
+        passes = False
+    if passes:
         for layer, forward in fused.items():
             forward.take_over(layer)
         return
     log.warning("this version of Transformers computes the model's layers in another way, so they are not fused")
-    for layer in fused:
-        del layer.forward
+    for layer in layers.values():
+        vars(layer).pop("forward", None)
 
 
 class _Projections:

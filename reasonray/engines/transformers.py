@@ -179,7 +179,8 @@ class TransformersEngine:
             return
         longest = max((_final_length(sample.request) for sample in self._running.values()), default=0)
         # An empty batch takes one prompt, so that the others can copy what they share with it, such as a system prompt.
-        prefill_budget = PREFILL_TOKENS if self._running or self.decoder.prefills_apart else 1
+        goes_alone = not (self._running or self.decoder.prefills_apart) and self._waiting[0].request.max_tokens > 1
+        prefill_budget = 1 if goes_alone else PREFILL_TOKENS
         prefilling: set[tuple[str | None, tuple[int, ...]]] = set()  # the adapters and prompts that this step computes
         deferred: list[Sample] = []  # they have one of those prompts: they wait a step, and copy it from the cache
         while self._waiting and prefill_budget > 0:

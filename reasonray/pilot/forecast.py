@@ -133,7 +133,8 @@ class Forecaster:
             if played.stage.name == SPREAD_STAGE:
                 sizes = [min(SPREAD_TASKS, len(sets.train))]
             tuned = self._tuned and (played.stage.round > 0 or self._uses_tuned_weights(played))
-            self._forecast.evaluating += self._stage_seconds(played, sum(sizes), tuned)  # they share their batches
+            if sizes:
+                self._forecast.evaluating += self._stage_seconds(played, sum(sizes), tuned)  # in shared batches
 
     def _add_training(self, stages: list[PlayedStage], selected: Stage, examples: int, epochs: int | None) -> None:
         stress = self._measured.stress

@@ -6,6 +6,7 @@ on one task are one group, whether they come from `play_samples` or from `asynci
 
 import asyncio
 import re
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -34,7 +35,7 @@ class GroupScorer:
     """Scores the episodes of one task in one stage."""
 
     def __init__(self, group: "Group", services: Services) -> None:
-        self._group = group
+        self._group = weakref.proxy(group)  # or its episodes would stay in memory until a garbage collection
         self._services = services
         self._playing = 0
         self._all_ended = asyncio.Event()

@@ -162,7 +162,7 @@ class RolloutWorker:
                 return batched_play(None, move)
             if task.id not in openings:
                 openings[task.id] = asyncio.ensure_future(batched_play(None, move))
-            return openings[task.id]
+            return asyncio.shield(openings[task.id])  # a method may cancel one of the episodes
 
         job = self._setup.job
         services = {}

@@ -1,6 +1,6 @@
 import pytest
 
-from reasonray.driver import chunks, training
+from reasonray.driver import chunks, overlap, training
 from reasonray.rollout import worker
 from tests.support.scripted_runs import ScriptedRun, sum_rows, sums, write_jsonl
 
@@ -15,12 +15,14 @@ def clock(monkeypatch):
         def time(self):
             return self.now
 
+        monotonic = time
+
         def script(self, *args):
             self.now += 1
             return sums(*args)
 
     clock = Clock()
-    for module in (chunks, training):
+    for module in (chunks, overlap, training):
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(worker, "time", clock)
     return clock

@@ -82,6 +82,14 @@ def test_where_training_starts_and_what_it_reads(job, overrides, start, rounds):
     assert {file.split("/")[1] for file in order.files} == rounds
 
 
+def test_replay_adds_about_half_as_many_earlier_examples_as_a_round_has_new_ones(job):
+    run = ScriptedRun(job, "rounds=4", "train.data=replay", "select.max_per_task=1", "select.min_reward=0").go()
+    for number, order in enumerate(run.backend.orders, 1):
+        new = [file for file in order.files if f"round-00{number}" in file]
+        assert len(new) == 12 and len(set(order.files)) == (12 if number == 1 else 18)  # a file has one task's example
+    assert len({file.split("/")[1] for file in run.backend.orders[-1].files}) > 2
+
+
 def test_subsets_take_every_task_in_turn(job):
     run = ScriptedRun(job, "rounds=3", "tasks_per_round=4").go()
     subsets = [{e["task_id"] for e in run.rows("episodes", stage="attempt", round=n)} for n in (1, 2, 3)]

@@ -124,7 +124,18 @@ def test_requests_share_passes_a_prompt_is_computed_once_and_finished_rows_cost_
     passes = []
     engine.model.get_input_embeddings().register_forward_hook(lambda _, ids, out: passes.append(ids[0].numel()))
     generate(engine, (Request((1,) * 40, 3, 1.0), [1, 2, 3, 4]), (Request((2,) * 30, 20, 1.0), [1, 2]))
-    assert sum(passes) == (39 + 4 * 3) + (29 + 2 * 20) and len(passes) == 21
+    assert sum(passes) == (39 + 4 * 3) + (29 + 2 * 20) and len(passes) == 22
+
+
+def test_what_prompts_begin_with_is_computed_once_and_requests_for_one_token_share_a_pass(tiny):
+    engine = start(tiny, max_batch=16)
+    passes = []
+    engine.model.get_input_embeddings().register_forward_hook(lambda _, ids, out: passes.append(ids[0].numel()))
+    generate(engine, *((Request((*[1] * 30, 10 + task, 2), 2), [0]) for task in range(5)))
+    assert sum(passes) == 30 + 5 * 3
+    passes.clear()
+    generate(engine, *((Request((10 + task, 2), 1), [0]) for task in range(5)))
+    assert passes == [10]
 
 
 def test_the_cache_stays_within_its_memory(tiny):

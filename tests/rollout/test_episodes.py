@@ -4,7 +4,7 @@ import pytest
 
 from reasonray import UserError
 from tests.support import models
-from tests.support.scripted_runs import PLUGINS, ScriptedRun, sums, trained_text, write_jsonl
+from tests.support.scripted_runs import PLUGINS, ScriptedBackend, ScriptedRun, sums, trained_text, write_jsonl
 
 ONE_TASK = ["rounds=1", "tasks.train.limit=1", "sampling.samples=1", "tasks.eval=null"]  # "0 + 0?"
 
@@ -132,3 +132,31 @@ def test_one_overlong_prompt_does_not_end_the_run(job, tmp_path):
     )
     score = ScriptedRun(job, "rounds=0", script=sums).go().summary.rounds[0].eval["eval"]
     assert (score.n, score.outcomes["truncated"]) == (2, 1)
+
+
+OWN_OPENING = """
+import itertools
+
+from reasonray.envs.math import Math
+
+numbers = itertools.count()
+
+
+class Numbered(Math):
+    def open(self, task):
+        session = super().open(task)
+        session.messages[-1]["content"] = f"Try {next(numbers)}. {task.question}"
+        return session
+"""
+
+
+def test_a_task_is_opened_once_unless_its_environment_has_an_opening_of_its_own(job, tmp_path, monkeypatch):
+    moves, play = [], ScriptedBackend._play
+    monkeypatch.setattr(ScriptedBackend, "_play", lambda self, batch: moves.extend(batch) or play(self, batch))
+    ScriptedRun(job, "rounds=1").go()
+    assert sum(move.is_opening for move in moves if "/attempt/" in move.episode_id) == 12
+
+    (tmp_path / "own.py").write_text(OWN_OPENING)
+    run = ScriptedRun(job, "rounds=1", f"env={tmp_path}/own.py:Numbered", f"output={tmp_path}/own").go()
+    questions = {episode["turns"][0]["messages"][-1]["content"] for episode in run.rows("episodes", stage="attempt")}
+    assert len(questions) == 12 * 4

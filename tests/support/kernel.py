@@ -20,7 +20,7 @@ class Cell:
 
 @contextmanager
 def kernel(folder, timeout=600):
-    """Yields a function that runs a cell, and interrupts it once its standard error holds the text `until`."""
+    """Yields a function that runs a cell, and interrupts it once its output holds the text `until`."""
     manager, client = start_new_kernel(cwd=str(folder), startup_timeout=timeout)
 
     def run(code, until=None):
@@ -36,7 +36,7 @@ def kernel(folder, timeout=600):
             elif message["msg_type"] == "error":
                 cell.error = content["ename"]
                 cell.traceback = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(content["traceback"]))
-            if until and until in cell.stderr:
+            if until and until in cell.stdout + cell.stderr:
                 until = None
                 manager.interrupt_kernel()
 

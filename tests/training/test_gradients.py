@@ -1,6 +1,7 @@
 """A step's gradient is the plain model's, whatever the packing, the precision, the memory and the workers."""
 
 import os
+import random
 import subprocess
 import sys
 
@@ -20,6 +21,7 @@ from reasonray.training import head, logprobs, plan
 from reasonray.training.adapters import lora_config
 from reasonray.training.fused import fuse_lora
 from reasonray.training.gradients import Gradients
+from reasonray.training.logprobs import Scorer
 from reasonray.training.requests import Dpo
 from tests.support import models
 from tests.support.examples import both_series, random_examples, random_pairs, train
@@ -260,3 +262,16 @@ def test_layers_are_recomputed_only_while_activations_would_not_fit(tiny, monkey
         gradients.compute(examples)
         assert scorer.model.is_gradient_checkpointing == recomputes
         torch.testing.assert_close(gradients.flat, expected, atol=1e-5, rtol=1e-4)
+
+
+def test_tokens_that_sequences_begin_with_are_computed_once_and_score_as_they_would_alone(tiny):
+    rng = random.Random(0)
+    sequences = [[9] * 5 + rng.choices([3, 4], k=rng.randint(2, 6)) for _ in range(12)]
+    pack = [tree for ids in sequences for tree in plan.single_sequence_pack(ids)]
+    plain, scorer = (load_model(Weights(str(tiny)), torch.device("cpu")) for _ in range(2))
+    scorer, computed = Scorer(scorer), []
+    scorer.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: computed.append(inputs[0].numel()))
+
+    expected = torch.cat([models.plain_logprobs(plain, ids) for ids in sequences])
+    assert torch.allclose(scorer.logprobs(pack), expected, atol=1e-5)
+    assert computed == [len({tuple(ids[:end]) for ids in sequences for end in range(1, len(ids))})]

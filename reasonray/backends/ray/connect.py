@@ -22,6 +22,8 @@ LOOPBACK = ONE_MACHINE | {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less, with nothing to watch on one machine
 }
 DRIVER = QUIET_HUB | {"RAY_DATA_DISABLE_PROGRESS_BARS": "1"}
+# Records each training for the dashboard's API. That takes one more process, which a laptop's cores would feel.
+CLUSTER = {"RAY_TRAIN_ENABLE_STATE_TRACKING": "1"}
 
 
 def is_embedded(address: str | None) -> bool:
@@ -33,7 +35,7 @@ def is_embedded(address: str | None) -> bool:
 def connect(address: str | None, cpus: float) -> Iterator[str | None]:
     """Yields the dashboard's address. An embedded cluster declares at least `cpus` logical CPUs."""
     with ExitStack() as stack:
-        stack.enter_context(set_variables(DRIVER))
+        stack.enter_context(set_variables(DRIVER if is_embedded(address) else DRIVER | CLUSTER))
         if ray.is_initialized():  # the caller's own connection, and theirs to close
             yield None
             return

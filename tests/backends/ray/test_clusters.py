@@ -59,12 +59,12 @@ def test_a_submitted_job_scales_from_zero_and_back(job, tmp_path):
             run.until(lambda: "Submitted" in run.output)
             for shipped in (plugin, Path(job["tasks"]["train"])):
                 shipped.unlink()
-            run.until(lambda: "round 1 attempt: started" in run.output and len(cluster.named("ray::Engine")) == 2)
+            run.until(lambda: "Round 0" in run.output and len(cluster.named("ray::Engine")) == 2)
             assert len(cluster.nodes()) == 3
             assert {"engine", "environment", "rollout"} <= {a["name"].split("-")[0] for a in cluster.listed("actors")}
             cluster.named("ray::Rollout")[0].kill()
             status = reasonray("status", s3.uri("first")).stdout
-            assert "running on" in status and "round 1 attempt" in status
+            assert "running on" in status and re.search(r"Stage +round [01] ", status)
             pace.unlink()
             while run.process.poll() is None:
                 exported |= scrape(cluster)
