@@ -220,7 +220,7 @@ def test_the_gsm8k_job_on_vllm(data, tmp_path, pytestconfig):
         *["sampling.max_tokens=48", "sampling.stop=[.]", "select.min_reward=0", "train.epochs=1"],
     ]
     with Background(tmp_path, "run", pytestconfig.rootpath / "jobs/gsm8k.yaml", *overrides) as run:
-        run.until(lambda: "round 1 attempt: started" in run.output, 600)
+        run.until(lambda: "Round 0" in run.output, 600)
         engine = run.named("VLLM::EngineCore")
         assert len(engine) == 1 and listening_beyond_loopback(run) == []
         run.until(lambda: "round 1 eval: started" in run.output, 600)
@@ -243,7 +243,7 @@ def test_one_vllm_engine_serves_generator_and_reflector_at_once_and_then_each_st
     ]
     overrides += ["evaluation.samples=2", "ppo={steps: 2, tasks_per_step: 8}"]
     with Background(tmp_path, "run", write_job(tmp_path / "job.yaml", job), *overrides) as run:
-        run.until(lambda: "round 1 attempt: started" in run.output, 600)
+        run.until(lambda: "Round 0" in run.output, 600)
         engine = run.named("VLLM::EngineCore")
         run.until(lambda: "round 2 eval: started" in run.output, 600)
         assert run.named("VLLM::EngineCore") == engine and len(engine) == 1
