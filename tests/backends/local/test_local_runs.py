@@ -228,7 +228,7 @@ def test_vllm_serves_a_script_without_a_main_guard_and_dies_with_it(job, tmp_pat
     write_job(tmp_path / "job.yaml", job)
     (tmp_path / "script.py").write_text("import reasonray\nreasonray.run('job.yaml', local=True)\n")
     with Background(tmp_path, module="script", cwd=tmp_path) as run:
-        run.until(lambda: "round 2 attempt: started" in run.output, 600)
+        run.until(lambda: "Round 1" in run.output, 600)
         assert len(run.named("VLLM::EngineCore")) == 1
         run.process.kill()
         run.assert_leaves_nothing()
