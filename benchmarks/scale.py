@@ -21,10 +21,12 @@ SAMPLES = 8
 
 
 def scripted_job(folder, episodes):
+    train = write_jsonl(folder / "train.jsonl", sum_rows(0, episodes // SAMPLES))
+    validation = write_jsonl(folder / "validation.jsonl", sum_rows(episodes, 1))
     return {
         "model": str(models.make_model(folder / "model")),
         "env": f"{PLUGINS}:LastNumber",
-        "tasks": {"train": str(write_jsonl(folder / "train.jsonl", sum_rows(0, episodes // SAMPLES)))},
+        "tasks": {"train": str(train), "validation": str(validation)},
         "sampling": {"samples": SAMPLES, "max_tokens": 32},
         "gpus": 0,
         "output": str(folder / "run"),
@@ -51,7 +53,7 @@ def scripted_run(episodes, rounds=1):
 def measure(episodes):
     with scripted_run(episodes) as (folder, seconds, peak):
         stages = json.loads((folder / "summary.json").read_text())["rounds"][1]["stages"]
-        assert sum(stages[0]["outcomes"].values()) == SAMPLES * stages[0]["tasks"] > 0.9 * episodes  # some are held out
+        assert sum(stages[0]["outcomes"].values()) == episodes
         each = ", ".join(f"{stage['name']} {stage['seconds']:.0f} s" for stage in stages)
         report = (folder / "report.html").stat().st_size / 1e6
         sizes = f"the driver peaked at {peak / 2**20:.0f} MiB, and the report has {report:.1f} MB"

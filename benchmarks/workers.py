@@ -15,7 +15,6 @@ import psutil
 
 from benchmarks.scale import scripted_job
 from tests.support.command import write_job
-from tests.support.scripted_runs import sum_rows, write_jsonl
 
 EPISODES = 64_000
 KINDS = {"ray::Rollout": "rollout", "ray::Environment": "environment", "ray::Engine": "engine"}
@@ -32,7 +31,6 @@ def cpu_seconds(driver):
 
 def measure(folder, workers):
     job = scripted_job(folder, EPISODES) | {"rounds": 2, "method": f"{Path(__file__).with_name('only.py')}:SampleOnly"}
-    job["tasks"]["validation"] = str(write_jsonl(folder / "validation.jsonl", sum_rows(EPISODES, EPISODES + 1)))
     command = [sys.executable, "-m", "tests.support.scripted", "run", write_job(folder / "job.yaml", job)]
     environment = os.environ | {"ROLLOUT_WORKERS": str(workers)}
     with psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as driver:

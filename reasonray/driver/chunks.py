@@ -7,10 +7,10 @@ from typing import Any
 
 from reasonray.config.schema import Sampling
 from reasonray.config.task_sources import max_tokens_of
+from reasonray.core.concurrency import together
 from reasonray.core.errors import UserError
 from reasonray.core.records import Policy, Task
 from reasonray.core.tally import Tally
-from reasonray.driver.overlap import together
 from reasonray.driver.run import Run
 from reasonray.rollout.requests import ChunkRequest
 from reasonray.store.manifests import Stage

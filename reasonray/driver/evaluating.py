@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from reasonray.core.concurrency import together
 from reasonray.core.records import TEACHER, VALIDATION_KEY, Policy, Task, eval_key, eval_stage
 from reasonray.driver.answer_spread import answer_spread
 from reasonray.driver.chunks import StageInputs
 from reasonray.driver.exploring import explore
 from reasonray.driver.judge_trials import try_judges
-from reasonray.driver.overlap import together
 from reasonray.driver.prepare import Prepared
 from reasonray.driver.run import Run
 from reasonray.evaluation.breakdown import break_down

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from reasonray.config import plugins
 from reasonray.config.shipping import unpack_plugin
 from reasonray.config.task_sources import for_source, sampling_for
+from reasonray.core.concurrency import together
 from reasonray.core.errors import MethodFailed, RunError, UserError, describe, is_from_users_file
 from reasonray.core.records import GENERATOR, Episode, Example
 from reasonray.core.requests import Completion, Request
@@ -175,13 +176,7 @@ class RolloutWorker:
 
 
 async def _play_groups(request: ChunkRequest, groups: list[Group]) -> list[list[Episode]]:
-    """All at once. The first failure cancels the others."""
-    running = [asyncio.ensure_future(_play_group(request, group)) for group in groups]
-    try:
-        return await asyncio.gather(*running)
-    finally:
-        for task in running:
-            task.cancel()
+    return await together(_play_group(request, group) for group in groups)
 
 
 async def _play_group(request: ChunkRequest, group: Group) -> list[Episode]:
