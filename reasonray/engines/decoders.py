@@ -1,6 +1,8 @@
 """A decoder gives the next-token logits of a changing set of sequences. Here is what both kinds share."""
 
+import operator
 from dataclasses import dataclass
+from itertools import compress, count
 from typing import Protocol
 
 import psutil
@@ -22,6 +24,15 @@ class Row:
     cached: int = 0  # how many leading tokens have their keys and values in the cache
 
 
+def reusable_tokens(row: Row, donor: Row) -> int:
+    """How many of a new row's leading tokens another row has cached. The last must be run, for its logits."""
+    if donor.adapter != row.adapter or donor.rope_stage != row.rope_stage:
+        return 0
+    differences = compress(count(), map(operator.ne, donor.tokens, row.tokens))  # their positions, with no Python loop
+    common = next(differences, len(row.tokens))
+    return min(common, donor.cached, len(row.tokens) - 1)
+
+
 class Decoder(Protocol):
     rows: list[Row]  # the running batch; removing a row may reorder the others
     path: str  # how it batches, in a word for the log
@@ -36,6 +47,9 @@ class Decoder(Protocol):
 
     def clear(self) -> None:
         """Drop all rows, and free their cache."""
+
+    def forget(self) -> None:
+        """Free whatever is kept of the rows that were removed."""
 
     def step(self) -> Tensor:
         """Run each row's uncached tokens. Returns the logits of the next token, as [rows, vocabulary]."""

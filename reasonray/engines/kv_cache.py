@@ -18,6 +18,7 @@ MAX_SPARE_SLOTS = 15
 MAX_TOKENS_IN_SPARE_SLOTS = 8192  # so that a few long rows take no more slots than they use
 
 _Part = tuple[int, Literal["keys", "values"]]  # a layer, and which of its two tensors
+Snapshot = dict[_Part, Tensor]  # the first blocks of one slot, outside the cache
 
 
 def blocks_for(length: float) -> int:
@@ -47,8 +48,7 @@ class KvCache:
         """
         if self._value_dtype and part[1] == "values":
             new = new.to(self._value_dtype)
-        if part not in self._tensors:
-            self._tensors[part] = new.new_zeros(0, new.shape[1], 0, BLOCK, new.shape[3])
+        self._open(part, like=new[0])
         tensor = self._with_room(part, blocks_for(length))
         slots, blocks, offsets = places
         tensor[slots, :, blocks, offsets] = new[0].transpose(0, 1)
@@ -63,8 +63,23 @@ class KvCache:
             tensor = self._with_room(part, blocks)
             tensor[target, :, :blocks] = tensor[source, :, :blocks]
 
+    def snapshot(self, slot: int, length: int) -> Snapshot:
+        return {part: tensor[slot, :, : blocks_for(length)].clone() for part, tensor in self._tensors.items()}
+
+    def restore(self, snapshot: Snapshot, slot: int, length: int) -> None:
+        """Copy the blocks of a snapshot's first `length` tokens to a slot."""
+        blocks = blocks_for(length)
+        for part, kept in snapshot.items():
+            self._open(part, like=kept)
+            self._with_room(part, blocks)[slot, :, :blocks] = kept[:, :blocks]
+
     def clear(self) -> None:
         self._tensors.clear()
+
+    def _open(self, part: _Part, like: Tensor) -> None:
+        """`like` has the key heads first and the head size last."""
+        if part not in self._tensors:
+            self._tensors[part] = like.new_zeros(0, like.shape[0], 0, BLOCK, like.shape[-1])
 
     def _with_room(self, part: _Part, needed_blocks: int) -> Tensor:
         old = self._tensors[part]

@@ -5,21 +5,22 @@ Each layer first writes the whole pack's keys and values to the cache. The last 
 one batched call, and each new prompt attends to its slot in a call of its own.
 """
 
-import operator
-from itertools import compress, count
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from reasonray.engines.cached_attention import CachedAttention
-from reasonray.engines.decoders import Row, cache_budget
+from reasonray.engines.decoders import Row, cache_budget, reusable_tokens
+from reasonray.engines.finished_rows import FinishedRows
 from reasonray.engines.kv_cache import BLOCK, KvCache, leading_tokens
 from reasonray.engines.lora import Adapters
 from reasonray.models.kernels import AttentionSettings, causal_attention
 from reasonray.models.packing import one_sequence_attention, run_packed
 from reasonray.models.products import has_bfloat16_products
 from reasonray.models.rope import Rope
+
+FINISHED_SHARE = 0.25  # of the cache's budget, which finished rows may take besides
 
 
 class _Prefill(NamedTuple):
@@ -34,7 +35,8 @@ class PackedDecoder:
     """Row i keeps its keys and values in slot i of the cache.
 
     A new row copies the longest prefix that a running row has cached. So a prompt is computed once for all its
-    samples, and a system prompt or worked examples once for all prompts.
+    samples, and a system prompt or worked examples once for all prompts. On a CPU it may also copy from a row that has
+    finished. A GPU keeps none, since the trainer may need its memory next.
     """
 
     path = "packed"
@@ -46,22 +48,29 @@ class PackedDecoder:
         self._rope = rope
         self.rows: list[Row] = []
         self._cache = KvCache(self.rows, torch.bfloat16 if has_bfloat16_products(model) else None)
+        self._finished = FinishedRows(self._cache, max_tokens=0)
         self._max_tokens = self._tokens_that_fit()
+        if model.device.type == "cpu":
+            self._finished = FinishedRows(self._cache, FINISHED_SHARE * self._max_tokens)
 
     def fits(self, num_rows: int, length: int) -> bool:
         return num_rows * length <= self._max_tokens
 
     def add(self, row: Row) -> None:
-        candidates = [(_reusable_tokens(row, donor), slot) for slot, donor in enumerate(self.rows)]
-        row.cached, donor_slot = max(candidates, default=(0, 0))
+        candidates = [(reusable_tokens(row, donor), slot) for slot, donor in enumerate(self.rows)]
+        at_hand, donor_slot = max(candidates, default=(0, 0))
+        slot = len(self.rows)
         self.rows.append(row)
-        self._cache.copy(donor_slot, len(self.rows) - 1, row.cached)
+        if not self._finished.resume(row, slot, at_hand):
+            row.cached = at_hand
+            self._cache.copy(donor_slot, slot, at_hand)
 
     def remove(self, row: Row) -> None:
         """The last row moves into the freed slot, so that the slots in use have no gap."""
+        slot = self.rows.index(row)
+        self._finished.keep(row, slot)
         last = self.rows[-1]
         if last is not row:
-            slot = self.rows.index(row)
             self._cache.copy(len(self.rows) - 1, slot, last.cached)
             self.rows[slot] = last
         self.rows.pop()
@@ -69,6 +78,9 @@ class PackedDecoder:
     def clear(self) -> None:
         self.rows.clear()
         self._cache.clear()
+
+    def forget(self) -> None:
+        self._finished.forget()
 
     def step(self) -> Tensor:
         rows = self.rows
@@ -107,15 +119,6 @@ class PackedDecoder:
         bytes_per_token = self._cache.bytes_per_token()
         self.clear()
         return cache_budget(self._model.device) / bytes_per_token
-
-
-def _reusable_tokens(row: Row, donor: Row) -> int:
-    """How many of a new row's leading tokens a running row has cached. The last must be run, for its logits."""
-    if donor.adapter != row.adapter or donor.rope_stage != row.rope_stage:
-        return 0
-    differences = compress(count(), map(operator.ne, donor.tokens, row.tokens))  # their positions, with no Python loop
-    common = next(differences, len(row.tokens))
-    return min(common, donor.cached, len(row.tokens) - 1)
 
 
 class _StepAttention:

@@ -80,6 +80,9 @@ class PaddedDecoder:
         self._batches = []
         self._new_rows = {}
 
+    def forget(self) -> None:
+        """It keeps nothing of them."""
+
     def step(self) -> Tensor:
         self._drop_removed_rows()
         logits = [self._decode(batch) for batch in self._batches]

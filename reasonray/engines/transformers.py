@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 PREFILL_TOKENS = 2048  # prompt tokens admitted in one step, which bounds activation memory
 TURN_SECONDS = 0.05  # for which steps may keep the model's thread from other calls
+KEEP_SECONDS = 10  # for which an idle engine keeps its finished rows, while environments answer them
 MIN_FREE_SHARE = 0.25  # of the batch, before a decoder that prefills apart spends a pass on new rows
 
 T = TypeVar("T")
@@ -53,6 +54,7 @@ class TransformersEngine:
         self._running: dict[Row, Sample] = {}
         self._steps = 0
         self._decode_task: asyncio.Task[None] | None = None
+        self._forgetting: asyncio.TimerHandle | None = None
 
     def _load_model(self, spec: EngineSpec) -> None:
         self.model = load_model(spec.weights, pick_device(spec.gpus))
@@ -80,7 +82,11 @@ class TransformersEngine:
         return await self._in_model_thread(score)
 
     async def load(self, adapter: str, folder: Path) -> None:
-        await self._in_model_thread(self._adapters.load, adapter, folder)
+        def load() -> None:
+            self._adapters.load(adapter, folder)
+            self.decoder.forget()  # other weights may have had this name
+
+        await self._in_model_thread(load)
 
     async def unload(self, adapter: str) -> None:
         await self._in_model_thread(self._adapters.unload, adapter)
@@ -94,6 +100,8 @@ class TransformersEngine:
     def close(self) -> None:
         if self._decode_task:  # or it would go on asking the thread for steps, and never let the event loop run
             self._decode_task.cancel()
+        if self._forgetting:  # it holds the model
+            self._forgetting.cancel()
         self._model_thread.shutdown(cancel_futures=True)
 
     async def _in_model_thread(self, function: Callable[..., T], *args: Any) -> T:
@@ -101,6 +109,8 @@ class TransformersEngine:
         return await asyncio.get_running_loop().run_in_executor(self._model_thread, without_gradients, *args)
 
     async def _decode_until_idle(self) -> None:
+        if self._forgetting:
+            self._forgetting.cancel()
         while self._waiting or self._running:
             try:
                 finished = await self._in_model_thread(self._take_turn)
@@ -115,6 +125,7 @@ class TransformersEngine:
                     sample.result.set_result(completion)
             if not self._running:
                 self.decoder.clear()
+        self._forgetting = asyncio.get_running_loop().call_later(KEEP_SECONDS, self.decoder.forget)
 
     def _take_turn(self) -> list[tuple[Sample, Completion]]:
         """Step until a sample finishes or the turn is over. A change of threads costs a small model much of a step."""

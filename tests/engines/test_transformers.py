@@ -64,6 +64,61 @@ def test_rows_that_join_share_and_leave_get_the_plain_models_logits(tmp_path, ar
             assert completion.logprobs == pytest.approx(expected[-request.max_tokens :].tolist(), abs=1e-3)
 
 
+def computed_tokens(engine):
+    """A list that gets the size of each of the engine's passes."""
+    passes = []
+    engine.model.get_input_embeddings().register_forward_hook(lambda _, ids, out: passes.append(ids[0].numel()))
+    return passes
+
+
+async def take_turns(engine, seed, adapter=None, turns=4):
+    """Each turn's prompt is the episode so far, and an observation. Returns its tokens, and the last reply."""
+    rng = random.Random(seed)
+    tokens = []
+    for _ in range(turns):
+        tokens += rng.choices(range(256), k=70)
+        (reply,) = await engine.generate(Request(tuple(tokens), rng.randint(1, 9), 1.0, adapter=adapter), [seed])
+        tokens += reply.token_ids
+    return tokens, reply
+
+
+@pytest.mark.parametrize("episodes", [1, 5])
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+def test_a_later_turn_computes_only_what_is_new_and_gets_the_plain_models_logits(tmp_path, architecture, episodes):
+    folder = models.make_model(tmp_path, architecture, **models.ARCHITECTURES[architecture][0])
+    engine = start(folder, max_batch=3)
+    passes = computed_tokens(engine)
+
+    async def together():
+        return await asyncio.gather(*(take_turns(engine, seed) for seed in range(episodes)))
+
+    played = asyncio.run(together())
+    plain = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    for tokens, reply in played:
+        expected = models.plain_logprobs(plain, tokens)[-len(reply.token_ids) :]
+        assert reply.logprobs == pytest.approx(expected.tolist(), abs=1e-3)
+    first_turns_again = episodes * (70 + 9)
+    assert sum(passes) <= sum(len(tokens) for tokens, _ in played) + first_turns_again
+
+
+@pytest.mark.parametrize("reason", ["idle", "new weights"])
+def test_finished_rows_are_forgotten(tmp_path, reason, monkeypatch):
+    monkeypatch.setattr("reasonray.engines.transformers.KEEP_SECONDS", 0.2 if reason == "idle" else 60)
+    folder = models.make_model(tmp_path / "model")
+    train(folder, tmp_path, "a", random_examples(2))
+    engine = start(folder, max_batch=3)
+
+    async def go_on_afterwards():
+        await engine.load("a", tmp_path / "a")
+        tokens, _ = await take_turns(engine, 0, "a")
+        await (asyncio.sleep(0.3) if reason == "idle" else engine.load("a", tmp_path / "a"))
+        passes = computed_tokens(engine)
+        await engine.generate(Request(tuple(tokens), 1, adapter="a"), [0])
+        assert sum(passes) == len(tokens)
+
+    asyncio.run(go_on_afterwards())
+
+
 @pytest.mark.parametrize("packs", [True, False])
 def test_a_row_that_outgrows_the_short_rope_is_computed_again_and_changes_no_other(tmp_path, packs, monkeypatch):
     folder = models.make_model(tmp_path, "phi3", sliding_window=9, **models.ARCHITECTURES["phi3"][0])
