@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, computed_field, model_validator
 
+from reasonray.core.intervals import wilson
 from reasonray.core.records import VALIDATION_KEY, Outcome, Policy, eval_key
 from reasonray.core.tally import Part, Tally
 from reasonray.evaluation.agreement import Agreement, agreement
@@ -15,7 +16,6 @@ from reasonray.store.manifests import FORMAT, Stage
 
 VALIDATION = "validation"  # the name of that set, and of its stage
 BASE = ".base"  # ends the name of a stage that scores the model before its warm start
-Z_95 = 1.959963984540054  # the standard deviations to each side of a 95% interval
 
 
 class Accuracy(BaseModel):
@@ -314,20 +314,6 @@ def measures(tally: Tally) -> dict[str, Measure]:
         cost = {"prompt_tokens": round(part.prompt_tokens), "completion_tokens": round(part.completion_tokens)}
         found[name] = Measure.of(part.correct / part.n, part.n, **cost)
     return found
-
-
-def wilson(share: float, n: int) -> tuple[float, float]:
-    """The 95% Wilson interval. Tasks are the unit: more samples of a task do not narrow it.
-
-    Written out because SciPy's takes only whole counts, and a mean over samples is not one.
-    """
-    z_squared = Z_95**2
-    centre = share + z_squared / (2 * n)
-    spread = (z_squared * (share * (1 - share) / n + z_squared / (4 * n * n))) ** 0.5
-    scale = 1 + z_squared / n
-    low = (centre - spread) / scale
-    high = (centre + spread) / scale
-    return max(0.0, min(share, low)), min(1.0, max(share, high))
 
 
 def summarise(stage: Stage) -> StageSummary:

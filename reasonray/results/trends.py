@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from reasonray.core.intervals import wilson
 from reasonray.core.records import Outcome
-from reasonray.evaluation.summary import StageSummary, Summary, wilson
+from reasonray.evaluation.summary import StageSummary, Summary
 
 COLLAPSED_REPEATS = 0.5  # a smaller share of repeats is no collapse, however it rose
 # The smallest changes in a share that deserve a warning.

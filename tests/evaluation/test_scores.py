@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from reasonray import Task
+from reasonray.core.intervals import wilson
 from reasonray.envs.math import Math
-from reasonray.evaluation.summary import wilson
 from reasonray.rollout.estimates import pass_at, vote
 
 

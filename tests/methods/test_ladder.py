@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -18,13 +19,17 @@ RUNGS = ["strategy", "reflection", "decomposition", "guidance"]
 SOLUTION = "Three and two are 5.\nOne more is 6.\nSo 7.\n#### 7"
 
 
+def strategies(*names):
+    return [{"name": name, "examples": [{"question": "Two?", "response": "2"}]} for name in names]
+
+
 @pytest.fixture
 def ladder(job, roomy, tmp_path):
     """Each task is named for the stage that solves it."""
 
     def build(names, **options):
         rows = [{"id": name, "question": f"{name}?", "answer": SOLUTION} for name in names]
-        own = [{"name": "table", "examples": [{"question": "Two?", "response": "2"}]}]
+        own = strategies("table")
         return job | {
             "model": roomy,
             "env": "math",
@@ -59,6 +64,15 @@ def script(prompt, adapter, rng):
 
 def stages(run, number=1):
     return {stage.name: stage for stage in run.summary.rounds[number].stages}
+
+
+def learned_ways(run, number=1):
+    """By task, the strategy that each of its examples names, or None."""
+    ways = {}
+    for example in run.rows("examples", round=number):
+        named = re.search(r"Strategy: (\w+)", trained_text(run, example))
+        ways.setdefault(example["task_id"], []).append(named and named[1])
+    return ways
 
 
 def test_each_task_climbs_only_as_far_as_it_must_and_is_learned_as_a_first_attempt(ladder):
@@ -104,19 +118,18 @@ def test_the_budget_is_kept_and_moves_to_the_rung_that_solves(ladder):
 
 
 def test_the_first_round_keeps_the_budget_though_a_climb_takes_several_replies(ladder):
-    own = [{"name": name, "examples": [{"question": "Two?", "response": "2"}]} for name in ("a", "b", "c", "d")]
+    own = strategies("a", "b", "c", "d")
     job = ladder([f"written{n}" for n in range(300)], rungs=["strategy"], strategies=own, budget=2400)
     spent = stages(ScriptedRun(job, script=script).go())["strategy"].completion_tokens
     assert spent == pytest.approx(2400, rel=0.3)
 
 
-def test_the_order_of_strategies_does_not_decide_what_is_learned(ladder):
-    own = [{"name": name, "examples": [{"question": "Two?", "response": "2"}]} for name in ("table", "tables")]
-    run = ScriptedRun(ladder(["strategy"], strategies=own, budget=10**6), script=script).go()
-    assert {re.findall(r"Strategy: (\w+)", trained_text(run, e))[0] for e in run.rows("examples")} == {
-        "table",
-        "tables",
-    }
+def test_the_order_of_strategies_does_not_decide_what_is_learned(ladder, tmp_path):
+    def learned(*names):
+        job = ladder(["strategy"], strategies=strategies(*names), budget=10**6)
+        return learned_ways(ScriptedRun(job, f"output={tmp_path / names[0]}", script=script).go())
+
+    assert learned("table", "tables") == learned("tables", "table") != {}
 
 
 @pytest.mark.parametrize("names", [("often", "seldom"), ("seldom", "often")])
@@ -130,10 +143,55 @@ def test_a_task_that_two_strategies_solve_teaches_the_one_that_solves_more_if_us
             return said
         return "It is 7" if any(f"Strategy: {name}" in prompt for name in solves[task]) else "Say 1"
 
-    own = [{"name": name, "examples": [{"question": "Two?", "response": "2"}]} for name in names]
+    own = strategies(*names)
     run = ScriptedRun(ladder(solves, strategies=own, rungs=["strategy"], budget=10**6), script=reply).go()
     learned = [(e["task_id"], *re.findall(r"Strategy: (\w+)", trained_text(run, e))) for e in run.rows("examples")]
     assert sorted(learned) == [("both", taught), ("common", "often"), ("rare", "seldom"), ("usual", "often")]
+
+
+def table_solves(*tasks):
+    """Plain attempts solve the tasks `easy` and `prose`, and the strategy `table` those that are named."""
+
+    def reply(prompt, adapter, rng):
+        task = re.findall(r"user\n([a-z]+)\d*\?", prompt)[0]
+        solved = tasks if prompt.endswith("Strategy: table\n") else () if "Strategy" in prompt else ("easy", "prose")
+        return "It is 7" if task in solved else "Say 1"
+
+    return reply
+
+
+def test_a_strategy_that_beats_the_first_attempts_replaces_them_wherever_it_works(ladder):
+    names = ["easy1", "easy2", "prose", *(f"hard{n}" for n in range(12))]
+    job = ladder(names, strategies=strategies("guess", "table"), rungs=["strategy"], budget=10**6)
+    run = ScriptedRun(job, "sampling.samples=3", script=table_solves("easy", "hard")).go()
+    assert learned_ways(run) == {name: ["table"] for name in names} | {"prose": [None]}
+    tries = Counter(episode["task_id"] for episode in run.rows("episodes", stage="adoption"))
+    assert tries == {"easy1": 1, "easy2": 1, "prose": 3}
+
+
+def test_an_adopted_strategy_reaches_the_tasks_that_the_budget_held_back(ladder):
+    names = [f"hard{n}" for n in range(24)]
+    job = ladder(names, strategies=strategies("table"), rungs=["strategy"], budget=60)
+    run = ScriptedRun(job, script=table_solves("hard")).go()
+    assert stages(run)["strategy"].counts[HELD_BACK] > 5
+    assert learned_ways(run) == {name: ["table"] for name in names}
+
+
+def test_a_strategy_is_not_adopted_on_a_few_lucky_tries(ladder):
+    job = ladder(["easy1", "easy2", "hard1", "hard2"], strategies=strategies("table"), rungs=["strategy"], budget=10**6)
+    run = ScriptedRun(job, script=table_solves("easy", "hard")).go()
+    assert "adoption" not in stages(run)
+    assert learned_ways(run) == {"easy1": [None], "easy2": [None], "hard1": ["table"], "hard2": ["table"]}
+
+
+def test_one_failure_of_a_good_strategy_does_not_teach_a_worse_one(ladder):
+    def reply(prompt, adapter, rng):
+        if "Strategy" not in prompt:
+            return "Strategy: often\nSay 1"  # the model's own choice, which slips once
+        return "It is 7" if prompt.endswith("often\n") or "user\nboth?" in prompt else "Say 1"
+
+    job = ladder(["both", "common"], strategies=strategies("seldom", "often"), rungs=["strategy"], budget=10**6)
+    assert learned_ways(ScriptedRun(job, script=reply).go()) == {"both": ["often"], "common": ["often"]}
 
 
 def test_a_better_answer_is_learned_before_a_more_successful_strategy(ladder):
@@ -141,7 +199,7 @@ def test_a_better_answer_is_learned_before_a_more_successful_strategy(ladder):
         hard = "user\nhard?" in prompt
         return ("0.5" if hard else "1") if "Strategy: often" in prompt else "01"[hard and "Strategy: seldom" in prompt]
 
-    own = [{"name": name, "examples": [{"question": "Two?", "response": "2"}]} for name in ("often", "seldom")]
+    own = strategies("often", "seldom")
     job = ladder(["hard", "common", "usual"], strategies=own, rungs=["strategy"], budget=10**6)
     run = ScriptedRun(job | {"env": f"{PLUGINS}:Graded"}, "select.min_reward=0.5", script=reply).go()
     assert [example["reward"] for example in run.rows("examples", task_id="hard")] == [1]

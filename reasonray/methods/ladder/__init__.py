@@ -1,8 +1,9 @@
 """The ladder: a task that plain attempts fail climbs through the other methods' pieces until one solves it.
 
 Each piece is a rung: another strategy, a reflection, a decomposition, and the environment's guidance (`rungs`).
-These share a budget of tokens by how much each solved before (`budget`). A teacher, if the job names one, answers all
-that is left. The generator is then trained on the successes, as if each had been its first attempt (`selection`).
+These share a budget of tokens by how much each solved before (`budget`). A strategy that beats the first attempts is
+tried on every task (`adoption`). A teacher, if the job names one, answers all that is left. The generator is then
+trained on the successes, as if each had been its first attempt (`selection`).
 """
 
 import asyncio
@@ -17,6 +18,7 @@ from reasonray.config.task_sources import env_names
 from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR, TEACHER, Episode, Turn
 from reasonray.methods.base import Method, Round
+from reasonray.methods.ladder.adoption import ADOPTION, adopt, worth_adopting
 from reasonray.methods.ladder.budget import Budget, Record
 from reasonray.methods.ladder.rungs import ROLES, AnyRung, climb, expected_replies
 from reasonray.methods.ladder.selection import best_successes, strategy_success_rates
@@ -66,17 +68,23 @@ class Ladder(Method):
         budget = Budget(self._budget_tokens, self._rungs, self._records, tries.tally)
 
         stages = [tries]
+        adopted = None
         for rung in self._rungs:
             chance = budget.chance_to_climb(rung, expected_replies(rung, self._smart))
             program = partial(climb, rung, chance, self._smart)
             stage = await r.explore(rung, program, over=stages, roles=ROLES[rung], assisted=rung == "guidance")
             budget.spend(rung, stage.tally)
             stages.append(stage)
+            if rung == "strategy" and (adopted := worth_adopting(tries.tally, stage.tally)):
+                stage = await r.explore(ADOPTION, partial(adopt, adopted, self._smart), over=stages, roles=[GENERATOR])
+                budget.note_solved(stage.tally)
+                stages.append(stage)
         self._records = budget.records
         if self.scores_teacher:
             stages.append(await ask_teacher(r, stages))
 
-        await r.train(GENERATOR, partial(best_successes, self._smart, strategy_success_rates(stages)), *stages)
+        build = partial(best_successes, self._smart, strategy_success_rates(stages), adopted)
+        await r.train(GENERATOR, build, *stages)
 
     async def eval_program(self, group: Group) -> list[Episode]:
         """Plain attempts, unless the model has learned to begin with a strategy."""

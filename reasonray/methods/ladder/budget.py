@@ -51,8 +51,12 @@ class Budget:
             solved = tally.rescued - tally.counts.get(GIVEN_AWAY, 0)
             self.records[rung] = Record(climbed, tally.completion_tokens, solved)
         self._remaining -= tally.completion_tokens
-        self._unsolved -= tally.rescued
         del self._pending_shares[rung]
+        self.note_solved(tally)
+
+    def note_solved(self, tally: Tally) -> None:
+        """The tasks that a stage has newly solved climb no further."""
+        self._unsolved -= tally.rescued
 
 
 def shares(rungs: Sequence[str], records: Mapping[str, Record]) -> dict[str, float]:

@@ -43,7 +43,7 @@ async def climb(rung: Rung, chance: float, smart: Smart, group: Group) -> list[E
     failure = most_promising(failures)
     match rung:
         case "strategy":
-            return await _switch_strategy(group, failure, smart)
+            return await _try_strategies(group, failure, smart)
         case "reflection":
             return [await reflect(group, failure)]
         case "decomposition":
@@ -61,11 +61,10 @@ def expected_replies(rung: Rung, smart: Smart) -> int:
     return 2
 
 
-async def _switch_strategy(group: Group, failure: Episode, smart: Smart) -> list[Episode]:
-    """Every strategy that the failure did not take. To stop at a success would teach whichever is listed first."""
-    untried = smart.untried([failure])
+async def _try_strategies(group: Group, failure: Episode, smart: Smart) -> list[Episode]:
+    """Every strategy, even the failure's own: if that were left out, the rung could only teach the model to drop it."""
     tries = await asyncio.gather(
-        *(smart.play(group, sample, [name], show_examples=True) for sample, name in enumerate(untried))
+        *(smart.play(group, sample, [way.label], show_examples=True) for sample, way in enumerate(smart.ways()))
     )
     return [replace(episode, parent_id=failure.episode_id) for episode in tries]
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from reasonray.core.records import TEACHER, Example
 from reasonray.methods.guided import without_hints
+from reasonray.methods.ladder.adoption import ADOPTION
 from reasonray.methods.retry import standalone
 from reasonray.methods.smart import Smart
 from reasonray.methods.teaching import lessons
@@ -11,9 +12,11 @@ from reasonray.rollout import Group
 from reasonray.store.manifests import Stage
 
 
-def best_successes(smart: Smart, success_rates: Mapping[str, float], group: Group) -> list[Example]:
+def best_successes(
+    smart: Smart, success_rates: Mapping[str, float], adopted: str | None, group: Group
+) -> list[Example]:
     """The examples of all the rungs. Guided and taught episodes have their own rules, and the rest have SMART's."""
-    outranked = _outranked_strategies(group, smart, success_rates)
+    outranked = _outranked(group, smart, success_rates, adopted)
     guided = [episode for episode in group.earlier if episode.stage == "guidance"]
     taught = [episode for episode in group.earlier if episode.stage == TEACHER]
     unaided = [
@@ -32,15 +35,16 @@ def strategy_success_rates(stages: Sequence[Stage]) -> dict[str, float]:
     return {}
 
 
-def _outranked_strategies(group: Group, smart: Smart, success_rates: Mapping[str, float]) -> set[str]:
-    """The ids of the strategy rung's episodes that are not to be learned.
+def _outranked(group: Group, smart: Smart, success_rates: Mapping[str, float], adopted: str | None) -> set[str]:
+    """The ids of the episodes that are not to be learned, since another strategy solved the task as well.
 
-    Of strategies that solved a task equally well, only the one with the best success rate this round is. To learn
+    An adopted strategy comes first, before the first attempts too, and then the best success rate this round. To learn
     them all would leave the model no reason to choose the one that works most often.
     """
-    tries = [episode for episode in group.earlier if episode.stage == "strategy" and smart.followed(episode)]
+    stages = ("attempt", "strategy", ADOPTION) if adopted else ("strategy",)
+    tries = [episode for episode in group.earlier if episode.stage in stages and smart.followed(episode)]
     ranks = {
-        success.episode_id: (success.reward, success_rates.get(success.label or "", 0))
+        success.episode_id: (success.reward, success.label == adopted, success_rates.get(success.label or "", 0))
         for success in standalone(group, tries)
     }
     best_rank = max(ranks.values(), default=None)

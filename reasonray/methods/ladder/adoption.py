@@ -1,0 +1,38 @@
+"""Adopting a strategy for every task, once it has proved better than the way in which the model answers by itself.
+
+The strategy rung sees only failures. So on its own it would leave the model its old way on each task that this solves
+by luck, and the model would learn a mixture that is worse than the strategy alone.
+"""
+
+from dataclasses import replace
+
+from reasonray.core.intervals import wilson
+from reasonray.core.records import Episode, Outcome
+from reasonray.core.tally import Tally
+from reasonray.methods.smart import Smart
+from reasonray.rollout import Group
+
+ADOPTION = "adoption"  # its stage
+
+
+def worth_adopting(attempts: Tally, rung: Tally) -> str | None:
+    """The strategy, if any, that is surely right more often on the unsolved tasks than first attempts are on all."""
+    at_least = {name: wilson(tries.correct / tries.n, tries.n)[0] for name, tries in rung.labels.items()}
+    accuracy = attempts.count(Outcome.CORRECT) / attempts.judged
+    better = [name for name in sorted(at_least) if at_least[name] > accuracy]
+    return max(better, key=at_least.__getitem__, default=None)
+
+
+async def adopt(strategy: str, smart: Smart, group: Group) -> list[Episode]:
+    """Try the strategy until it has solved the task, with as many tries as the first attempts had."""
+    first = group.earlier[0]
+    tries: list[Episode] = []
+
+    def has_solved() -> bool:
+        own = [episode for episode in [*group.earlier, *tries] if episode.label == strategy]
+        return any(group.accepts(episode) and smart.followed(episode) for episode in own)
+
+    while first.played and len(tries) < group.samples and not has_solved():
+        episode = await smart.play(group, len(tries), [strategy], show_examples=True)
+        tries.append(replace(episode, parent_id=first.episode_id))
+    return tries
