@@ -1,4 +1,4 @@
-"""Runs each of some jobs with three seeds, one run to a core. Finished runs are not repeated, and others resume."""
+"""Runs each of some jobs with several seeds, one run to a core. Finished runs are not repeated, and others resume."""
 
 import json
 import os
@@ -27,9 +27,9 @@ def run(output, settings, core=None):
         sys.exit(done.stderr)
 
 
-def run_seeds(folder, jobs):
+def run_seeds(folder, jobs, seeds=SEEDS):
     """`jobs` has the arguments of `reasonray run`, by name. Returns the run folders."""
-    runs = {folder / f"{name}-{seed}": [*job, f"seed={seed}"] for seed in SEEDS for name, job in jobs.items()}
+    runs = {folder / f"{name}-{seed}": [*job, f"seed={seed}"] for seed in seeds for name, job in jobs.items()}
     idle = SimpleQueue()
     for core in os.sched_getaffinity(0):
         idle.put(core)

@@ -11,5 +11,4 @@ tasks_per_round: 40
 sampling: {samples: 2, max_tokens: 48, temperature: 0.8}
 roles:
   generator: {system: Be brief.}
-train: {epochs: 1}
 engine: {kind: transformers}

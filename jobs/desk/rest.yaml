@@ -1,4 +1,4 @@
-# The baseline for rerest.yaml: it samples about as many tokens. docs/results.md compares the two.
+# ReST on one-step word problems, for a laptop. It samples about as many tokens as the other methods' jobs on them.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 env: math
 tasks:
@@ -8,8 +8,7 @@ tasks:
 method: rest
 rounds: 2
 tasks_per_round: 40
-sampling: {samples: 5, max_tokens: 48, temperature: 0.8}
+sampling: {samples: 4, max_tokens: 48, temperature: 0.8}
 roles:
   generator: {system: Be brief.}
-train: {epochs: 1}
 engine: {kind: transformers}

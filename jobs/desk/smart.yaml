@@ -5,11 +5,10 @@ tasks:
   train: ../data/word_problems_train.jsonl
   validation: {path: ../data/word_problems_validation.jsonl, limit: 24}
   eval: ../data/word_problems_eval.jsonl
-method: {name: smart, shots: 2}
+method: smart
 rounds: 2
 tasks_per_round: 40
 sampling: {samples: 3, max_tokens: 48, temperature: 0.8}
 roles:
   generator: {system: Be brief.}
-train: {epochs: 3, learning_rate: 1.0e-3}  # one pass does not teach three formats without their examples
 engine: {kind: transformers}

@@ -1,0 +1,96 @@
+"""Each method beside its control: `python -m benchmarks.methods FOLDER [STUDY | STUDY/JOB ...]`.
+
+It runs the named studies or jobs, by default all, with one run to a core. Finished runs are not repeated, and others
+resume. It then prints the table's rows for whatever `FOLDER` holds, and draws Countdown's `budget.svg` there.
+"""
+
+import json
+import sys
+from pathlib import Path
+from statistics import fmean
+
+import reasonray
+from benchmarks.seeds import finished, run_seeds
+from benchmarks.studies import STUDIES
+
+HEADINGS = ["Tasks", "Method", "Control", "Tokens", "Round 0", "Method, by seed", "Control", "Difference", "Paper"]
+
+
+def run_named(folder, name):
+    study, _, only = name.partition("/")
+    (folder / study).mkdir(parents=True, exist_ok=True)
+    jobs = STUDIES[study].jobs(folder / study)
+    chosen = {job: [*jobs[job], "--local"] for job in ([only] if only else jobs)}
+    run_seeds(folder / study, chosen, STUDIES[study].seeds)
+
+
+def rounds(run):
+    return json.loads((run / "summary.json").read_text())["rounds"]
+
+
+def cells(folder, study, row):
+    """None while one of its runs is unfinished. Runs are judged by their last round, and not by their best."""
+    runs = [folder / f"{job}-{seed}" for job in (row.control, row.job) if job for seed in study.seeds]
+    if not all(map(finished, runs)):
+        return None
+    comparison = reasonray.compare(*runs, round=len(rounds(runs[-1])) - 1, eval_set=row.eval_set)
+    method = comparison.groups[-1]
+    score = method.judged.eval[row.eval_set]
+    if row.control:
+        (change,) = comparison.differences
+        control = f"{100 * comparison.groups[0].judged.eval[row.eval_set].accuracy:.1f}"
+    else:
+        change = method.gain[row.eval_set]
+        control = ""
+    by_seed = f" ({', '.join(f'{100 * seed:.1f}' for seed in score.seeds)})" if score.seeds[1:] else ""
+    return [
+        study.title if row.eval_set == "eval" else f"{study.title}, {row.eval_set}",
+        f"`{row.job}`",
+        f"`{row.control}`" if row.control else "round 0",
+        " / ".join(f"{group.judged.completion_tokens / 1000:.1f}" for group in reversed(comparison.groups)),
+        f"{100 * method.rounds[0].eval[row.eval_set].accuracy:.1f}",
+        f"{100 * score.accuracy:.1f}{by_seed}",
+        control,
+        f"{100 * change.difference:+.1f} ({100 * change.low:.1f} to {100 * change.high:.1f})",
+        row.paper,
+    ]
+
+
+def print_table(folder):
+    rows = [cells(folder / name, study, row) for name, study in STUDIES.items() for row in study.rows]
+    for line in [HEADINGS, ["---"] * len(HEADINGS), *filter(None, rows)]:
+        print(f"| {' | '.join(line)} |")
+
+
+def draw_budgets(folder):
+    """Accuracy within each budget of tokens, as a mean over the seeds."""
+    jobs = {job: [folder / f"{job}-{seed}" for seed in STUDIES["countdown"].seeds] for job in ("rest", "guided")}
+    if not all(finished(run) for runs in jobs.values() for run in runs):
+        return
+    import matplotlib.pyplot as plt
+
+    curves = {
+        "warm start": [rounds(run)[0] for run in jobs["rest"]],
+        "ReST": [rounds(run)[-1] for run in jobs["rest"]],
+        "Guided-ReST": [rounds(run)[-1] for run in jobs["guided"]],
+    }
+    plt.rcParams["svg.fonttype"] = "none"
+    figure, panels = plt.subplots(1, 3, figsize=(10, 3.4), sharey=True, layout="constrained")
+    for panel, eval_set in zip(panels, ("seen", "unseen", "hard"), strict=True):
+        for label, results in curves.items():
+            measures = [result["eval"][eval_set]["measures"] for result in results]
+            budgets = [int(name.split()[1]) for name in measures[0]]
+            accuracies = [100 * fmean(seed[name]["accuracy"] for seed in measures) for name in measures[0]]
+            panel.plot(budgets, accuracies, "o-", label=label, markersize=3)
+        panel.set(title=eval_set, xlabel="token budget")
+    panels[0].set_ylabel("accuracy, %")
+    panels[0].legend(fontsize=8)
+    figure.savefig(folder / "budget.svg", metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]).resolve()
+    for name in sys.argv[2:] or STUDIES:
+        run_named(folder, name)
+    print_table(folder)
+    draw_budgets(folder / "countdown")
