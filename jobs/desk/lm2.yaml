@@ -4,7 +4,7 @@ env: math
 tasks:
   train: ../data/two_steps_train.jsonl
   eval: {path: ../data/two_steps_eval.jsonl, limit: 24}
-method: {name: lm2, max_steps: 2, retries: 1, final_reward: 1.0}
+method: {name: lm2, max_steps: 2, retries: 1}
 rounds: 1
 tasks_per_round: 104
 ppo: {steps: 2, tasks_per_step: 8, batch_size: 4, learning_rate: 5.0e-5}

@@ -134,7 +134,18 @@ def test_socratic_lessons_then_ppo_on_the_decomposer_alone(job):
     assert sorted(markings) == [False, False, True, True] and "synthetic examples: 4" in run.shown
     (rewarded,) = run.rows("examples", role="decomposer", round=2)
     assert rewarded["segments"] == [len(text) + 1 for text in ("sums", "A?", "B?", "C?", "Done")]
-    assert rewarded["rewards"] == pytest.approx([0, 0.9, -0.35 * 0.81, 0.81, 2])
+    assert rewarded["rewards"] == pytest.approx([0, 0.9 / 2, -0.35 * 0.81, 0.81 / 2, 2])
+
+
+@pytest.mark.parametrize(("options", "padding_pays"), [([], False), (["method.final_reward=0"], True)])
+def test_only_the_papers_rewards_pay_for_more_questions(job, tmp_path, options, padding_pays):
+    def earned(*questions):
+        output = f"output={tmp_path / str(len(questions))}"
+        run = ScriptedRun(job, *options, output, script=cast(list(questions))).go()
+        (plan,) = run.rows("episodes", role="decomposer")
+        return plan["reward"]
+
+    assert (earned("A?", "B?", "C?") > earned("A?")) == padding_pays
 
 
 def test_without_a_socratic_solution_it_learns_its_own_verified_traces(job, tmp_path):

@@ -55,7 +55,7 @@ class Loop:
     max_steps: int = 8
     retries: int = 2  # of one step
     gamma: float = 0.9  # discounts a later step's reward
-    final_reward: float = 0.0  # the weight of the environment's reward
+    final_reward: float = 1.0  # the weight of the environment's reward; 0 gives the paper's rewards
 
     async def solve(self, group: Group, sample: int = 0, parent: Episode | None = None) -> Trace:
         """Decompose the task, and then have the solver answer it with the accepted sub-answers in view."""
@@ -72,7 +72,8 @@ class Loop:
         answer = await Player(group.conversation(GENERATOR, sample, temperature=0), brief).play(parent)
 
         rewards = [rewards_by_turn.get(turn, 0.0) for turn in range(len(asker.turns))]
-        if rewards:
+        if rewards and self.final_reward:
+            rewards = _sharing_one_reward(rewards)
             rewards[-1] += self.final_reward * answer.reward
         decomposition = asker.episode(answer, reward=sum(rewards), rewards=rewards)
         if answer.outcome == Outcome.ERROR:
@@ -143,6 +144,12 @@ class Loop:
 
     def _is_unclassified(self, diagnosis: Diagnosis) -> bool:
         return self.feedback == "binary" or not diagnosis.classes
+
+
+def _sharing_one_reward(rewards: list[float]) -> list[float]:
+    """The sound sub-answers earn the mean of their rewards. With the sum, trivial questions would outbid the answer."""
+    sound = sum(reward > 0 for reward in rewards)
+    return [reward / sound if reward > 0 else reward for reward in rewards]
 
 
 def _solver_opening(group: Group, text: str) -> list[Message]:
