@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 
@@ -61,6 +62,15 @@ def test_plain_transformers_gives_the_runs_answers(command, trained, tiny, tmp_p
     stop = {"eos_token_id": run.backend.renderer.end_of_turn} if kind in ("adapter", "4bit") else {}
     assert answers(card["model"], card["tokenizer"], prompts, **stop) == replies
     assert answers(AutoModelForCausalLM.from_pretrained(tiny), card["tokenizer"], prompts, **stop) != replies
+
+
+def test_the_card_says_that_programs_must_be_run_if_replies_named_strategies(command, trained, tiny, tmp_path):
+    code = {"name": "code", "program": True, "examples": [{"question": "One?", "response": "print(1)"}]}
+    smart = really_trained(tiny, tmp_path, f"method={json.dumps({'name': 'smart', 'strategies': [code]})}")
+    for name, run in {"plain": trained, "smart": smart}.items():
+        assert command("export", run.folder, name, "--round=0")[0] == 0
+    assert "a way to answer: `code`. Where that is a program" in (tmp_path / "smart/README.md").read_text()
+    assert "program" not in (tmp_path / "plain/README.md").read_text()
 
 
 @pytest.mark.vllm
