@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from reasonray.config.schema import Job
 from reasonray.config.task_sources import for_source, prompt_key, task_sources
 from reasonray.core.records import GENERATOR, Episode, Outcome, Task
 from reasonray.core.tally import Tally
@@ -13,6 +14,8 @@ from reasonray.pilot.measurements import PlayedStage
 
 OFTEN = 0.2  # a share of replies that deserves advice
 FEW_SOLVED = 0.15  # a share of tasks, below which there is little to learn from
+MOSTLY_SOLVED = 0.8  # and above which help has little to add
+FAIR_TRIAL = 8  # unsolved tasks, on which the ladder's rungs have had their chance
 NEARLY_ALL = 0.95  # an accuracy, above which there is little to gain
 SHOWN_CHARACTERS = 600
 
@@ -34,6 +37,7 @@ class Sample:
 class Outlook:
     attempts: Tally  # of first attempts, with no help
     examples: int  # that the round kept, with whatever help the method gives
+    rescued: int  # tasks that only this help solved
     samples: list[Sample]
 
     @classmethod
@@ -44,8 +48,9 @@ class Outlook:
             return None
         attempts = next((played for played in unaided if not played.stage.evaluates), unaided[0])
         examples = sum(played.stage.tally.examples for played in stages if _selects_for_a_round(played))
+        rescued = sum(played.stage.tally.rescued for played in stages if not played.stage.evaluates)
         samples = [Sample.of(episode) for episode in _two_to_show(attempts.episodes)]
-        return cls(attempts.stage.tally, examples, samples)
+        return cls(attempts.stage.tally, examples, rescued, samples)
 
     def share(self, outcome: Outcome) -> float:
         return self.attempts.count(outcome) / self.attempts.episodes
@@ -65,6 +70,28 @@ class Outlook:
         return {name: replace(self, attempts=own) for name, own in sorted(self.attempts.sources.items())}
 
     def advice(self, whole: Prepared) -> list[str]:
+        return self._by_source(whole) + self._on_the_method(whole.job)
+
+    def _on_the_method(self, job: Job) -> list[str]:
+        """Only for a job on one of the two general methods. Any other was chosen for a reason."""
+        method = job.method.name
+        if method not in ("rest", "ladder") or not job.rounds or job.generate:
+            return []
+        if self.attempts.count(Outcome.SCORED):
+            return ["The rewards are scores, so try `method: grpo`, which learns from how far each is from the rest."]
+        if not self.has_accuracy:
+            return []
+        unsolved = self.attempts.tasks - self.attempts.solved
+        if method == "rest" and self.solved < MOSTLY_SOLVED:
+            return [f"No attempt solved {unsolved} of the tasks. Try `method: ladder`, which helps with such tasks."]
+        if method == "ladder" and unsolved >= FAIR_TRIAL and not self.rescued:
+            return [
+                f"The ladder solved none of the {unsolved} tasks that the attempts left. Try `method: rest`, which "
+                "spends nothing on them, or name a larger model as `roles.teacher`."
+            ]
+        return []
+
+    def _by_source(self, whole: Prepared) -> list[str]:
         """For each source apart, since what one needs may harm another."""
         tasks = whole.tasks.train or next(iter(whole.tasks.by_key().values()))
         if not self.sources:

@@ -1,6 +1,7 @@
 """The `pilot` command on a tiny real model, and each of its checks with its fault planted."""
 
 import json
+import re
 import socket
 from dataclasses import replace
 from datetime import timedelta
@@ -28,6 +29,9 @@ def coin(row, response):
 
 def never(row, response):
     return 0
+
+def score(completions, **columns):
+    return [2.0 + len(str(completion)) for completion in completions]
 
 def broken_on_one(row, response):
     return 1 / (row["id"] != "t3")
@@ -70,6 +74,14 @@ def test_a_mixed_job_has_figures_and_advice_for_each_source(pilot, job, tmp_path
     found = json.loads(out)
     assert found["sources"]["train"]["accuracy"] > 0 == found["sources"]["hard"]["accuracy"], out + err
     assert found["advice"][0].startswith("hard: ") and "Raise tasks.train.hard.max_tokens from 1" in found["advice"][0]
+
+
+@pytest.mark.parametrize(
+    ("method", "reward", "named"), [("rest", "never", "ladder"), ("ladder", "never", "rest"), ("rest", "score", "grpo")]
+)
+def test_it_names_the_method_that_its_sample_calls_for(pilot, roomy, tmp_path, method, reward, named):
+    _, out, err = pilot("--json", f"model={roomy}", f"method={method}", f"env={tmp_path}/rewards.py:{reward}")
+    assert re.findall(r"`method: (\w+)`", " ".join(json.loads(out)["advice"])) == [named], out + err
 
 
 def test_a_job_that_generates_with_a_teacher_is_forecast_without_training(pilot, job):
