@@ -1,4 +1,4 @@
-# The ladder on one-step word problems, for a laptop. Programs run in the sandbox, which needs Linux.
+# The ladder on one-step word problems, for a laptop. On Linux it also tries programs, which run in a sandbox.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 env: math
 tasks:

@@ -6,17 +6,17 @@ from reasonray.core.errors import UserError
 from reasonray.tasks.word_problems import word_problems
 
 JOB = """\
-# Two rounds of ReST on one-step word problems. It takes a few minutes on a laptop.
+# The ladder on one-step word problems, for a laptop. On Linux it also tries programs, which run in a sandbox.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 env: math
 tasks:
   train: data/word_problems_train.jsonl
-  validation: data/word_problems_validation.jsonl
+  validation: {path: data/word_problems_validation.jsonl, limit: 24}
   eval: data/word_problems_eval.jsonl
-method: rest
+method: ladder
 rounds: 2
-tasks_per_round: 64
-sampling: {samples: 3, max_tokens: 40, temperature: 0.8}
+tasks_per_round: 40
+sampling: {samples: 2, max_tokens: 48, temperature: 0.8}
 roles:
   generator: {system: Be brief.}
 engine: {kind: transformers}

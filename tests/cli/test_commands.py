@@ -28,10 +28,12 @@ def test_init_writes_a_job_that_checks_and_overwrites_nothing(command, tiny, tmp
     assert command("init", "new")[0] == 2 and (tmp_path / "new/job.yaml").read_text() == "mine"
 
 
-def test_the_quickstart_is_the_starter(pytestconfig):
-    for name, text in starter_files().items():
-        assert (pytestconfig.rootpath / "jobs" / name.replace("job.yaml", "quickstart.yaml")).read_text() == text
-    assert load_job(pytestconfig.rootpath / "jobs/quickstart.yaml").warm_start is None
+def test_the_starter_is_the_job_whose_results_are_published(pytestconfig):
+    jobs = pytestconfig.rootpath / "jobs"
+    files = starter_files()
+    assert files.pop("job.yaml") == (jobs / "desk/ladder.yaml").read_text().replace("../data", "data")
+    assert files == {name: (jobs / name).read_text() for name in files}
+    assert load_job(jobs / "quickstart.yaml").warm_start is None
 
 
 @pytest.mark.parametrize("name", ["check", "run"])

@@ -12,6 +12,7 @@ from reasonray.methods.ladder.budget import EVEN_SHARE, Record, shares
 from reasonray.methods.ladder.rungs import CLIMBED, GIVEN_AWAY, HELD_BACK
 from reasonray.methods.lm2.decomposer import FINAL, NEXT
 from reasonray.methods.retry.reflection import NOTE_PREFILL
+from reasonray.sandbox.client import Sandbox
 from tests.methods.test_guided import COUNTDOWN, PUZZLE, lost
 from tests.support.scripted_runs import PLUGINS, ScriptedBackend, ScriptedRun, trained_text, write_jsonl
 
@@ -234,6 +235,15 @@ def test_by_default_it_has_the_rungs_that_the_environment_supports(job, roomy, e
         write_jsonl(Path(job["tasks"]["train"]), [{"question": "q", "answer": SOLUTION}])
     run = ScriptedRun(job, script=lambda *_: "1").go()
     assert yaml.safe_load((run.folder / "job.yaml").read_text())["method"]["rungs"] == rungs
+
+
+@pytest.mark.parametrize("has_sandbox", [True, False])
+def test_by_default_it_tries_programs_only_where_they_can_run(ladder, has_sandbox, monkeypatch):
+    if not has_sandbox:
+        monkeypatch.setattr(Sandbox, "_test_isolation", lambda self: self._refuse("no Landlock"))
+    run = ScriptedRun(ladder(["written"]) | {"method": {"name": "ladder", "budget": 10**6}}, script=script).go()
+    prose = {"chain-of-thought", "least-to-most"}
+    assert set(stages(run)["strategy"].labels) == (prose | {"program-of-thought"} if has_sandbox else prose)
 
 
 @pytest.mark.parametrize(

@@ -35,4 +35,12 @@ def open_sandbox() -> Sandbox:
         raise UserError(f"method: {reason} Leave out the strategies that run programs") from None
 
 
+def can_run_programs() -> bool:
+    try:
+        open_sandbox().close()
+    except UserError:
+        return False
+    return True
+
+
 _sandbox = functools.cache(open_sandbox)

@@ -17,6 +17,7 @@ from reasonray.config.schema import Job
 from reasonray.config.task_sources import env_names
 from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR, TEACHER, Episode, Turn
+from reasonray.envs.runtime.program import can_run_programs
 from reasonray.methods.base import Method, Round
 from reasonray.methods.ladder.adoption import ADOPTION, adopt, worth_adopting
 from reasonray.methods.ladder.budget import Budget, Record
@@ -24,7 +25,7 @@ from reasonray.methods.ladder.rungs import ROLES, AnyRung, climb, expected_repli
 from reasonray.methods.ladder.selection import best_successes, strategy_success_rates
 from reasonray.methods.lm2.decomposer import DECOMPOSER
 from reasonray.methods.smart import Smart
-from reasonray.methods.smart.strategies import Strategies
+from reasonray.methods.smart.strategies import Strategies, built_in
 from reasonray.methods.teaching import ask_teacher, require_teacher
 from reasonray.rollout import Group, Player, Way
 from reasonray.rollout.conversation import Conversation
@@ -93,7 +94,7 @@ class Ladder(Method):
         return await asyncio.gather(*(player.play() for player in players))
 
     def configure(self, job: Job, guides: bool) -> Job:
-        """A job that lists no rungs gets all those that its model and environment support."""
+        """A job that lists no rungs gets all those that its model, its environment and the machine support."""
         # A pool serves one base at a time, and full training gives the generator a base of its own.
         can_serve_decomposer = not job.train.full or bool(job.role(DECOMPOSER).engine)
         if self._job_lists_rungs:
@@ -112,8 +113,10 @@ class Ladder(Method):
             "guidance": guides,
             "teacher": TEACHER in job.roles,
         }
-        rungs = [rung for rung in get_args(AnyRung) if supported[rung]]
-        return job.model_copy(update={"method": job.method.model_copy(update={"rungs": rungs})})
+        options = {"rungs": [rung for rung in get_args(AnyRung) if supported[rung]]}
+        if supported["strategy"] and not self._job_lists_strategies and not can_run_programs():
+            options["strategies"] = [name for name, strategy in built_in().items() if not strategy.program]
+        return job.model_copy(update={"method": job.method.model_copy(update=options)})
 
 
 class FreePlayer(Player):
