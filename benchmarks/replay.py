@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.seeds import JOBS, REASONRAY, run_seeds
 from reasonray.tasks.word_problems import SPLITS, word_problems
 
-ROUNDS = 4
+ROUNDS = 3
 
 
 def trained_tokens(run):

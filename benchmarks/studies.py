@@ -35,7 +35,7 @@ def svamp(_):
     job = [DESK / "svamp.yaml"]
     return {
         "rest": job,
-        "ladder": [*job, "method=ladder", "sampling.samples=2"],
+        "ladder": [*job, "method=ladder", "sampling.samples=2", "tasks_per_round=160"],
         "grpo": [*job, "method=grpo"],
     }
 
@@ -43,7 +43,7 @@ def svamp(_):
 def words(_):
     jobs = {method: [DESK / f"{method}.yaml"] for method in ("rest", "ladder", "smart", "rerest", "grpo")}
     # SMART with one strategy has nothing to choose or to retry, so it is ReST on that strategy.
-    return jobs | {"rest-on-programs": [*jobs["smart"], "method.strategies=[program-of-thought]", "sampling.samples=4"]}
+    return jobs | {"rest-on-programs": [*jobs["smart"], "method.strategies=[program-of-thought]", "sampling.samples=6"]}
 
 
 def hard_puzzles():

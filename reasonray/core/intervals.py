@@ -3,12 +3,12 @@
 Z_95 = 1.959963984540054  # the standard deviations to each side of a 95% interval
 
 
-def wilson(share: float, n: int) -> tuple[float, float]:
-    """The 95% Wilson interval. Tasks are the unit: more samples of a task do not narrow it.
+def wilson(share: float, n: int, z: float = Z_95) -> tuple[float, float]:
+    """The Wilson interval, by default of 95%. Tasks are the unit: more samples of a task do not narrow it.
 
     Written out because SciPy's takes only whole counts, and a mean over samples is not one.
     """
-    z_squared = Z_95**2
+    z_squared = z**2
     centre = share + z_squared / (2 * n)
     spread = (z_squared * (share * (1 - share) / n + z_squared / (4 * n * n))) ** 0.5
     scale = 1 + z_squared / n

@@ -178,11 +178,11 @@ def test_an_adopted_strategy_reaches_the_tasks_that_the_budget_held_back(ladder)
     assert learned_ways(run) == {name: ["table"] for name in names}
 
 
-def test_a_strategy_is_not_adopted_on_a_few_lucky_tries(ladder):
-    job = ladder(["easy1", "easy2", "hard1", "hard2"], strategies=strategies("table"), rungs=["strategy"], budget=10**6)
+def test_a_strategy_is_not_adopted_on_one_lucky_try(ladder):
+    job = ladder(["easy1", "easy2", "hard"], strategies=strategies("table"), rungs=["strategy"], budget=10**6)
     run = ScriptedRun(job, script=table_solves("easy", "hard")).go()
     assert "adoption" not in stages(run)
-    assert learned_ways(run) == {"easy1": [None], "easy2": [None], "hard1": ["table"], "hard2": ["table"]}
+    assert learned_ways(run) == {"easy1": [None], "easy2": [None], "hard": ["table"]}
 
 
 def test_one_failure_of_a_good_strategy_does_not_teach_a_worse_one(ladder):

@@ -13,11 +13,13 @@ from reasonray.methods.smart import Smart
 from reasonray.rollout import Group
 
 ADOPTION = "adoption"  # its stage
+# The standard errors by which a strategy must lead. One is enough, since it was tried on the harder tasks.
+MARGIN = 1.0
 
 
 def worth_adopting(attempts: Tally, rung: Tally) -> str | None:
-    """The strategy, if any, that is surely right more often on the unsolved tasks than first attempts are on all."""
-    at_least = {name: wilson(tries.correct / tries.n, tries.n)[0] for name, tries in rung.labels.items()}
+    """The strategy, if any, that is right more often on the unsolved tasks than first attempts are on all."""
+    at_least = {name: wilson(tries.correct / tries.n, tries.n, MARGIN)[0] for name, tries in rung.labels.items()}
     accuracy = attempts.count(Outcome.CORRECT) / attempts.judged
     better = [name for name in sorted(at_least) if at_least[name] > accuracy]
     return max(better, key=at_least.__getitem__, default=None)

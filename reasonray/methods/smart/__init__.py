@@ -117,12 +117,16 @@ class Smart(Method):
         return await group.play(sample=sample, parent=parent, brief=Brief(opening, examples, ways=self.ways(names)))
 
     def _worked_examples(self, names: Sequence[str]) -> list[Message]:
-        """Up to `shots` examples of a lone strategy, or one of each where there is a choice."""
+        """Up to `shots` examples of a lone strategy, or one of each where there is a choice.
+
+        A lone strategy's first example stands last, since a small model copies the last one's steps into its answer.
+        """
         offered = [self._strategies[name] for name in names]
+        shown = list(enumerate(offered))
         if len(offered) == 1:
             shots = min(self._shots, len(offered[0].examples))
-            offered = [offered[0]] * shots
-        return [message for number, strategy in enumerate(offered) for message in strategy.worked_example(number)]
+            shown = [(number, offered[0]) for number in reversed(range(shots))]
+        return [message for number, strategy in shown for message in strategy.worked_example(number)]
 
     def followed(self, episode: Episode) -> bool:
         """Whether an episode kept to the strategy that is its label. One with no label named none."""
