@@ -13,7 +13,7 @@ import reasonray
 from benchmarks.seeds import finished, run_seeds
 from benchmarks.studies import STUDIES
 
-HEADINGS = ["Tasks", "Method", "Control", "Tokens", "Round 0", "Method, by seed", "Control", "Difference", "Paper"]
+HEADINGS = ["Tasks", "Method", "Control", "Tokens", "Round 0", "Reaches", "Control's", "Difference", "Paper"]
 
 
 def run_named(folder, name):

@@ -8,19 +8,19 @@ MAX_ROWS = 256  # each new row is compared with all of them
 
 
 class FinishedRows:
-    """Until a new row goes on from a finished one, only tokens are kept. So single turns cost no memory."""
+    """Until a finished row would have saved a new one work, only tokens are kept, which costs no memory."""
 
-    def __init__(self, cache: KvCache, max_tokens: float) -> None:
+    def __init__(self, cache: KvCache) -> None:
+        self.max_tokens: float = 0  # of all that it keeps
         self._cache = cache
-        self._max_tokens = max_tokens
         self._snapshots: dict[Row, Snapshot | None] = {}  # the oldest first
         self._are_continued = False
 
     def keep(self, row: Row, slot: int) -> None:
-        if not MIN_SAVING <= row.cached <= self._max_tokens:
+        if not MIN_SAVING <= row.cached <= self.max_tokens:
             return
         self._snapshots[row] = self._cache.snapshot(slot, row.cached) if self._are_continued else None
-        while len(self._snapshots) > MAX_ROWS or sum(kept.cached for kept in self._snapshots) > self._max_tokens:
+        while len(self._snapshots) > MAX_ROWS or sum(kept.cached for kept in self._snapshots) > self.max_tokens:
             del self._snapshots[next(iter(self._snapshots))]
 
     def resume(self, row: Row, slot: int, at_hand: int) -> bool:
@@ -42,3 +42,4 @@ class FinishedRows:
 
     def forget(self) -> None:
         self._snapshots.clear()
+        self._are_continued = False

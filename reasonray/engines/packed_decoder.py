@@ -48,10 +48,10 @@ class PackedDecoder:
         self._rope = rope
         self.rows: list[Row] = []
         self._cache = KvCache(self.rows, torch.bfloat16 if has_bfloat16_products(model) else None)
-        self._finished = FinishedRows(self._cache, max_tokens=0)
+        self._finished = FinishedRows(self._cache)
         self._max_tokens = self._tokens_that_fit()
         if model.device.type == "cpu":
-            self._finished = FinishedRows(self._cache, FINISHED_SHARE * self._max_tokens)
+            self._finished.max_tokens = FINISHED_SHARE * self._max_tokens
 
     def fits(self, num_rows: int, length: int) -> bool:
         return num_rows * length <= self._max_tokens

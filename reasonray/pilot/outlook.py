@@ -9,6 +9,7 @@ from reasonray.core.records import GENERATOR, Episode, Outcome, Task
 from reasonray.core.tally import Tally
 from reasonray.driver.method_checks import has_guidance
 from reasonray.driver.prepare import Prepared
+from reasonray.methods.ladder.rungs import CLIMBED
 from reasonray.methods.warm_start import demonstration
 from reasonray.pilot.measurements import PlayedStage
 
@@ -37,7 +38,8 @@ class Sample:
 class Outlook:
     attempts: Tally  # of first attempts, with no help
     examples: int  # that the round kept, with whatever help the method gives
-    rescued: int  # tasks that only this help solved
+    climbed: int  # the most tasks that one of the ladder's rungs took
+    rescued: int  # tasks that only the method's help solved
     samples: list[Sample]
 
     @classmethod
@@ -48,9 +50,11 @@ class Outlook:
             return None
         attempts = next((played for played in unaided if not played.stage.evaluates), unaided[0])
         examples = sum(played.stage.tally.examples for played in stages if _selects_for_a_round(played))
-        rescued = sum(played.stage.tally.rescued for played in stages if not played.stage.evaluates)
+        explored = [played.stage.tally for played in stages if not played.stage.evaluates]
+        climbed = max((tally.counts.get(CLIMBED, 0) for tally in explored), default=0)
+        rescued = sum(tally.rescued for tally in explored)
         samples = [Sample.of(episode) for episode in _two_to_show(attempts.episodes)]
-        return cls(attempts.stage.tally, examples, rescued, samples)
+        return cls(attempts.stage.tally, examples, climbed, rescued, samples)
 
     def share(self, outcome: Outcome) -> float:
         return self.attempts.count(outcome) / self.attempts.episodes
@@ -79,16 +83,13 @@ class Outlook:
             return []
         if self.attempts.count(Outcome.SCORED):
             return ["The rewards are scores, so try `method: grpo`, which learns from how far each is from the rest."]
-        if not self.has_accuracy:
+        if not self.has_accuracy or job.warm_start:  # of which the pilot has done only a small part
             return []
         unsolved = self.attempts.tasks - self.attempts.solved
         if method == "rest" and self.solved < MOSTLY_SOLVED:
             return [f"No attempt solved {unsolved} of the tasks. Try `method: ladder`, which helps with such tasks."]
-        if method == "ladder" and unsolved >= FAIR_TRIAL and not self.rescued:
-            return [
-                f"The ladder solved none of the {unsolved} tasks that the attempts left. Try `method: rest`, which "
-                "spends nothing on them, or name a larger model as `roles.teacher`."
-            ]
+        if self.climbed >= FAIR_TRIAL and not self.rescued:
+            return [f"The rungs solved none of {self.climbed} tasks. Try `method: rest`, which spends nothing on them."]
         return []
 
     def _by_source(self, whole: Prepared) -> list[str]:
@@ -142,7 +143,8 @@ class Outlook:
         else:
             warm_start = "Warm-start on rows that have a `response` to imitate, with `warm_start.tasks`."
         advice = [f"Few tasks were solved, which leaves little to learn from. {warm_start}"]
-        if not whole.method.needs_guidance and has_guidance(whole.envs, tasks):
+        is_sent_to_the_ladder = whole.job.method.name == "rest"  # which has guidance as a rung
+        if not (whole.method.needs_guidance or is_sent_to_the_ladder) and has_guidance(whole.envs, tasks):
             advice.append("These tasks have guidance, so try `method: guided`, which also learns from unsolved tasks.")
         return [*advice, "More sampling.samples, or a larger model, also solve more tasks."]
 

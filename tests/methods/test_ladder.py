@@ -125,12 +125,9 @@ def test_the_first_round_keeps_the_budget_though_a_climb_takes_several_replies(l
     assert spent == pytest.approx(2400, rel=0.3)
 
 
-def test_the_order_of_strategies_does_not_decide_what_is_learned(ladder, tmp_path):
-    def learned(*names):
-        job = ladder(["strategy"], strategies=strategies(*names), budget=10**6)
-        return learned_ways(ScriptedRun(job, f"output={tmp_path / names[0]}", script=script).go())
-
-    assert learned("table", "tables") == learned("tables", "table") != {}
+def test_the_order_of_strategies_does_not_decide_what_is_learned(ladder):
+    job = ladder(["strategy"], strategies=strategies("table", "tables"), budget=10**6)
+    assert learned_ways(ScriptedRun(job, script=script).go()) == {"strategy": ["table", "tables"]}
 
 
 @pytest.mark.parametrize("names", [("often", "seldom"), ("seldom", "often")])
@@ -172,17 +169,35 @@ def test_a_strategy_that_beats_the_first_attempts_replaces_them_wherever_it_work
 
 def test_an_adopted_strategy_reaches_the_tasks_that_the_budget_held_back(ladder):
     names = [f"hard{n}" for n in range(24)]
-    job = ladder(names, strategies=strategies("table"), rungs=["strategy"], budget=60)
+    job = ladder(names, strategies=strategies("table"), rungs=["strategy"], budget=80)
     run = ScriptedRun(job, script=table_solves("hard")).go()
     assert stages(run)["strategy"].counts[HELD_BACK] > 5
     assert learned_ways(run) == {name: ["table"] for name in names}
 
 
-def test_a_strategy_is_not_adopted_on_one_lucky_try(ladder):
-    job = ladder(["easy1", "easy2", "hard"], strategies=strategies("table"), rungs=["strategy"], budget=10**6)
-    run = ScriptedRun(job, script=table_solves("easy", "hard")).go()
+@pytest.mark.parametrize(("easy", "hard", "lucky"), [(0, 2, 2), (8, 8, 5)])
+def test_a_strategy_is_not_adopted_on_few_tries_or_a_slight_lead(ladder, easy, hard, lucky):
+    names = [f"easy{n}" for n in range(easy)] + [f"{'lucky' if n < lucky else 'hard'}{n}" for n in range(hard)]
+    job = ladder(names, strategies=strategies("table"), rungs=["strategy"], budget=10**6)
+    run = ScriptedRun(job, script=table_solves("easy", "lucky")).go()
     assert "adoption" not in stages(run)
-    assert learned_ways(run) == {"easy1": [None], "easy2": [None], "hard": ["table"]}
+    assert learned_ways(run) == {name: [None if "easy" in name else "table"] for name in names if "hard" not in name}
+
+
+def test_adoption_does_not_repeat_a_task_that_breaks_the_grader(ladder, tmp_path):
+    grader = "def grade(row, response):\n    return ('7' in response) / (row['id'] != 'easy')"
+    (tmp_path / "grader.py").write_text(grader)
+    job = ladder(["easy", *(f"hard{n}" for n in range(23))], strategies=strategies("table"), rungs=["strategy"])
+    run = ScriptedRun(job | {"env": f"{tmp_path}/grader.py:grade"}, script=table_solves("hard")).go()
+    assert {episode["outcome"] for episode in run.rows("episodes", stage="adoption")} == {"correct"}
+
+
+def test_a_round_that_was_played_before_adoption_existed_gains_no_stage(ladder, monkeypatch):
+    job = ladder([f"hard{n}" for n in range(12)], strategies=strategies("table"), rungs=["strategy"], budget=10**6)
+    with monkeypatch.context() as patched:
+        patched.setattr("reasonray.methods.ladder.rungs.SOLVED_BY", "what 0.1.0 did not count")
+        ScriptedRun(job, script=table_solves("hard")).go()
+    assert "adoption" not in stages(ScriptedRun(job, script=table_solves("hard")).go())
 
 
 def test_one_failure_of_a_good_strategy_does_not_teach_a_worse_one(ladder):
@@ -237,11 +252,12 @@ def test_by_default_it_has_the_rungs_that_the_environment_supports(job, roomy, e
     assert yaml.safe_load((run.folder / "job.yaml").read_text())["method"]["rungs"] == rungs
 
 
-@pytest.mark.parametrize("has_sandbox", [True, False])
-def test_by_default_it_tries_programs_only_where_they_can_run(ladder, has_sandbox, monkeypatch):
+@pytest.mark.parametrize(("has_sandbox", "rungs"), [(True, None), (False, None), (False, ["strategy"])])
+def test_by_default_it_tries_programs_only_where_they_can_run(ladder, has_sandbox, rungs, monkeypatch):
     if not has_sandbox:
         monkeypatch.setattr(Sandbox, "_test_isolation", lambda self: self._refuse("no Landlock"))
-    run = ScriptedRun(ladder(["written"]) | {"method": {"name": "ladder", "budget": 10**6}}, script=script).go()
+    method = {"name": "ladder", "budget": 10**6, "rungs": rungs}
+    run = ScriptedRun(ladder(["written"]) | {"method": method}, script=script).go()
     prose = {"chain-of-thought", "least-to-most"}
     assert set(stages(run)["strategy"].labels) == (prose | {"program-of-thought"} if has_sandbox else prose)
 

@@ -182,7 +182,7 @@ def test_planted_errors_measure_the_verifier_and_chance_is_warned_of(job):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["method.verifier=none", "ppo={}"], "there is no reward"),
+        (["method.verifier=none", "method.final_reward=0", "ppo={}"], "there is no reward"),
         (["rounds=1", "roles.decomposer.endpoint={url: 'http://127.0.0.1:1/v1', model: m}"], "cannot be trained"),
         (["method.rejecting=[9]"], "rejecting"),
     ],

@@ -69,7 +69,7 @@ def test_the_card_says_that_programs_must_be_run_if_replies_named_strategies(com
     smart = really_trained(tiny, tmp_path, f"method={json.dumps({'name': 'smart', 'strategies': [code]})}")
     for name, run in {"plain": trained, "smart": smart}.items():
         assert command("export", run.folder, name, "--round=0")[0] == 0
-    assert "a way to answer: `code`. Where that is a program" in (tmp_path / "smart/README.md").read_text()
+    assert "a way to answer: `code`. If one of those" in (tmp_path / "smart/README.md").read_text()
     assert "program" not in (tmp_path / "plain/README.md").read_text()
 
 

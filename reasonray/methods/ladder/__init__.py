@@ -102,7 +102,7 @@ class Ladder(Method):
                 require_teacher(job, "the last of method.rungs")
             if "decomposition" in self._rungs and job.rounds and not can_serve_decomposer:
                 raise UserError("method.rungs: decomposition needs roles.decomposer.engine with train.full")
-            return job
+            return self._with_runnable_strategies(job) if "strategy" in self._rungs else job
 
         reads_instructions = job.architecture is None  # a model from scratch cannot
         envs = set(env_names(job))  # a rung is played on every source's tasks
@@ -113,10 +113,17 @@ class Ladder(Method):
             "guidance": guides,
             "teacher": TEACHER in job.roles,
         }
-        options = {"rungs": [rung for rung in get_args(AnyRung) if supported[rung]]}
-        if supported["strategy"] and not self._job_lists_strategies and not can_run_programs():
-            options["strategies"] = [name for name, strategy in built_in().items() if not strategy.program]
-        return job.model_copy(update={"method": job.method.model_copy(update=options)})
+        job = _with_options(job, rungs=[rung for rung in get_args(AnyRung) if supported[rung]])
+        return self._with_runnable_strategies(job) if supported["strategy"] else job
+
+    def _with_runnable_strategies(self, job: Job) -> Job:
+        if self._job_lists_strategies or can_run_programs():
+            return job
+        return _with_options(job, strategies=[name for name, strategy in built_in().items() if not strategy.program])
+
+
+def _with_options(job: Job, **options: Sequence[str]) -> Job:
+    return job.model_copy(update={"method": job.method.model_copy(update=options)})
 
 
 class FreePlayer(Player):

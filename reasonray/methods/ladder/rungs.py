@@ -27,6 +27,7 @@ DECOMPOSITION = Loop(verifies=False, concepts=False, max_steps=4)
 CLIMBED = "tasks that climbed"
 HELD_BACK = "tasks held back by the budget"
 GIVEN_AWAY = "tasks whose answer guidance wrote"
+SOLVED_BY = "tasks solved by {strategy}"
 
 
 async def climb(rung: Rung, chance: float, smart: Smart, group: Group) -> list[Episode]:
@@ -66,6 +67,9 @@ async def _try_strategies(group: Group, failure: Episode, smart: Smart) -> list[
     tries = await asyncio.gather(
         *(smart.play(group, sample, [way.label], show_examples=True) for sample, way in enumerate(smart.ways()))
     )
+    for episode in tries:
+        if episode.outcome == Outcome.CORRECT and smart.followed(episode):
+            group.count(SOLVED_BY.format(strategy=episode.label))
     return [replace(episode, parent_id=failure.episode_id) for episode in tries]
 
 

@@ -38,8 +38,8 @@ def strategy_success_rates(stages: Sequence[Stage]) -> dict[str, float]:
 def _outranked(group: Group, smart: Smart, success_rates: Mapping[str, float], adopted: str | None) -> set[str]:
     """The ids of the episodes that are not to be learned, since another strategy solved the task as well.
 
-    An adopted strategy comes first, before the first attempts too, and then the best success rate this round. To learn
-    them all would leave the model no reason to choose the one that works most often.
+    Of equal rewards, an adopted strategy wins, over the first attempts too, and then the best success rate this round.
+    To learn them all would leave the model no reason to choose the one that works most often.
     """
     stages = ("attempt", "strategy", ADOPTION) if adopted else ("strategy",)
     tries = [episode for episode in group.earlier if episode.stage in stages and smart.followed(episode)]
