@@ -189,7 +189,8 @@ def test_adoption_does_not_repeat_a_task_that_breaks_the_grader(ladder, tmp_path
     (tmp_path / "grader.py").write_text(grader)
     job = ladder(["easy", *(f"hard{n}" for n in range(23))], strategies=strategies("table"), rungs=["strategy"])
     run = ScriptedRun(job | {"env": f"{tmp_path}/grader.py:grade"}, script=table_solves("hard")).go()
-    assert {episode["outcome"] for episode in run.rows("episodes", stage="adoption")} == {"correct"}
+    assert "adoption" in stages(run)
+    assert [(e["stage"], e["outcome"]) for e in run.rows("episodes", task_id="easy")] == [("attempt", "error")]
 
 
 def test_a_round_that_was_played_before_adoption_existed_gains_no_stage(ladder, monkeypatch):
