@@ -9,6 +9,7 @@ from random import Random
 from benchmarks.seeds import JOBS, SEEDS, run
 from reasonray.envs.countdown import search
 from reasonray.envs.countdown.generate import Generator
+from reasonray.tasks.word_problems import SPLITS, word_problems
 
 DESK = JOBS / "desk"
 
@@ -40,8 +41,12 @@ def svamp(_):
     }
 
 
-def words(_):
-    jobs = {method: [DESK / f"{method}.yaml"] for method in ("rest", "ladder", "smart", "rerest", "grpo")}
+def words(folder):
+    """The methods were designed with the desk jobs' eval set in view, so they are measured on other problems."""
+    held_out = folder / "eval.jsonl"
+    held_out.write_text(word_problems(SPLITS | {"dev": 96, "test": 96})["test"])  # `benchmarks.replay` has `dev`
+    methods = ("rest", "ladder", "smart", "rerest", "grpo")
+    jobs = {method: [DESK / f"{method}.yaml", f"tasks.eval={held_out}"] for method in methods}
     # SMART with one strategy has nothing to choose or to retry, so it is ReST on that strategy.
     return jobs | {"rest-on-programs": [*jobs["smart"], "method.strategies=[program-of-thought]", "sampling.samples=6"]}
 

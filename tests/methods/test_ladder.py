@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reasonray import UserError
+from reasonray.methods.ladder import selection
 from reasonray.methods.ladder.budget import EVEN_SHARE, Record, shares
 from reasonray.methods.ladder.rungs import CLIMBED, GIVEN_AWAY, HELD_BACK
 from reasonray.methods.lm2.decomposer import FINAL, NEXT
@@ -25,8 +26,9 @@ def strategies(*names):
 
 
 @pytest.fixture
-def ladder(job, roomy, tmp_path):
+def ladder(job, roomy, tmp_path, monkeypatch):
     """Each task is named for the stage that solves it."""
+    monkeypatch.setattr(selection, "MIN_SUCCESSES", 0)
 
     def build(names, **options):
         rows = [{"id": name, "question": f"{name}?", "answer": SOLUTION} for name in names]
@@ -182,6 +184,15 @@ def test_a_strategy_is_not_adopted_on_few_tries_or_a_slight_lead(ladder, easy, h
     run = ScriptedRun(job, script=table_solves("easy", "lucky")).go()
     assert "adoption" not in stages(run)
     assert learned_ways(run) == {name: [None if "easy" in name else "table"] for name in names if "hard" not in name}
+
+
+@pytest.mark.parametrize(("hard", "is_taught"), [(3, False), (4, True)])
+def test_a_strategy_with_too_few_successes_is_not_taught(ladder, hard, is_taught, monkeypatch):
+    names = ["easy", *(f"hard{n}" for n in range(hard))]
+    job = ladder(names, strategies=strategies("table"), rungs=["strategy"], budget=10**6)
+    monkeypatch.setattr(selection, "MIN_SUCCESSES", 4)
+    learned = learned_ways(ScriptedRun(job, script=table_solves("hard")).go())
+    assert learned == {"easy": [None]} | {name: ["table"] for name in names[1:] if is_taught}
 
 
 def test_adoption_does_not_repeat_a_task_that_breaks_the_grader(ladder, tmp_path):

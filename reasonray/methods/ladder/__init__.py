@@ -22,7 +22,7 @@ from reasonray.methods.base import Method, Round
 from reasonray.methods.ladder.adoption import ADOPTION, adopt, worth_adopting
 from reasonray.methods.ladder.budget import Budget, Record
 from reasonray.methods.ladder.rungs import ROLES, AnyRung, climb, expected_replies
-from reasonray.methods.ladder.selection import best_successes, strategy_success_rates
+from reasonray.methods.ladder.selection import Standings, best_successes
 from reasonray.methods.lm2.decomposer import DECOMPOSER
 from reasonray.methods.smart import Smart
 from reasonray.methods.smart.strategies import Strategies, built_in
@@ -84,8 +84,7 @@ class Ladder(Method):
         if self.scores_teacher:
             stages.append(await ask_teacher(r, stages))
 
-        build = partial(best_successes, self._smart, strategy_success_rates(stages), adopted)
-        await r.train(GENERATOR, build, *stages)
+        await r.train(GENERATOR, partial(best_successes, self._smart, Standings.of(stages, adopted)), *stages)
 
     async def eval_program(self, group: Group) -> list[Episode]:
         """Plain attempts, unless the model has learned to begin with a strategy."""
