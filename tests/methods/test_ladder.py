@@ -177,13 +177,31 @@ def test_an_adopted_strategy_reaches_the_tasks_that_the_budget_held_back(ladder)
     assert learned_ways(run) == {name: ["table"] for name in names}
 
 
-@pytest.mark.parametrize(("easy", "hard", "lucky"), [(0, 2, 2), (8, 8, 5)])
-def test_a_strategy_is_not_adopted_on_few_tries_or_a_slight_lead(ladder, easy, hard, lucky):
-    names = [f"easy{n}" for n in range(easy)] + [f"{'lucky' if n < lucky else 'hard'}{n}" for n in range(hard)]
+@pytest.mark.parametrize(
+    ("easy", "lucky", "hard", "solves", "has_trial", "is_adopted"),
+    [
+        (2, 2, 0, ["easy", "lucky"], False, False),  # too few tries
+        (12, 2, 10, ["easy", "lucky"], False, False),  # it seldom helps
+        (12, 5, 7, ["easy", "lucky"], True, True),  # on the rung it is below the attempts, but on all tasks above
+        (12, 5, 7, ["lucky"], True, False),  # it solves other tasks, and no more of them
+    ],
+)
+def test_a_trial_on_all_tasks_decides_adoption(ladder, easy, lucky, hard, solves, has_trial, is_adopted):
+    names = [f"{kind}{n}" for kind, count in {"easy": easy, "lucky": lucky, "hard": hard}.items() for n in range(count)]
     job = ladder(names, strategies=strategies("table"), rungs=["strategy"], budget=10**6)
-    run = ScriptedRun(job, script=table_solves("easy", "lucky")).go()
-    assert "adoption" not in stages(run)
-    assert learned_ways(run) == {name: [None if "easy" in name else "table"] for name in names if "hard" not in name}
+    run = ScriptedRun(job, script=table_solves(*solves)).go()
+    assert ("adoption" in stages(run)) == has_trial
+    expected = {name: ["table" if is_adopted or "lucky" in name else None] for name in names if "hard" not in name}
+    assert learned_ways(run) == expected
+
+
+def test_a_strategy_that_the_model_uses_already_gets_no_trial(ladder):
+    def reply(prompt, adapter, rng):
+        return "It is 7" if "Strategy" in prompt else "Strategy: table\nSay 1"
+
+    job = ladder([f"hard{n}" for n in range(12)], strategies=strategies("table"), rungs=["strategy"], budget=10**6)
+    run = ScriptedRun(job, script=reply).go()
+    assert stages(run)["strategy"].rescued == 12 and "adoption" not in stages(run)
 
 
 @pytest.mark.parametrize(("hard", "is_taught"), [(3, False), (4, True)])

@@ -19,7 +19,7 @@ from reasonray.core.errors import UserError
 from reasonray.core.records import GENERATOR, TEACHER, Episode, Turn
 from reasonray.envs.runtime.program import can_run_programs
 from reasonray.methods.base import Method, Round
-from reasonray.methods.ladder.adoption import ADOPTION, adopt, worth_adopting
+from reasonray.methods.ladder.adoption import ADOPTION, has_won, try_everywhere, worth_a_trial
 from reasonray.methods.ladder.budget import Budget, Record
 from reasonray.methods.ladder.rungs import ROLES, AnyRung, climb, expected_replies
 from reasonray.methods.ladder.selection import Standings, best_successes
@@ -76,10 +76,12 @@ class Ladder(Method):
             stage = await r.explore(rung, program, over=stages, roles=ROLES[rung], assisted=rung == "guidance")
             budget.spend(rung, stage.tally)
             stages.append(stage)
-            if rung == "strategy" and (adopted := worth_adopting(tries.tally, stage.tally)):
-                stage = await r.explore(ADOPTION, partial(adopt, adopted, self._smart), over=stages, roles=[GENERATOR])
-                budget.note_solved(stage.tally)
-                stages.append(stage)
+            if rung == "strategy" and (candidate := worth_a_trial(tries.tally, stage.tally)):
+                program = partial(try_everywhere, candidate, self._smart)
+                trial = await r.explore(ADOPTION, program, over=stages, roles=[GENERATOR])
+                adopted = candidate if has_won(tries.tally, trial.tally) else None
+                budget.note_solved(trial.tally)
+                stages.append(trial)
         self._records = budget.records
         if self.scores_teacher:
             stages.append(await ask_teacher(r, stages))

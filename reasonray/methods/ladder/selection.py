@@ -32,7 +32,8 @@ class Standings:
     def of(cls, stages: Sequence[Stage], adopted: str | None) -> Self:
         tallies = {stage.name: stage.tally for stage in stages if stage.name in _WITH_STRATEGIES}
         rates = {name: tries.correct / tries.n for name, tries in tallies.get("strategy", Tally()).labels.items()}
-        in_all = sum(tallies.values(), Tally()).labels
+        # Of a trial that was lost, few successes are taught.
+        in_all = sum((tally for name, tally in tallies.items() if adopted or name != ADOPTION), Tally()).labels
         too_rare = frozenset(name for name, tries in in_all.items() if tries.correct < MIN_SUCCESSES)
         return cls(rates, too_rare, None if adopted in too_rare else adopted)
 
@@ -58,6 +59,10 @@ def _outranked(group: Group, smart: Smart, standings: Standings) -> set[str]:
     """
     stages = _WITH_STRATEGIES if standings.adopted else ("strategy", ADOPTION)
     tries = [episode for episode in group.earlier if episode.stage in stages and smart.followed(episode)]
+    was_solved = any(episode.stage == "attempt" and episode.outcome.is_success for episode in group.earlier)
+    if was_solved and not standings.adopted:
+        return {episode.episode_id for episode in tries}
+
     successes = standalone(group, [episode for episode in tries if episode.label not in standings.too_rare])
     ranks = {
         success.episode_id: (
