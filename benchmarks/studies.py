@@ -48,7 +48,7 @@ def words(folder):
     methods = ("rest", "ladder", "smart", "rerest", "grpo")
     jobs = {method: [DESK / f"{method}.yaml", f"tasks.eval={held_out}"] for method in methods}
     # SMART with one strategy has nothing to choose or to retry, so it is ReST on that strategy.
-    return jobs | {"rest-on-programs": [*jobs["smart"], "method.strategies=[program-of-thought]", "sampling.samples=6"]}
+    return jobs | {"rest-on-programs": [*jobs["smart"], "method.strategies=[program-of-thought]", "sampling.samples=5"]}
 
 
 def hard_puzzles():

@@ -8,7 +8,7 @@ tasks:
 method: smart
 rounds: 2
 tasks_per_round: 40
-sampling: {samples: 4, max_tokens: 48, temperature: 0.8}
+sampling: {samples: 3, max_tokens: 48, temperature: 0.8}
 roles:
   generator: {system: Be brief.}
 engine: {kind: transformers}

@@ -37,6 +37,7 @@ def train_request(
         settings=settings,
         seed=derive_seed(run.job.seed, stage.round, stage.name),
         objective=objective,
+        wanted_steps=run.prepared.method.wanted_steps if stage.round else None,
     )
 
 

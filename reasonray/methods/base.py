@@ -90,6 +90,8 @@ class Method(ABC):
     default_patience: int | None = None
     # The rounds that `patience` never cuts.
     min_rounds: int = 0
+    # The steps of training for which a small set of its examples is repeated, if it needs more than the usual 24.
+    wanted_steps: int | None = None
     # Whether it calls `group.guidance`. A job whose environment has none is then refused before it starts.
     needs_guidance: bool = False
     # Whether one of its `Way`s is `executed`. A run then tests the sandbox before it starts.

@@ -44,6 +44,7 @@ HOOKS = {
     "eval_procedures": _Kind("a mapping of names to `Procedure`s", _is_procedures),
     "default_patience": _NUMBER,
     "min_rounds": _NUMBER,
+    "wanted_steps": _NUMBER,
     "needs_guidance": _FLAG,
     "runs_programs": _FLAG,
     "scores_teacher": _FLAG,

@@ -152,7 +152,8 @@ class Forecaster:
             tokens_per_example = sum(len(turn.prompt_ids + turn.completion_ids) for turn in turns) / len(episodes)
         if not epochs:
             batch_size = self._job.train.batch_size or plan.default_batch_size(examples)
-            epochs = plan.default_epochs(examples, batch_size)
+            wanted_steps = self._whole.method.wanted_steps if selected.round else None
+            epochs = plan.default_epochs(examples, batch_size, wanted_steps)
         is_dpo = is_of_pairs(selected) or self._job.objective(role, selected.round) == "dpo"
         cost = DPO_COST if is_dpo else 1
         self._forecast.training += examples * epochs * tokens_per_example * stress.seconds_per_token * cost

@@ -70,7 +70,7 @@ class Supervised(Algorithm):
     def schedule(self, request: TrainRequest, dataset: Dataset, batch_size: int | None) -> Schedule:
         settings = request.settings
         batch_size = batch_size or settings.batch_size or plan.default_batch_size(dataset.num_examples)
-        epochs = settings.epochs or plan.default_epochs(dataset.num_examples, batch_size)
+        epochs = settings.epochs or plan.default_epochs(dataset.num_examples, batch_size, request.wanted_steps)
         return Schedule(batch_size, epochs, plan.plan_steps(dataset.groups, batch_size, epochs, request.seed))
 
     def prepare(self, request: TrainRequest, batches: Iterable[list[Example]]) -> None:

@@ -24,8 +24,8 @@ def default_micro_batch(on_gpu: bool) -> int:
     return 8192 if on_gpu else 512
 
 
-def default_epochs(examples: int, batch_size: int) -> int:
-    return min(3, max(1, round(MIN_STEPS * batch_size / examples)))
+def default_epochs(examples: int, batch_size: int, wanted_steps: int | None = None) -> int:
+    return min(3, max(1, round((wanted_steps or MIN_STEPS) * batch_size / examples)))
 
 
 def group_rows(task_ids: Sequence[str], example_ids: Sequence[str]) -> list[Group]:

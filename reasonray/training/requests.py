@@ -103,6 +103,7 @@ class TrainRequest:
     seed: int
     objective: Objective = Sft()
     step: SeriesStep | None = None
+    wanted_steps: int | None = None  # for `plan.default_epochs`
 
     @property
     def checkpoint(self) -> str:

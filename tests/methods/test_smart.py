@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 
 import pytest
 
@@ -6,6 +7,7 @@ from reasonray import Outcome, Task, UserError
 from reasonray.envs.math import Math
 from reasonray.envs.runtime.program import printed_answer
 from reasonray.methods.smart.strategies import built_in
+from reasonray.training import plan
 from tests.support.scripted_runs import PLUGINS, ScriptedRun, trained_text, write_jsonl
 
 COT, L2M, POT = built_in()
@@ -43,6 +45,23 @@ def test_the_examples_of_the_first_and_of_a_later_round(job):
     (first,) = run.rows("episodes", round=2, stage="attempt", task_id="b")
     (example,) = run.rows("examples", round=2, task_id="b")
     assert example["input_ids"][: example["prefix_length"]] == first["turns"][0]["prompt_ids"]
+
+
+def test_samples_that_do_not_go_round_evenly_favour_no_strategy(job, tmp_path):
+    write_jsonl(tmp_path / "train.jsonl", [{"id": n, "question": f"c? {n}", "answer": 7} for n in range(45)])
+    run = ScriptedRun(job, "rounds=1", "sampling.samples=4", script=script).go()
+    tries = Counter(episode["label"] for episode in run.rows("episodes", stage="attempt"))
+    assert all(45 + 7 <= tries[name] <= 45 + 23 for name in (COT, L2M, POT))
+
+
+def test_a_small_set_is_trained_on_for_longer_the_more_strategies_it_teaches(job, tmp_path):
+    def epochs(*strategies):
+        output = f"output={tmp_path / str(len(strategies))}"
+        run = ScriptedRun(job, "rounds=1", f"method.strategies=[{', '.join(strategies)}]", output, script=script).go()
+        (request,) = run.backend.orders
+        return plan.default_epochs(96, 4, request.wanted_steps)
+
+    assert (epochs(COT), epochs(COT, L2M, POT)) == (1, 3)
 
 
 def test_a_retry_takes_a_strategy_not_yet_tried_and_points_to_the_try_before(job):

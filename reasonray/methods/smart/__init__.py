@@ -17,6 +17,8 @@ from reasonray.methods.retry.reflection import AGAIN
 from reasonray.methods.smart.strategies import SWITCH, Strategies, built_in
 from reasonray.rollout import Brief, Group, Way
 
+STEPS_FOR_A_STRATEGY = 24  # of training; with fewer, a model names one strategy and writes in another
+
 
 class Smart(Method):
     default_patience = 1
@@ -29,6 +31,7 @@ class Smart(Method):
             raise ValueError("two strategies have the same name")
         self._names = list(self._strategies)
         self._shots = shots
+        self.wanted_steps = STEPS_FOR_A_STRATEGY * len(listed)
         self.runs_programs = any(strategy.program for strategy in listed)
         self.eval_procedures = {"strategies": Procedure(self.baselines, needs_gold=True)}
 
@@ -42,9 +45,14 @@ class Smart(Method):
             await r.train(GENERATOR, self.accepted, tries, retries)
 
     async def bootstrap(self, group: Group) -> list[Episode]:
-        """Every strategy in turn and at least once, each after its own worked examples."""
-        end = max(len(self._names), group.first_sample + group.samples)
-        names = [self._names[number % len(self._names)] for number in range(group.first_sample, end)]
+        """Every strategy in turn and at least once, each after its own worked examples.
+
+        Samples that do not go round evenly fall to strategies at random, or the model would learn the first listed.
+        """
+        count = len(self._names)
+        end = max(count, group.first_sample + group.samples)
+        in_turn = self._names + group.random("strategies").sample(self._names, count) * (end // count)
+        names = in_turn[group.first_sample : end]
         return await asyncio.gather(
             *(self.play(group, sample, [name], show_examples=True) for sample, name in enumerate(names))
         )
