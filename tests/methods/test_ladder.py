@@ -204,12 +204,14 @@ def test_a_strategy_that_the_model_uses_already_gets_no_trial(ladder):
     assert stages(run)["strategy"].rescued == 12 and "adoption" not in stages(run)
 
 
-@pytest.mark.parametrize(("hard", "is_taught"), [(3, False), (4, True)])
-def test_a_strategy_with_too_few_successes_is_not_taught(ladder, hard, is_taught, monkeypatch):
+@pytest.mark.parametrize(
+    ("hard", "overrides", "is_taught"), [(3, [], False), (4, [], True), (3, ["generate={}"], True)]
+)
+def test_a_strategy_with_too_few_successes_is_not_taught(ladder, hard, overrides, is_taught, monkeypatch):
     names = ["easy", *(f"hard{n}" for n in range(hard))]
     job = ladder(names, strategies=strategies("table"), rungs=["strategy"], budget=10**6)
     monkeypatch.setattr(selection, "MIN_SUCCESSES", 4)
-    learned = learned_ways(ScriptedRun(job, script=table_solves("hard")).go())
+    learned = learned_ways(ScriptedRun(job, *overrides, script=table_solves("hard")).go())
     assert learned == {"easy": [None]} | {name: ["table"] for name in names[1:] if is_taught}
 
 

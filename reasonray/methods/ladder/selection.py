@@ -63,7 +63,11 @@ def _outranked(group: Group, smart: Smart, standings: Standings) -> set[str]:
     if was_solved and not standings.adopted:
         return {episode.episode_id for episode in tries}
 
-    successes = standalone(group, [episode for episode in tries if episode.label not in standings.too_rare])
+    successes = standalone(group, tries)
+    if not group.job.generate:  # whose batches are small, and whose data is the user's to judge
+        teachable = [success for success in successes if success.label not in standings.too_rare]
+        group.count("successes left out, since their strategy has too few", len(successes) - len(teachable))
+        successes = teachable
     ranks = {
         success.episode_id: (
             success.reward,
