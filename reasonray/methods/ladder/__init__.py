@@ -1,9 +1,9 @@
 """The ladder: a task that plain attempts fail climbs through the other methods' pieces until one solves it.
 
 Each piece is a rung: another strategy, a reflection, a decomposition, and the environment's guidance (`rungs`).
-These share a budget of tokens by how much each solved before (`budget`). A strategy that beats the first attempts is
-tried on every task (`adoption`). A teacher, if the job names one, answers all that is left. The generator is then
-trained on the successes, as if each had been its first attempt (`selection`).
+These share a budget of tokens by how much each solved before (`budget`). A promising strategy is tried on every
+task, and replaces the first attempts if it beats them (`adoption`). A teacher, if the job names one, answers all that
+is left. The generator is then trained on the successes, as if each had been its first attempt (`selection`).
 """
 
 import asyncio
