@@ -217,7 +217,7 @@ def export(
 def compare(*runs: Location, round: int | None = None, eval_set: str | None = None) -> "Comparison":
     """Set runs side by side on the same eval tasks, with the seeds of one job pooled, and say whether they differ.
 
-    `round` is the one to judge, and by default each run's best. `eval_set` names the only set to use.
+    `round` is the one to judge: by default each run's best, and with -1 its last. `eval_set` names the only set to use.
     """
     from reasonray.results.compare import compare as compare_runs
 

@@ -28,7 +28,9 @@ def report(
 
 def compare(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders. Seeds of one job are pooled.")],
-    number: Annotated[int | None, typer.Option("--round", help="The round to judge. Default: each run's best.")] = None,
+    number: Annotated[
+        int | None, typer.Option("--round", help="The round to judge, or -1 for each run's last. Default: its best.")
+    ] = None,
     only: Annotated[str | None, typer.Option("--set", metavar="NAME", help="Use only this eval set.")] = None,
     as_json: AsJson = False,
 ) -> None:

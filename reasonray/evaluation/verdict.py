@@ -82,6 +82,17 @@ def account(gain: Gain) -> list[str]:
     return lines
 
 
+def missed_by_validation(summary: Summary, gain: Gain) -> list[str]:
+    """What to do if an eval set shows a gain in a round that validation turned down. The choice is the user's."""
+    if summary.helped is not False or gain.verdict != "better" or not summary.start.validation:
+        return []
+    number = gain.after.round
+    return [
+        f"Round {number} is better here beyond chance, which the {summary.start.validation.n} tasks that chose "
+        f"may be too few to show. To use it, give `export` --round {number}."
+    ]
+
+
 def against_teacher(summary: Summary, store: Store, name: str) -> str:
     """How far the student is from its teacher on a set, and what the teaching cost."""
     gap = gap_to_teacher(store, summary, name)

@@ -49,7 +49,7 @@ def compare(locations: list[str], number: int | None = None, only: str | None = 
     first_settings = _settings(runs[0])
     described = []
     for name, group in groups.items():
-        if number is None:
+        if number in (None, -1):
             _check_none_is_behind(group)
         entry = {
             "name": name,

@@ -177,7 +177,8 @@ def _export_data(run: RunFolder, folder: Path, kind: str, number: int | None, ro
         raise UserError(f"{run.store.uri} has no accepted answer of the {role}{condition} to export")
 
     from_pairs = not paired and role == GENERATOR and run.job.train.objective == "dpo"
-    facts = {"kind": kind, "role": role, "count": count, "number": number, "from_pairs": from_pairs}
+    up_to = None if number is None else last_round
+    facts = {"kind": kind, "role": role, "count": count, "number": up_to, "from_pairs": from_pairs}
     drops_reasoning = not chats.model.renderer.renders_reasoning()
     card = render("data.md", run=run, drops_reasoning=drops_reasoning, uses_tools=chats.uses_tools, **facts)
     (folder / CARD).write_text(card + "\n", encoding="utf-8")

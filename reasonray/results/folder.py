@@ -45,13 +45,13 @@ class RunFolder:
         return [short(name) for name in env_names(self.job)]
 
     def round(self, number: int | None = None) -> RoundSummary:
-        """A finished round: by default, the best."""
+        """A finished round: by default the best, and with -1 the last."""
         rounds = self.summary.rounds
         if self.job.generate:
             raise UserError(f"{self.store.uri} holds generated data, and no weights or scores; see `export --as chat`")
         if not rounds:
             raise UserError(f"{self.store.uri} has not finished a round yet")
-        if number is not None and not 0 <= number < len(rounds):
+        if number is not None and not -1 <= number < len(rounds):
             raise UserError(f"--round: {self.store.uri} has rounds 0 to {len(rounds) - 1}")
         return rounds[self.summary.best_round if number is None else number]
 

@@ -58,6 +58,13 @@ def test_what_cannot_be_compared_is_refused(command, runs, tiny, tmp_path):
     assert NONE in command("compare", RELEASE_1)[1]
 
 
+def test_runs_of_different_lengths_can_be_judged_by_their_last_rounds(command, tiny, tmp_path):
+    untrained, worse = go(tiny, tmp_path / "a", 0, "rounds=0"), go(tiny, tmp_path / "b", 0)
+    found = json.loads(command("compare", untrained.folder, worse.folder, "--round=-1", "--json")[1])
+    assert [group["runs"][0]["round"] for group in found["groups"]] == [0, 1] and worse.summary.best_round == 0
+    assert found["differences"][0]["verdict"] == "worse"
+
+
 def test_a_seed_that_is_behind_is_judged_only_at_a_round_that_it_has(command, runs, tmp_path):
     behind = shutil.copytree(runs[1].folder, tmp_path / "behind")
     summary = json.loads((behind / "summary.json").read_text())
@@ -65,6 +72,7 @@ def test_a_seed_that_is_behind_is_judged_only_at_a_round_that_it_has(command, ru
     (behind / "summary.json").write_text(json.dumps(summary))
     code, _, err = command("compare", runs[0].folder, behind)
     assert code == 2 and "behind is unfinished" in err and "--round 0" in err
+    assert "behind is unfinished" in command("compare", runs[0].folder, behind, "--round=-1")[2]
     assert command("compare", runs[0].folder, behind, "--round=0")[0] == 0
     assert command("compare", runs[2].folder, behind)[0] == 0
 

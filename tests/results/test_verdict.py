@@ -89,6 +89,7 @@ def test_training_that_did_not_help_exports_only_by_round(command, go, tiny, tmp
     run = go(a_job(tiny, tmp_path, train, 10, rounds=1), skilled(6, None, after), "tasks_per_round=8")
     assert json.loads((run.folder / "summary.json").read_text())["helped"] is False and run.backend.orders
     assert ("on the training tasks" in run.shown) == (train == 8) and ADAPTER(1) not in run.shown
+    assert "beyond chance" not in run.shown
     code, _, said = command("export", run.folder, "new/out")
     assert code == 2 and "--round 1" in said and not (tmp_path / "new").exists()
     for text in (run.shown.splitlines()[-1], said, page_text(run.folder), describe(str(run.folder))):
@@ -104,6 +105,8 @@ def test_an_eval_set_never_chooses(go, tiny, tmp_path):
 
     run = go(a_job(tiny, tmp_path, rounds=1), script)
     assert run.summary.rounds[1].eval["eval"].accuracy == 1 and run.summary.helped is False
+    for text in (run.shown, page_text(run.folder)):
+        assert "Round 1 is better here beyond chance" in text and "--round 1." in text
 
 
 def test_the_same_weights_never_win_by_luck(go, tiny, tmp_path):

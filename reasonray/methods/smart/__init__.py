@@ -69,7 +69,7 @@ class Smart(Method):
     async def _switch_until_solved(self, group: Group, first: Episode) -> list[Episode]:
         tries = [first]
         while failed(group, [tries[-1]]):
-            untried = self.untried(tries)
+            untried = self._untried(tries)
             if not untried:
                 break
             sample = first.sample * len(self._names) + len(tries)  # distinct for each first attempt and retry
@@ -100,11 +100,11 @@ class Smart(Method):
             group.measure(f"{row} (oracle)", tries[-1].outcome == Outcome.CORRECT, tries)
 
         chosen = group.earlier[0]
-        retries = [retry_if_wrong("own choice, then another", chosen, self.untried([chosen]))]
+        retries = [retry_if_wrong("own choice, then another", chosen, self._untried([chosen]))]
         for name, first in zip(self._names, fixed, strict=True):
             group.measure(name, first.outcome == Outcome.CORRECT, [first])
             retries.append(retry_if_wrong(f"{name}, then the same", first, [name]))
-            retries.append(retry_if_wrong(f"{name}, then another", first, self.untried([first])))
+            retries.append(retry_if_wrong(f"{name}, then another", first, self._untried([first])))
         await asyncio.gather(*retries)
         return sorted(played, key=lambda episode: episode.sample)
 
@@ -145,6 +145,6 @@ class Smart(Method):
         strategies = [self._strategies[name] for name in names or self._names]
         return [Way(strategy.name, strategy.heading, strategy.program) for strategy in strategies]
 
-    def untried(self, tries: Sequence[Episode]) -> list[str]:
+    def _untried(self, tries: Sequence[Episode]) -> list[str]:
         tried = {episode.label for episode in tries}
         return [name for name in self._names if name not in tried]
