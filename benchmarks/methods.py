@@ -10,18 +10,25 @@ from pathlib import Path
 from statistics import fmean
 
 import reasonray
-from benchmarks.seeds import finished, run_seeds
+from benchmarks.seeds import finished, run_all
 from benchmarks.studies import STUDIES
 
 HEADINGS = ["Tasks", "Method", "Control", "Tokens", "Round 0", "Reaches", "Control's", "Difference", "Paper"]
 
 
 def run_named(folder, name):
-    study, _, only = name.partition("/")
-    (folder / study).mkdir(parents=True, exist_ok=True)
-    jobs = STUDIES[study].jobs(folder / study)
-    chosen = {job: [*jobs[job], "--local"] for job in ([only] if only else jobs)}
-    run_seeds(folder / study, chosen, STUDIES[study].seeds)
+    study_name, _, only = name.partition("/")
+    study = STUDIES[study_name]
+    folder = folder / study_name
+    folder.mkdir(parents=True, exist_ok=True)
+    runs = {}
+    for seed in study.seeds:
+        for job, arguments in study.jobs(folder, seed).items():
+            if only in ("", job) and seed in study.seeds_of(job):
+                runs[folder / f"{job}-{seed}"] = [*arguments, f"seed={seed}", "--local"]
+    if not runs:
+        sys.exit(f"The study {study_name} has no job '{only}'")
+    run_all(runs)
 
 
 def rounds(run):
@@ -30,10 +37,10 @@ def rounds(run):
 
 def cells(folder, study, row):
     """None while one of its runs is unfinished. Runs are judged by their last round, and not by their best."""
-    runs = [folder / f"{job}-{seed}" for job in (row.control, row.job) if job for seed in study.seeds]
+    runs = [folder / f"{job}-{seed}" for job in (row.control, row.job) if job for seed in study.seeds_of(job)]
     if not all(map(finished, runs)):
         return None
-    comparison = reasonray.compare(*runs, round=len(rounds(runs[-1])) - 1, eval_set=row.eval_set)
+    comparison = reasonray.compare(*runs, round=-1, eval_set=row.eval_set)
     method = comparison.groups[-1]
     score = method.judged.eval[row.eval_set]
     if row.control:

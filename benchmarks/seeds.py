@@ -30,6 +30,12 @@ def run(output, settings, core=None):
 def run_seeds(folder, jobs, seeds=SEEDS):
     """`jobs` has the arguments of `reasonray run`, by name. Returns the run folders."""
     runs = {folder / f"{name}-{seed}": [*job, f"seed={seed}"] for seed in seeds for name, job in jobs.items()}
+    run_all(runs)
+    return list(runs)
+
+
+def run_all(runs):
+    """`runs` has the arguments of `reasonray run`, by run folder."""
     idle = SimpleQueue()
     for core in os.sched_getaffinity(0):
         idle.put(core)
@@ -43,4 +49,3 @@ def run_seeds(folder, jobs, seeds=SEEDS):
 
     with ThreadPoolExecutor(idle.qsize()) as threads:
         list(threads.map(on_a_core, runs))
-    return list(runs)

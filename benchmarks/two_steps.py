@@ -1,6 +1,7 @@
 """Writes the two-step word problems of `jobs/desk/lm2.yaml`: `python -m benchmarks.two_steps FOLDER`.
 
-Their solutions are in GSM8K's Socratic form. `dev` is for choosing settings, and no problem stands in two files.
+Their solutions are in GSM8K's Socratic form. The problems of `solver` are written as its lessons, whole and
+step by step. `test` is for `benchmarks.methods`, and gets no file. No problem stands in two sets.
 """
 
 import json
@@ -8,7 +9,9 @@ import random
 import sys
 from pathlib import Path
 
-SIZES = {"train": 240, "eval": 32, "dev": 32}
+from reasonray.methods.lm2.decomposer import FINAL, Plan, socratic
+
+SIZES = {"train": 240, "eval": 32, "solver": 64, "test": 48}
 NAMES = ["Ana", "Ben", "Chen", "Dara", "Emil", "Farah", "Hugo", "Ines", "Kofi", "Lena", "Omar", "Yuki"]
 THINGS = ["apples", "books", "cards", "coins", "cups", "eggs", "pens", "shells", "stamps", "toys"]
 # A sentence, the sub-question that it raises, and its sign.
@@ -39,11 +42,30 @@ def problem(rng):
     }
 
 
-if __name__ == "__main__":
+def problems():
     rng, by_sum = random.Random(0), {}
     while len(by_sum) < sum(SIZES.values()):
         by_sum.setdefault(*problem(rng))
     rows = iter(by_sum.values())
-    for name, size in SIZES.items():
-        lines = (json.dumps(next(rows)) + "\n" for _ in range(size))
-        Path(sys.argv[1], f"two_steps_{name}.jsonl").write_text("".join(lines))
+    return {name: [next(rows) for _ in range(size)] for name, size in SIZES.items()}
+
+
+def chat(question, reply):
+    turns = {"system": "Be brief.", "user": question, "assistant": reply}
+    return {"messages": [{"role": role, "content": content} for role, content in turns.items()]}
+
+
+def solver_lessons(row):
+    """The whole solution, and then each reply that LM²'s loop would ask for on the way to it."""
+    pairs = [*socratic(row["answer"]).pairs, (FINAL, f"The answer is {row['answer'].split()[-1]}.")]
+    yield chat(row["question"], "\n".join(answer for _, answer in pairs))
+    for done, (question, answer) in enumerate(pairs):
+        yield chat(Plan(pairs=pairs[:done]).asking(row["question"], question), answer)
+
+
+if __name__ == "__main__":
+    files = problems()
+    del files["test"]
+    files["solver"] = [lesson for row in files["solver"] for lesson in solver_lessons(row)]
+    for name, rows in files.items():
+        Path(sys.argv[1], f"two_steps_{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -94,11 +94,11 @@ def test_a_rejected_step_is_asked_again_and_the_solver_never_sees_it(job, verdic
     assert ("It is off." in lead["turns"][2]["messages"][0]["content"]) == ("Judgement" in verdict)
 
 
-def test_it_gives_up_after_its_retries_and_every_token_is_counted(job):
+def test_after_its_retries_the_solver_answers_alone_and_every_token_is_counted(job):
     overrides = ["method.retries=1", "evaluation.procedures=[]", "tasks.train=null"]
     run = ScriptedRun(job, *overrides, script=cast(["A?", "B?", "B?", "C?"], {"B": fail(1)})).go()
     assert counts(run) == {"sub-answers accepted": 1, "sub-answers rejected": 2, "decompositions given up": 1}
-    assert "Q: A?" in final_prompt(run) and "C?" not in final_prompt(run)
+    assert "Q:" not in final_prompt(run) and "Concepts" not in final_prompt(run)
     (stage,) = run.summary.rounds[0].stages
     for role, part in stage.roles.items():
         asked = [r for r, _ in run.backend.requests if role.upper() in run.backend.renderer.decode(r.prompt_ids)]

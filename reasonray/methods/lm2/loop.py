@@ -36,7 +36,7 @@ ErrorClass = Annotated[int, Field(ge=1, le=8)]
 class Trace:
     """One run of the loop."""
 
-    plan: Plan  # with the accepted pairs alone
+    plan: Plan  # with the accepted pairs alone; empty if it was given up
     answer: Episode
     asides: list[Episode]  # the decomposer's conversation, and then the sub-answers and their verdicts
 
@@ -115,7 +115,8 @@ class Loop:
                 rejections += 1
                 if rejections > self.retries:
                     group.count("decompositions given up")
-                    break
+                    # Shown half a plan, a solver takes its last answer for the problem's, and does worse than alone.
+                    return Plan(), steps, rewards
                 prompt = decomposer.after_rejecting("" if self.feedback == "binary" else diagnosis.reason)
             else:
                 group.count("sub-answers accepted")
