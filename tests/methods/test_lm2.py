@@ -103,7 +103,7 @@ def test_after_its_retries_the_solver_answers_alone_and_every_token_is_counted(j
     for role, part in stage.roles.items():
         asked = [r for r, _ in run.backend.requests if role.upper() in run.backend.renderer.decode(r.prompt_ids)]
         assert part.prompt_tokens == sum(len(request.prompt_ids) for request in asked)
-    assert len(stage.roles) == 3 and stage.outcomes["correct"] == sum(stage.outcomes.values()) == 1
+    assert len(stage.roles) == 3 and stage.outcomes["wrong"] == sum(stage.outcomes.values()) == 1
 
 
 def test_the_switches(job):
