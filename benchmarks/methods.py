@@ -9,11 +9,13 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
-import reasonray
 from benchmarks.seeds import finished, run_all
 from benchmarks.studies import STUDIES
+from reasonray.results.folder import RunFolder
+from reasonray.results.paired import between, gain
 
 HEADINGS = ["Tasks", "Method", "Control", "Tokens", "Round 0", "Reaches", "Control's", "Difference", "Paper"]
+LAST = -1  # runs are judged by their last round, and not by their best
 
 
 def run_named(folder, name):
@@ -35,29 +37,38 @@ def rounds(run):
     return json.loads((run / "summary.json").read_text())["rounds"]
 
 
+def accuracies(runs, number, eval_set):
+    return [100 * run.round(number).eval[eval_set].accuracy for run in runs]
+
+
+def thousands_of_tokens(runs):
+    return fmean(run.cost(run.round(LAST).round)["completion_tokens"] for run in runs) / 1000
+
+
 def cells(folder, study, row):
-    """None while one of its runs is unfinished. Runs are judged by their last round, and not by their best."""
-    runs = [folder / f"{job}-{seed}" for job in (row.control, row.job) if job for seed in study.seeds_of(job)]
-    if not all(map(finished, runs)):
+    """None while one of its runs is unfinished."""
+    sides = [[folder / f"{job}-{seed}" for seed in study.seeds_of(job)] for job in (row.job, row.control) if job]
+    if not all(finished(run) for side in sides for run in side):
         return None
-    comparison = reasonray.compare(*runs, round=-1, eval_set=row.eval_set)
-    method = comparison.groups[-1]
-    score = method.judged.eval[row.eval_set]
+    # Not `compare`, which takes runs that begin from different adapters for different jobs.
+    sides = [[RunFolder(str(run)) for run in side] for side in sides]
+    method = sides[0]
     if row.control:
-        (change,) = comparison.differences
-        control = f"{100 * comparison.groups[0].judged.eval[row.eval_set].accuracy:.1f}"
+        change = between(method, sides[1], LAST, row.eval_set, "accuracy")
     else:
-        change = method.gain[row.eval_set]
-        control = ""
-    by_seed = f" ({', '.join(f'{100 * seed:.1f}' for seed in score.seeds)})" if score.seeds[1:] else ""
+        first, last = ([run.round(number) for run in method] for number in (0, LAST))
+        change = gain(method, last, first, row.eval_set, "accuracy")
+    reached = accuracies(method, LAST, row.eval_set)
+    by_seed = f" ({', '.join(f'{seed:.1f}' for seed in reached)})" if reached[1:] else ""
+    has_rounds = method[0].round(LAST).round > 0
     return [
         study.title if row.eval_set == "eval" else f"{study.title}, {row.eval_set}",
         f"`{row.job}`",
         f"`{row.control}`" if row.control else "round 0",
-        " / ".join(f"{group.judged.completion_tokens / 1000:.1f}" for group in reversed(comparison.groups)),
-        f"{100 * method.rounds[0].eval[row.eval_set].accuracy:.1f}",
-        f"{100 * score.accuracy:.1f}{by_seed}",
-        control,
+        " / ".join(f"{thousands_of_tokens(side):.1f}" for side in sides),
+        f"{fmean(accuracies(method, 0, row.eval_set)):.1f}" if has_rounds else "",
+        f"{fmean(reached):.1f}{by_seed}",
+        f"{fmean(accuracies(sides[1], LAST, row.eval_set)):.1f}" if row.control else "",
         f"{100 * change.difference:+.1f} ({100 * change.low:.1f} to {100 * change.high:.1f})",
         row.paper,
     ]
