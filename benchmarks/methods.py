@@ -108,7 +108,9 @@ def draw_budgets(folder):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
-    for name in sys.argv[2:] or STUDIES:
-        run_named(folder, name)
-    print_table(folder)
-    draw_budgets(folder / "countdown")
+    try:
+        for name in sys.argv[2:] or STUDIES:
+            run_named(folder, name)
+    finally:  # a study that lacks its data does not hide the others' rows
+        print_table(folder)
+        draw_budgets(folder / "countdown")

@@ -15,13 +15,13 @@ SMALL = [
 ]
 
 
-def rest_and_rerest(folder, job, warm_start, samples):
-    """Re-ReST plays a failed task twice more, as a draft and as a repair, so ReST gets three times its samples."""
+def rest_and_rerest(folder, job, warm_start):
+    """Nearly every attempt fails, and Re-ReST then plays twice more, so ReST gets three times its samples."""
     adapter = warm_adapter(folder / "warm", [*job, *warm_start, "tasks.eval=null"])
     job = [*job, f"adapter={adapter}"]
     return {
-        "rest": [*job, f"sampling.samples={3 * samples}"],
-        "rerest": [*job, f"sampling.samples={samples}", "method=rerest", f"roles.reflector.adapter={adapter}"],
+        "rest": [*job, "sampling.samples=6"],
+        "rerest": [*job, "sampling.samples=2", "method=rerest", f"roles.reflector.adapter={adapter}"],
     }
 
 
@@ -50,7 +50,7 @@ def hotpot_jobs(folder, seed):
         f"tasks.eval={public_data('hotpotqa/dev_distractor_100_hf.json')}",
         "select.min_reward=1",
     ]
-    return rest_and_rerest(folder, job, [f"warm_start={{tasks: {demonstrations}, epochs: 1}}"], samples=1)
+    return rest_and_rerest(folder, job, [f"warm_start={{tasks: {demonstrations}, epochs: 1}}"])
 
 
 HOTPOT = Study("HotpotQA", hotpot_jobs, [Row("rest"), Row("rerest", "rest", paper="+2.0")], seeds=range(1))
@@ -68,12 +68,12 @@ def alfworld_jobs(folder, seed):
         *SMALL,
         "env={name: alfworld, max_steps: 12}",
         "roles.generator.system=Play the game. Reply with one Action.",
-        f"tasks.train={write_rows(folder / 'train.jsonl', wins[:12])}",
-        f"tasks.validation={write_rows(folder / 'validation.jsonl', wins[12:14])}",
+        f"tasks.train={write_rows(folder / 'train.jsonl', wins[8:16])}",
+        f"tasks.validation={write_rows(folder / 'validation.jsonl', wins[16:])}",
         f"tasks.eval={{path: {data}, split: valid_unseen}}",
     ]
     warm_start = [f"warm_start={{tasks: {demonstrations}, epochs: 6, learning_rate: 1.0e-3}}"]
-    return rest_and_rerest(folder, job, warm_start, samples=1)
+    return rest_and_rerest(folder, job, warm_start)
 
 
 ALFWORLD = Study("ALFWorld", alfworld_jobs, [Row("rest"), Row("rerest", "rest", paper="+14.1")], seeds=range(1))

@@ -17,7 +17,7 @@ from reasonray.core.records import Episode
 T = TypeVar("T")
 
 Target = Annotated[str, typer.Argument(help="A run folder, a job file or a model.")]
-Number = Annotated[int | None, typer.Option("--round", help="A run's round. Default: its best.")]
+Number = Annotated[int | None, typer.Option("--round", help="A run's round, or -1 for its last. Default: its best.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")]
 Address = Annotated[
     str | None, typer.Option(help="A Ray cluster to join. Default: this process, or Ray here for several GPUs.")

@@ -41,7 +41,7 @@ def compare(
 
 def samples(
     run: Run,
-    number: Annotated[int | None, typer.Option("--round", help="Only this round.")] = None,
+    number: Annotated[int | None, typer.Option("--round", min=0, help="Only this round.")] = None,
     stage: Annotated[str | None, typer.Option(metavar="NAME", help="Only this stage, such as attempt or eval.")] = None,
     role: Annotated[str | None, typer.Option(metavar="NAME", help="Only this role.")] = None,
     outcome: Annotated[Outcome | None, typer.Option(help="Only this outcome.")] = None,

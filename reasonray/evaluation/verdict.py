@@ -84,12 +84,14 @@ def account(gain: Gain) -> list[str]:
 
 def missed_by_validation(summary: Summary, gain: Gain) -> list[str]:
     """What to do if an eval set shows a gain in a round that validation turned down. The choice is the user's."""
-    if summary.helped is not False or gain.verdict != "better" or not summary.start.validation:
+    validation = summary.start.validation
+    is_sound = not gain.after.collapse and gain.after.policies != gain.before.policies
+    if not (validation and summary.helped is False and is_sound and gain.verdict == "better"):
         return []
     number = gain.after.round
     return [
-        f"Round {number} is better here beyond chance, which the {summary.start.validation.n} tasks that chose "
-        f"may be too few to show. To use it, give `export` --round {number}."
+        f"Round {number} is better here beyond chance, but not on the {validation.n} {summary.chosen_by} tasks that "
+        f"choose the round. A small set can miss a gain; to use the round all the same, give --round {number}."
     ]
 
 
