@@ -1,5 +1,6 @@
 """The study of Guided-ReST and PPO, with a small model from scratch."""
 
+from functools import cache
 from random import Random
 
 from benchmarks.seeds import run
@@ -8,6 +9,7 @@ from reasonray.envs.countdown import search
 from reasonray.envs.countdown.generate import Generator
 
 
+@cache
 def hard_puzzles():
     """The held-out puzzles of `guided.yaml` that two of the searches in its warm start both fail."""
     generator = Generator(size=3, numbers=(1, 15), targets=(5, 60), seed=0)
