@@ -27,9 +27,9 @@ def run(output, settings, core=None):
         sys.exit(done.stderr)
 
 
-def run_seeds(folder, jobs, seeds=SEEDS):
+def run_seeds(folder, jobs):
     """`jobs` has the arguments of `reasonray run`, by name. Returns the run folders."""
-    runs = {folder / f"{name}-{seed}": [*job, f"seed={seed}"] for seed in seeds for name, job in jobs.items()}
+    runs = {folder / f"{name}-{seed}": [*job, f"seed={seed}"] for seed in SEEDS for name, job in jobs.items()}
     run_all(runs)
     return list(runs)
 

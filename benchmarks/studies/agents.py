@@ -3,7 +3,8 @@
 import json
 
 from benchmarks.seeds import JOBS
-from benchmarks.studies.study import Row, Study, public_data, read_rows, warm_adapter, write_rows
+from benchmarks.studies.study import Row, Study, public_data, read_rows, warm_adapter
+from tests.support.scripted_runs import write_jsonl
 
 SMALL = [
     "model=HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -39,14 +40,14 @@ def searches(row):
 
 def hotpot_jobs(folder, seed):
     questions = read_rows(public_data("hotpotqa/distractor_200.jsonl"))
-    demonstrations = write_rows(folder / "demonstrations.jsonl", map(searches, questions[:64]))
+    demonstrations = write_jsonl(folder / "demonstrations.jsonl", map(searches, questions[:64]))
     job = [
         JOBS / "hotpot.yaml",
         *SMALL,
         "env={name: hotpot, max_steps: 3, documents: null}",
         "roles.generator.system='Use Search[title], then Finish[answer].'",
-        f"tasks.train={write_rows(folder / 'train.jsonl', questions[64:128])}",
-        f"tasks.validation={write_rows(folder / 'validation.jsonl', questions[128:136])}",
+        f"tasks.train={write_jsonl(folder / 'train.jsonl', questions[64:128])}",
+        f"tasks.validation={write_jsonl(folder / 'validation.jsonl', questions[128:136])}",
         f"tasks.eval={public_data('hotpotqa/dev_distractor_100_hf.json')}",
         "select.min_reward=1",
     ]
@@ -62,14 +63,14 @@ def alfworld_jobs(folder, seed):
     games = sorted((game for game in walkthroughs if "valid_train" in game), key=lambda game: len(walkthroughs[game]))
     wins = [{"game": str(data / game), "actions": [f"Action: {step}" for step in walkthroughs[game]]} for game in games]
     # Longer walkthroughs are mostly a search of the room, and would not fit the steps.
-    demonstrations = write_rows(folder / "demonstrations.jsonl", wins[:8])
+    demonstrations = write_jsonl(folder / "demonstrations.jsonl", wins[:8])
     job = [
         JOBS / "alfworld.yaml",
         *SMALL,
         "env={name: alfworld, max_steps: 12}",
         "roles.generator.system=Play the game. Reply with one Action.",
-        f"tasks.train={write_rows(folder / 'train.jsonl', wins[8:16])}",
-        f"tasks.validation={write_rows(folder / 'validation.jsonl', wins[16:])}",
+        f"tasks.train={write_jsonl(folder / 'train.jsonl', wins[8:16])}",
+        f"tasks.validation={write_jsonl(folder / 'validation.jsonl', wins[16:])}",
         f"tasks.eval={{path: {data}, split: valid_unseen}}",
     ]
     warm_start = [f"warm_start={{tasks: {demonstrations}, epochs: 6, learning_rate: 1.0e-3}}"]

@@ -4,9 +4,10 @@ from functools import cache
 from random import Random
 
 from benchmarks.seeds import run
-from benchmarks.studies.study import DESK, Row, Study, write_rows
+from benchmarks.studies.study import DESK, Row, Study
 from reasonray.envs.countdown import search
 from reasonray.envs.countdown.generate import Generator
+from tests.support.scripted_runs import write_jsonl
 
 
 @cache
@@ -26,7 +27,7 @@ def hard_puzzles():
 
 def jobs(folder, seed):
     run(folder / "warm", [DESK / "guided.yaml", "--local", "rounds=0"])
-    hard = write_rows(folder / "hard.jsonl", (puzzle._asdict() for puzzle in hard_puzzles()))
+    hard = write_jsonl(folder / "hard.jsonl", (puzzle._asdict() for puzzle in hard_puzzles()))
     warm = ["architecture=null", "warm_start=null", f"model={folder}/warm/models/generator/round-000"]
     job = [DESK / "guided.yaml", *warm, f"tasks.eval.hard={hard}", "tasks_per_round=3000"]
     # As many tokens as `rest`. The rate did best on validation, and is also this small model's rate for SFT.

@@ -1,8 +1,9 @@
 """The studies on word problems."""
 
 from benchmarks import two_steps
-from benchmarks.studies.study import DESK, Row, Study, warm_adapter, write_rows
+from benchmarks.studies.study import DESK, Row, Study, warm_adapter
 from reasonray.tasks.word_problems import SPLITS, word_problems
+from tests.support.scripted_runs import write_jsonl
 
 
 def svamp_jobs(folder, seed):
@@ -53,7 +54,7 @@ WORDS = Study(
 
 def two_steps_jobs(folder, seed):
     """The control is LM²'s own solver, with nobody to lead it."""
-    held_out = write_rows(folder / "eval.jsonl", two_steps.problems()["test"])
+    held_out = write_jsonl(folder / "eval.jsonl", two_steps.problems()["test"])
     job = [DESK / "lm2.yaml", f"tasks.eval={held_out}", "evaluation.procedures=[]"]
     alone = ["method=rest", "rounds=0", "roles={generator: {system: Be brief.}}"]
     solver = warm_adapter(folder / "warm", [*job, *alone, "tasks.eval=null"])

@@ -45,11 +45,6 @@ def read_rows(file):
     return [json.loads(line) for line in file.read_text().splitlines()]
 
 
-def write_rows(file, rows):
-    file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return file
-
-
 def warm_adapter(output, job):
     """Trains a job's warm start alone, for other jobs to share."""
     run(output, [*job, "--local", "rounds=0"])

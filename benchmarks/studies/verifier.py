@@ -4,8 +4,9 @@ import json
 import re
 from random import Random
 
-from benchmarks.studies.study import Row, Study, public_data, read_rows, warm_adapter, write_rows
+from benchmarks.studies.study import Row, Study, public_data, read_rows, warm_adapter
 from reasonray.envs.diagnosis import LABEL, REASON, STEP, STEPS, planting, verifier
+from tests.support.scripted_runs import write_jsonl
 
 LESSONS = 48  # solutions, each both as it is and with an error
 RIGHT_SOLUTIONS = 32
@@ -52,9 +53,9 @@ def real_rows():
 def jobs(folder, seed):
     rows = real_rows()
     columns = ("uuid", "question", STEPS, LABEL, STEP, REASON)
-    wrong = write_rows(folder / "wrong.jsonl", ({column: row[column] for column in columns} for row in rows))
+    wrong = write_jsonl(folder / "wrong.jsonl", ({column: row[column] for column in columns} for row in rows))
     # To reject everything earns some of the steps, so the same questions' reference solutions are marked too.
-    right = write_rows(
+    right = write_jsonl(
         folder / "right.jsonl",
         (
             marked(row["question"], verifier.split_steps(row["ground_truth_solution"]), verifier.Diagnosis(True))
@@ -63,7 +64,7 @@ def jobs(folder, seed):
     )
     job = folder / "job.yaml"
     job.write_text(json.dumps(JOB))
-    taught = write_rows(folder / f"lessons-{seed}.jsonl", lessons(Random(seed)))
+    taught = write_jsonl(folder / f"lessons-{seed}.jsonl", lessons(Random(seed)))
     training = [f"warm_start={{tasks: {taught}, epochs: 1}}", f"tasks.validation={{path: {taught}, limit: 2}}"]
     adapter = warm_adapter(folder / f"warm-{seed}", [job, *training, f"seed={seed}"])
     marking = [job, "method=diagnose", f"tasks.eval.wrong={wrong}", f"tasks.eval.right={right}"]

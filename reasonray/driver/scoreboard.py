@@ -103,7 +103,7 @@ def conclusion(summary: Summary, store: Store) -> Iterator[str]:
             since_warm_start = gains.measure(store, summary, name, since=summary.rounds[0])
             yield verdict.headline(since_warm_start)
         gain = gains.measure(store, summary, name)
-        for line in verdict.account(gain) + verdict.missed_by_validation(summary, gain):
+        for line in verdict.account(summary, gain):
             yield f"{name}: {line}"
         headline = verdict.headline(gain)
         # An eval set may well show no difference, or a gain, in a round that validation has turned down.

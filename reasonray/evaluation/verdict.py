@@ -63,7 +63,7 @@ def headline(gain: Gain) -> str:
     return f"{gain.label}: {_accuracy(gain)}: {gain.verdict}."
 
 
-def account(gain: Gain) -> list[str]:
+def account(summary: Summary, gain: Gain) -> list[str]:
     """What else the headline needs beside it to be read rightly."""
     before, after = gain.scores
     lines = []
@@ -79,10 +79,10 @@ def account(gain: Gain) -> list[str]:
         lines.append(f"Episodes that ended in an error, and score 0: {counts}. Their tasks count as unchanged.")
     if abs(after.truncated - before.truncated) >= VISIBLE:
         lines += _truncation(gain)
-    return lines
+    return lines + _missed_by_validation(summary, gain)
 
 
-def missed_by_validation(summary: Summary, gain: Gain) -> list[str]:
+def _missed_by_validation(summary: Summary, gain: Gain) -> list[str]:
     """What to do if an eval set shows a gain in a round that validation turned down. The choice is the user's."""
     validation = summary.start.validation
     is_sound = not gain.after.collapse and gain.after.policies != gain.before.policies

@@ -152,8 +152,7 @@ def _change(run: RunFolder, name: str) -> Change:
     earlier = run.files(episodes_folder(summary, gain.before, name))
     later = run.files(episodes_folder(summary, gain.after, name))
     episodes = query(run, render("changed.sql"), earlier + later, tasks=tasks, gained=gained, later=later)
-    notes = verdict.account(gain) + verdict.missed_by_validation(summary, gain)
-    return Change(gain, since_warm_start, notes, list(episodes))
+    return Change(gain, since_warm_start, verdict.account(summary, gain), list(episodes))
 
 
 def _families_that_fit(run: RunFolder, found: Iterable[Row], room: int, sketcher: Sketcher) -> list[Family]:
