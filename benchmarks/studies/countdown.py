@@ -48,7 +48,7 @@ COUNTDOWN = Study(
     jobs,
     [
         Row("rest", eval_set="seen"),
-        Row("guided", "rest", "over +10 with PPO, at half the tokens", eval_set="seen"),
+        Row("guided", "rest", eval_set="seen"),
         Row("guided", "rest", eval_set="unseen"),
         Row("guided", "rest", eval_set="hard"),
         Row("ladder", "guided", eval_set="seen"),
